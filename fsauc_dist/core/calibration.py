@@ -1,0 +1,55 @@
+"""Platt scaling: a logistic fit of the label on the score."""
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array, jit
+
+_LEAST_SLOPE = 1e-6  # Per spread of the scores. A slope of zero or less would undo the ranking.
+
+
+def calibrate(scores: Array, positive: Array, weight: Array) -> tuple[float, float]:
+    """The positive slope and the intercept that turn scores into log-odds."""
+    weight = weight / weight.mean()
+    middle = float(np.median(scores))
+    spread = float(np.abs(scores - middle).mean()) or 1.0
+    x = (scores - middle) / spread
+    # Shrinking the labels towards their mean by one row's worth keeps the slope finite when
+    # the classes are separable, and leaves the mean probability at the class rate.
+    rate = float(weight @ positive) / len(weight)
+    target = rate + (positive - rate) * (1 - 1 / (len(weight) + 1))
+
+    point = np.array([1.0, np.log(rate / (1 - rate))])
+    loss, gradient, hessian = _derivatives(point, x, target, weight)
+    for _ in range(50):
+        step = np.linalg.solve(hessian + 1e-9 * np.eye(2), gradient)
+        if point[0] - step[0] < _LEAST_SLOPE:
+            step[0] = point[0] - _LEAST_SLOPE
+            step[1] = (gradient[1] - hessian[0, 1] * step[0]) / (hessian[1, 1] + 1e-9)
+        if abs(gradient @ step) < 1e-9 * loss:
+            break
+        while (trial := _derivatives(point - step, x, target, weight))[0] > loss:
+            step /= 2
+        point, (loss, gradient, hessian) = point - step, trial
+    slope = float(point[0]) / spread
+    return slope, float(point[1]) - slope * middle
+
+
+@jit
+def _derivatives(
+    point: Array, x: Array, target: Array, weight: Array
+) -> tuple[float, Array, Array]:
+    loss, gradient, hessian = 0.0, np.zeros(2), np.zeros((2, 2))
+    for i in range(len(x)):
+        z = point[0] * x[i] + point[1]
+        tail = np.exp(-abs(z))
+        probability = (1.0 if z > 0 else tail) / (1 + tail)
+        loss += weight[i] * (max(z, 0.0) + np.log(1 + tail) - target[i] * z)
+        error = weight[i] * (probability - target[i])
+        curvature = weight[i] * probability * (1 - probability)
+        gradient[0] += error * x[i]
+        gradient[1] += error
+        hessian[0, 0] += curvature * x[i] * x[i]
+        hessian[0, 1] += curvature * x[i]
+        hessian[1, 1] += curvature
+    hessian[1, 0] = hessian[0, 1]
+    return loss, gradient, hessian

@@ -1,0 +1,160 @@
+"""The pairwise square loss, in closed form from the two classes' moments.
+
+    L(w) = E (1 − wᵀ(x₊ − x₋))² = wᵀSw + (1 − wᵀq)²        q = μ₊ − μ₋,  S = Σ₊ + Σ₋
+
+Vectors here cover the dense terms and then the *live* sparse terms, those that occur in the
+training rows. The others keep a coefficient of zero, and cost neither memory nor time.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse as sp
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.moments import Moments
+from fsauc_dist.core.rows import Rows
+
+# How much more a difference between neighbouring knots is penalised than a knot's own height.
+SMOOTHNESS = 4.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    negative: Moments
+    positive: Moments
+    numbers: int  # The first terms are measurements. The rest are counts, hats and indicators.
+    sparse_terms: int
+    chained: Array  # Terms that are spline knots with a next knot
+
+    @property
+    def p(self) -> float:
+        return self.positive.weight / (self.positive.weight + self.negative.weight)
+
+    @property
+    def rows(self) -> int:
+        return self.negative.rows + self.positive.rows
+
+    @property
+    def dense_terms(self) -> int:
+        return len(self.positive.dense.mean)
+
+    @property
+    def default_ridge(self) -> float:
+        return 10 / min(self.negative.effective_rows, self.positive.effective_rows)
+
+    @property
+    def entries_per_row(self) -> float:
+        return (self.negative.sparse.entries + self.positive.sparse.entries) / self.rows
+
+    @property
+    def has_closed_form(self) -> bool:
+        return self.positive.dense.scatter.ndim == 2 and not len(self.live)
+
+    @cached_property
+    def live(self) -> Array:
+        met = np.zeros(self.sparse_terms, bool)
+        met[self.negative.sparse.terms] = met[self.positive.sparse.terms] = True
+        return np.flatnonzero(met)
+
+    @cached_property
+    def terms(self) -> Array:
+        """Each coordinate's number among all of the encoding's terms."""
+        return np.concatenate([np.arange(self.dense_terms), self.dense_terms + self.live])
+
+    @cached_property
+    def slots(self) -> Array:
+        """Each sparse term's place among the live ones, or −1."""
+        slots = np.full(self.sparse_terms, -1, np.int32)
+        slots[self.live] = np.arange(len(self.live))
+        return slots
+
+    @cached_property
+    def _by_class(self) -> tuple[Array, Array, Array]:
+        """Means, variances and largest magnitudes: each (2, terms), negatives first."""
+        means, variances, largest = [], [], []
+        for moments in self.negative, self.positive:
+            dense = moments.dense
+            sums, squares, most = moments.sparse.at(self.live).T
+            mean = sums / moments.weight
+            scatter = np.diag(dense.scatter) if dense.scatter.ndim == 2 else dense.scatter
+            spread = np.maximum(squares / moments.weight - mean**2, 0)
+            means.append(np.concatenate([dense.mean, mean]))
+            variances.append(np.concatenate([scatter / moments.weight, spread]))
+            largest.append(np.concatenate([np.maximum(dense.high, -dense.low), most]))
+        return np.array(means), np.array(variances), np.array(largest)
+
+    @property
+    def means(self) -> Array:
+        return self._by_class[0]
+
+    @property
+    def variances(self) -> Array:
+        return self._by_class[1]
+
+    @cached_property
+    def q(self) -> Array:
+        return self.means[1] - self.means[0]
+
+    @cached_property
+    def centre(self) -> Array:
+        """Midway between the class means, for the dense terms."""
+        return self.means.mean(axis=0)[: self.dense_terms]
+
+    @cached_property
+    def unit(self) -> Array:
+        """What each term is divided by in standardised units, where the ridge applies."""
+        unit = self._by_class[2].max(axis=0)
+        k = self.numbers
+        spread = np.sqrt(self.variances.mean(axis=0)[:k])
+        binary = (self.negative.dense.binary & self.positive.dense.binary)[:k]
+        unit[:k] = np.where(binary, 1, np.where(spread > 0, spread, np.abs(self.q[:k])))
+        return np.where(unit > 0, unit, 1.0)
+
+    @cached_property
+    def links(self) -> Array:
+        """Coordinates j such that j and j + 1 are neighbouring knots."""
+        terms = self.terms
+        if not len(self.chained):
+            return self.chained
+        return np.flatnonzero(np.isin(terms[:-1], self.chained) & (np.diff(terms) == 1))
+
+    @cached_property
+    def penalty(self) -> sp.csr_array:
+        """P, such that the ridge is λ·uᵀPu for standardised coefficients u = w·unit."""
+        d = len(self.unit)
+        identity = sp.eye_array(d, format="csr")
+        differences = identity[self.links + 1] - identity[self.links]
+        return sp.csr_array(identity + SMOOTHNESS * differences.T @ differences)
+
+    @cached_property
+    def covariance(self) -> Array:
+        """S for the dense terms, in standardised units. Needs full moments."""
+        unit = self.unit[: self.dense_terms]
+        total = sum(m.dense.scatter / m.weight for m in (self.negative, self.positive))
+        return total / unit / unit[:, None]
+
+    def objective(self, w: Array, ridge: float) -> float:
+        """L(w) plus the ridge."""
+        u = w * self.unit
+        spread = u @ self.covariance @ u + ridge * u @ (self.penalty @ u)
+        return float(spread + (1 - w @ self.q) ** 2)
+
+    def minimiser(self, ridge: float) -> Array:
+        """(S + qqᵀ + λP)⁻¹q, of least norm where collinear terms leave a choice."""
+        q = self.q / self.unit
+        hessian = self.covariance + np.outer(q, q) + ridge * self.penalty.toarray()
+        if ridge > 1e-10 * np.trace(hessian):
+            return np.linalg.solve(hessian, q) / self.unit
+        return np.linalg.lstsq(hessian, q, rcond=1e-13)[0] / self.unit
+
+
+def compact(rows: Rows, slots: Array, live: int) -> Rows:
+    """Rows renumbered to the live terms. Entries of other terms become zeros."""
+    matrix = rows.sparse
+    if not live:
+        return Rows(rows.dense, sp.csr_array((len(rows), 0)))
+    indices = slots.take(matrix.indices)
+    csr = np.where(indices < 0, 0, matrix.data), np.maximum(indices, 0), matrix.indptr
+    return Rows(rows.dense, sp.csr_array(csr, shape=(len(rows), live)))

@@ -1,0 +1,92 @@
+"""L-BFGS on the pairwise logistic loss and then on the smoothed AUC."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import minimize
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.problem import Problem
+from fsauc_dist.core.rows import Rows
+
+# Gives a named loss and its gradient at w, in the user's units.
+Objective = Callable[[str, Array], tuple[float, Array]]
+
+# Each loss, its share of the ridge, and the stretch of its starting point.
+PHASES = (("logistic", 0.05, 1.0), ("sigmoid", 0.005, 3.0))
+METRIC_LIMIT = 2048
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Coordinates y = root·u, for standardised u, in which the loss is nearly round."""
+
+    root: Array  # an upper triangle, or a diagonal
+
+    @classmethod
+    def build(cls, problem: Problem, ridge: float, sample: Rows) -> "Metric":
+        ridge = max(ridge, 1e-6)
+        spread = problem.variances.mean(axis=0) / problem.unit**2
+        if len(spread) > METRIC_LIMIT:
+            return cls(np.sqrt(spread + ridge * problem.penalty.diagonal()))
+        if problem.has_closed_form:
+            covariance = problem.covariance / 2
+        else:
+            z = (sample.folded().dense - problem.means.mean(axis=0)[:, None]) / problem.unit[
+                :, None
+            ]
+            covariance = z @ z.T / len(sample)
+            # A term too rare for the sample still has its variance from the whole data.
+            covariance += np.diag(np.maximum(spread - np.diag(covariance), 0))
+        return cls(cholesky(covariance + ridge * problem.penalty.toarray()))
+
+    def solve(self, y: Array, transposed: bool = False) -> Array:
+        if self.root.ndim == 1:
+            return y / self.root
+        return solve_triangular(self.root, y, trans=int(transposed), check_finite=False)
+
+
+def refine(
+    objective: Objective, w: Array, problem: Problem, metric: Metric, ridge: float, evaluations: int
+) -> Array:
+    """Improve w, whose scores should be near log-odds, within a budget of evaluations."""
+    budgets = evaluations - evaluations // 2, evaluations // 2
+    u = w * problem.unit
+    for (loss, share, stretch), budget in zip(PHASES, budgets, strict=True):
+
+        def penalised(u: Array, loss: str = loss, share: float = share) -> tuple[float, Array]:
+            value, gradient = objective(loss, u / problem.unit)
+            pull = share * ridge * (problem.penalty @ u)
+            return value + u @ pull, gradient / problem.unit + 2 * pull
+
+        u = _descend(penalised, u * stretch, metric, budget)
+    return u / problem.unit
+
+
+class _BudgetSpent(Exception):
+    """SciPy checks its own limit only between line searches."""
+
+
+def _descend(
+    function: Callable[[Array], tuple[float, Array]], start: Array, metric: Metric, budget: int
+) -> Array:
+    best_value, best, used = np.inf, start, 0
+
+    def evaluate(y: Array) -> tuple[float, Array]:
+        nonlocal best_value, best, used
+        if used == budget:
+            raise _BudgetSpent
+        used += 1
+        u = start + metric.solve(y)
+        value, gradient = function(u)
+        if value < best_value:
+            best_value, best = value, u
+        return value, metric.solve(gradient, transposed=True)
+
+    with suppress(_BudgetSpent):
+        options = {"ftol": 1e-7, "gtol": 0, "maxls": 4}
+        minimize(evaluate, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+    return best

@@ -1,0 +1,78 @@
+"""A bounded random sample of rows that does not depend on how it was merged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.rows import Rows
+
+MAX_ROWS = 100_000
+MAX_BYTES = 48 * 2**20
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Every row whose random priority is below `threshold`, in the order of the data."""
+
+    rows: Rows
+    weight: Array
+    position: Array  # partition · 2^40 + row
+    unit: Array  # Rows with the same unit stay on one side of any split.
+    priority: Array
+    threshold: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def take(self, index: Array) -> "Sample":
+        arrays = self.weight[index], self.position[index], self.unit[index], self.priority[index]
+        return Sample(self.rows.take(index), *arrays, self.threshold)
+
+    def thinned(self, most: int) -> "Sample":
+        """A random subset of at most this many rows."""
+        if len(self) <= most:
+            return self
+        return self.take(np.flatnonzero(self.priority < np.partition(self.priority, most)[most]))
+
+
+@dataclass(frozen=True)
+class Reservoir:
+    """Candidates for a sample. Rows are copied only when the candidates are twice too many.
+
+    `threshold` only falls as rows arrive, so a reader may skip rows above any value that it has
+    had, and the finished sample is the same.
+    """
+
+    parts: Sequence[Sample] = ()
+    threshold: float = 1.0
+
+    def merge(self, other: "Reservoir") -> "Reservoir":
+        parts = (*self.parts, *other.parts)
+        merged = Reservoir(parts, min(self.threshold, other.threshold))
+        size = sum(p.rows.dense.nbytes + 12 * p.rows.sparse.nnz for p in parts)
+        if sum(map(len, parts)) > 2 * MAX_ROWS or size > 2 * MAX_BYTES or len(parts) > 256:
+            sample = merged.finish()
+            return Reservoir((sample,), sample.threshold)
+        return merged
+
+    def finish(self) -> Sample:
+        priority = np.concatenate([part.priority for part in self.parts])
+        size = np.concatenate([part.rows.row_bytes() for part in self.parts])
+        threshold = self.threshold
+        if len(priority) > MAX_ROWS:
+            threshold = min(threshold, np.partition(priority, MAX_ROWS)[MAX_ROWS])
+        if size[priority < threshold].sum() > MAX_BYTES:
+            order = np.argsort(priority)
+            fitting = np.searchsorted(np.cumsum(size[order]), MAX_BYTES, side="right")
+            threshold = priority[order[fitting]]
+        kept = [part.take(np.flatnonzero(part.priority < threshold)) for part in self.parts]
+        return Sample(
+            Rows.concatenate([part.rows for part in kept]),
+            np.concatenate([part.weight for part in kept]),
+            np.concatenate([part.position for part in kept]),
+            np.concatenate([part.unit for part in kept]),
+            np.concatenate([part.priority for part in kept]),
+            float(threshold),
+        )

@@ -1,0 +1,52 @@
+"""FSAUC's stages: how many, and each one's step size and radii."""
+
+import math
+from typing import NamedTuple
+
+CONFIDENCE = math.log(12 / 0.1)  # ℓ = ln(12/δ)
+
+
+class Stage(NamedTuple):
+    step: float  # η
+    radius: float  # r, for (w, a, b) about the stage's start
+    dual_radius: float  # D, for α
+
+
+def stage_count(n: int) -> int:
+    """m = ⌊½ log₂(2n / log₂ n)⌋ − 1, and at least 1.
+
+    >>> stage_count(1_000_000)
+    7
+    """
+    return max(1, int(math.log2(2 * n / math.log2(max(n, 2))) / 2) - 1)
+
+
+def default_step(m: int, n0: float, p: float, mean_squared_norm: float, whitened: bool) -> float:
+    """η₁: stable at the first stage, and small enough at the last to average most of the noise."""
+    settled = 2 ** (m - 1) / (8 * p * (1 - p) * n0)
+    return min(0.5 / max(mean_squared_norm, 1e-12), settled * (1 if whitened else 100))
+
+
+def stages(m: int, n0: float, p: float, R: float, kappa: float, step: float | None) -> list[Stage]:
+    """The schedule for stages of n0 rows. `step` is η₁, which then halves; None is the paper's."""
+    r = 2 * R * math.sqrt(1 + 2 * kappa**2)
+    D = 2 * math.sqrt(2) * kappa * r
+    beta = 1 + 8 * kappa**2
+    G = max(
+        (1 + 4 * kappa) * kappa * (R + 1),
+        2 * kappa * (2 * R + 1 + 2 * R * kappa),
+        2 * kappa * (4 * kappa * R + 11 * R + 1),
+    )
+    xi = min(p, 1 - p) - math.sqrt(2 * CONFIDENCE / n0)
+    deviation = kappa * (1 + 2 * kappa) * (2 + math.sqrt(2 * CONFIDENCE))
+    schedule = []
+    for k in range(m):
+        eta = math.sqrt(beta / (3 * n0)) * r / G if step is None else step / 2**k
+        schedule.append(Stage(eta, r, D))
+        r /= 2
+        if xi > 0:
+            D = 2 * math.sqrt(2) * (kappa * r + 2 * deviation * R / math.sqrt(xi * n0))
+            beta = 1 + 8 * kappa**2 + 32 * deviation**2 / xi
+        else:  # Normal with rare positives: only Ω₂ bounds α.
+            D = math.inf
+    return schedule

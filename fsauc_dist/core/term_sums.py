@@ -1,0 +1,108 @@
+"""Sums over sparse terms, stored only for the terms that occur."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse as sp
+
+from fsauc_dist.core.jit import Array, jit
+
+
+@dataclass(frozen=True)
+class TermSums:
+    terms: Array  # ascending
+    sums: Array  # (terms, 3): Σ weight·x, Σ weight·x², max |x|
+    entries: int
+    longest_row: int
+
+    def merge(self, other: "TermSums") -> "TermSums":
+        terms, sums = _merge(self.terms, self.sums, other.terms, other.sums)
+        return TermSums(
+            terms, sums, self.entries + other.entries, max(self.longest_row, other.longest_row)
+        )
+
+    def at(self, terms: Array) -> Array:
+        """The sums for an ascending superset of the terms."""
+        sums = np.zeros((len(terms), 3))
+        sums[np.searchsorted(terms, self.terms)] = self.sums
+        return sums
+
+
+class TermCounter:
+    """Builds `TermSums` with four bytes for each possible term, and more only for those met."""
+
+    def __init__(self, size: int) -> None:
+        self._slots = np.zeros(size, np.int32)  # 0 marks a term not yet met
+        self._sums = np.zeros((1, 3))
+        self._used = 1
+        self._entries = 0
+        self._longest_row = 0
+
+    def add(self, matrix: sp.csr_array, index: Array, weight: Array) -> None:
+        if not matrix.nnz:
+            return
+        lengths = np.diff(matrix.indptr)[index]
+        entries = int(lengths.sum())
+        self._entries += entries
+        self._longest_row = max(self._longest_row, int(lengths.max()))
+        most = len(self._slots) + 1
+        if min(self._used + entries, most) > len(self._sums):
+            grown = np.zeros((min(2 * (self._used + entries), most), 3))
+            grown[: self._used] = self._sums[: self._used]
+            self._sums = grown
+        csr = matrix.indptr, matrix.indices, matrix.data
+        self._used = _count(*csr, index, weight, self._slots, self._sums, self._used)
+
+    def finish(self) -> TermSums:
+        terms = np.flatnonzero(self._slots > 0).astype(np.int32)
+        sums = self._sums.take(self._slots[terms], axis=0)
+        return TermSums(terms, sums, self._entries, self._longest_row)
+
+
+@jit
+def _count(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    index: Array,
+    weight: Array,
+    slots: Array,
+    sums: Array,
+    used: int,
+) -> int:
+    for i in range(len(index)):
+        for k in range(np.uint64(indptr[index[i]]), np.uint64(indptr[index[i] + 1])):
+            x, term = values[k], np.uint64(indices[k])
+            if x == 0:
+                continue
+            if slots[term] == 0:
+                slots[term] = used
+                used += 1
+            slot = np.uint64(slots[term])
+            sums[slot, 0] += weight[i] * x
+            sums[slot, 1] += weight[i] * x * x
+            sums[slot, 2] = max(sums[slot, 2], abs(x))
+    return used
+
+
+@jit
+def _merge(a: Array, a_sums: Array, b: Array, b_sums: Array) -> tuple[Array, Array]:
+    terms = np.empty(len(a) + len(b), np.int32)
+    sums = np.zeros((len(terms), 3))
+    i = j = n = 0
+    while i < len(a) or j < len(b):
+        from_a = j == len(b) or (i < len(a) and a[i] <= b[j])
+        from_b = i == len(a) or (j < len(b) and b[j] <= a[i])
+        if from_a:
+            terms[n] = a[i]
+            for k in range(3):
+                sums[n, k] = a_sums[i, k]
+            i += 1
+        if from_b:
+            terms[n] = b[j]
+            sums[n, 0] += b_sums[j, 0]
+            sums[n, 1] += b_sums[j, 1]
+            sums[n, 2] = max(sums[n, 2], b_sums[j, 2])
+            j += 1
+        n += 1
+    return terms[:n], sums[:n]
