@@ -1,0 +1,1 @@
+"""Where tasks run: threads, Dask or Ray. Engines know nothing of AUC."""

@@ -1,0 +1,120 @@
+"""The small interface that every engine gives, and the scheduling that they share."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from fsauc_dist import __version__
+from fsauc_dist.engines.task import Failure, run_task
+from fsauc_dist.errors import FsaucError
+
+Handle = Any  # A future. As an argument of a task, it stands for its value.
+
+# Workers evaluate this text, since they may not have this package to unpickle a function from.
+VERSION_PROBE = (
+    "__import__('importlib.util').util.find_spec('fsauc_dist')"
+    " and __import__('fsauc_dist').__version__"
+)
+
+# The first partitions come back one by one, so that what they show can guide later tasks.
+_SINGLES = 64
+_FAN_IN = 8
+
+
+class Engine(ABC):
+    name: str
+
+    @property
+    @abstractmethod
+    def workers(self) -> int:
+        """How many tasks can run at once."""
+
+    @property
+    @abstractmethod
+    def memory(self) -> int:
+        """Bytes for each of those tasks."""
+
+    @abstractmethod
+    def share(self, value: Any) -> Handle:
+        """Send a value once, for many tasks, so that it outlives any worker."""
+
+    @abstractmethod
+    def _submit(self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool) -> Handle:
+        """Start a call."""
+
+    @abstractmethod
+    def _fetch(self, handle: Handle) -> Any:
+        """Wait for a call's value."""
+
+    def submit(self, function: Callable[..., Any], *args: Any, urgent: bool = False) -> Handle:
+        """Start a pure function. It may run twice, if a worker is lost."""
+        return self._submit(run_task, (function, *args), urgent)
+
+    def result(self, handle: Handle) -> Any:
+        value = self._fetch(handle)
+        if isinstance(value, Failure):
+            raise value.error from None
+        return value
+
+    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        """The result of each call in order. Only a few are taken from `calls` ahead of time."""
+        handles = ((self.submit(function, *args), 1) for args in calls)
+        return self._in_order(handles)
+
+    def reduce(
+        self,
+        function: Callable[..., Any],
+        calls: Iterable[tuple[Any, ...]],
+        hints: Callable[[Any], tuple[Any, ...]] = lambda total: (),
+    ) -> Any:
+        """Merge the calls' results with their `merge` method.
+
+        Each call also gets the `hints` from the total so far, which is at first None. They come
+        at no fixed time, so they may save work but must not change the result.
+
+        The tree's shape depends only on the number of calls, so that the total is the same, bit
+        for bit, on any engine.
+        """
+        total = None
+
+        def subtrees() -> Iterator[tuple[Handle, int]]:
+            leaves = (self.submit(function, *args, *hints(total)) for args in calls)
+            yield from ((leaf, 1) for leaf in islice(leaves, _SINGLES))
+            while group := list(islice(leaves, _FAN_IN)):
+                yield self.submit(_merge, *group, urgent=True), len(group)
+
+        for part in self._in_order(subtrees()):
+            total = part if total is None else total.merge(part)
+        return total
+
+    def _in_order(self, handles: Iterable[tuple[Handle, int]]) -> Iterator[Any]:
+        """Fetch results, keeping enough tasks in flight to occupy the workers and no more."""
+        pending: deque[tuple[Handle, int]] = deque()
+        tasks = 0
+        for handle, count in handles:
+            pending.append((handle, count))
+            tasks += count
+            while tasks - pending[0][1] >= self.workers + 1 + self.workers // 4:
+                tasks -= pending[0][1]
+                yield self.result(pending.popleft()[0])
+        while pending:
+            yield self.result(pending.popleft()[0])
+
+
+def _merge(first: Any, *others: Any) -> Any:
+    for other in others:
+        first = first.merge(other)
+    return first
+
+
+def check_versions(found: dict[str, str | None]) -> None:
+    """Refuse workers whose answer to `VERSION_PROBE` is not this version."""
+    for worker, version in found.items():
+        if version != __version__:
+            has = f"has fsauc_dist {version}" if version else "does not have fsauc_dist"
+            raise FsaucError(
+                f"The worker at {worker} {has}, but this process has {__version__}. "
+                "Install the same version on every worker, and restart them."
+            )

@@ -1,0 +1,102 @@
+"""A Dask cluster."""
+
+import logging
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from distributed import Client, KilledWorker, LocalCluster
+
+from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
+from fsauc_dist.errors import FsaucError, warn
+from fsauc_dist.storage import redact
+
+
+class DaskEngine(Engine):
+    name = "dask"
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        if not client.nthreads():
+            warn("The Dask cluster has no workers yet. Waiting for one; Ctrl-C stops.")
+            client.wait_for_workers(1)
+        check_versions(client.run(eval, VERSION_PROBE, {}))
+        self._measure()
+
+    def _measure(self) -> None:
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        self._workers = max(sum(worker["nthreads"] for worker in workers), 1)
+        shares = [(worker["memory_limit"] or 2**33) // worker["nthreads"] for worker in workers]
+        self._memory = min(shares, default=2**30)
+
+    @property
+    def workers(self) -> int:
+        return self._workers
+
+    @property
+    def memory(self) -> int:
+        return self._memory
+
+    def share(self, value: Any) -> Handle:
+        self._measure()  # Each phase begins here, so it uses the workers that have since joined.
+        # Scattered data dies with its workers. A task can be run again by the scheduler.
+        return self._submit(_Parcel.open, (_Parcel(value),), urgent=True)
+
+    def _submit(self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool) -> Handle:
+        key = f"fsauc_{getattr(args[0], '__name__', 'share')}-{uuid.uuid4().hex}"
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(function, *args, key=key, priority=int(urgent))
+
+    def _fetch(self, handle: Handle) -> Any:
+        try:
+            return handle.result()
+        except KilledWorker as error:
+            raise FsaucError(
+                f"{error.allowed_failures + 1} Dask workers died while they ran the same task, "
+                "probably for lack of memory. Give the workers more, or use smaller partitions."
+            ) from None
+
+
+class _Parcel:
+    """Hides a value from Dask, which would search its lists and tuples for futures."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def open(self) -> Any:
+        return self._value
+
+
+@contextmanager
+def embedded_dask(workers: int | None = None, **options: Any) -> Iterator[Client]:
+    """Worker processes on this machine, listening on loopback only."""
+    from dask.system import CPU_COUNT
+
+    with (
+        LocalCluster(
+            n_workers=workers or CPU_COUNT,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            # The HTTP servers start even with no dashboard, by default on every interface.
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+            **options,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def connect_dask(address: str) -> Client:
+    try:
+        return Client(address, timeout=10)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise FsaucError(
+            f"Cannot reach a Dask scheduler at {redact(address)}: {redact(error)}. Check the "
+            "address, that the scheduler is running and, for tls://, Dask's TLS settings."
+        ) from None

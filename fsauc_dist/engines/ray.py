@@ -1,0 +1,113 @@
+"""A Ray cluster."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
+from fsauc_dist.errors import FsaucError
+
+_NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+class RayEngine(Engine):
+    name = "ray"
+
+    def __init__(self) -> None:
+        # Lambdas are pickled by value, so that a worker without this package can still answer.
+        self._call = ray.remote(max_retries=20)(lambda function, *args: function(*args))
+        probes = {
+            node["NodeManagerAddress"]: self._call.options(
+                # A node that is full must answer too.
+                num_cpus=0,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
+            ).remote(eval, VERSION_PROBE, {})
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("CPU")
+        }
+        check_versions({address: ray.get(probe) for address, probe in probes.items()})
+        self._measure()
+
+    def _measure(self) -> None:
+        resources = ray.cluster_resources()
+        self._workers = max(int(resources.get("CPU", 0)), 1)
+        self._memory = int(2 * resources.get("object_store_memory", 2**30)) // self._workers
+
+    @property
+    def workers(self) -> int:
+        return self._workers
+
+    @property
+    def memory(self) -> int:
+        return self._memory
+
+    def share(self, value: Any) -> Handle:
+        self._measure()  # Each phase begins here, so it uses the nodes that have since joined.
+        return ray.put(value)
+
+    def _submit(self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool) -> Handle:
+        return self._call.remote(function, *args)
+
+    def _fetch(self, handle: Handle) -> Any:
+        return ray.get(handle)
+
+
+@contextmanager
+def embedded_ray(cpus: int | None = None) -> Iterator[None]:
+    """Ray on this machine, listening on loopback only and contacting no other host."""
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_NO_REPORTS | _LOOPBACK))
+        stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+        # Ray's API server asks cloud metadata addresses where it runs, even with reports and the
+        # dashboard off. No setting stops that but a file in the home folder, which is the user's,
+        # so the server is not started. If Ray renames it, this patch fails and nothing starts.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            stack.callback(ray.shutdown)
+            ray.init(
+                address="local",  # Without it, Ray would join any cluster on this machine.
+                num_cpus=cpus,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+        yield
+
+
+@contextmanager
+def connect_ray(address: str) -> Iterator[None]:
+    """Join a running cluster, given as HOST:PORT or as auto."""
+    if address == "local":  # To Ray this means a new cluster, without the protections above.
+        with embedded_ray():
+            yield
+        return
+    with _environment(_NO_REPORTS):
+        try:
+            if address != "auto":  # Ray itself would keep trying for many minutes.
+                url = urlsplit(address if "://" in address else f"//{address}")
+                socket.create_connection((url.hostname or "", url.port or 6379), timeout=10).close()
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise FsaucError(
+                f"Cannot reach a Ray cluster at {address}: {error}. Check the address, that the "
+                "head is running, and that RAY_AUTH_MODE and the token match the cluster's."
+            ) from None
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    """Also undoes what Ray sets for itself, such as its authentication mode."""
+    with mock.patch.dict(os.environ, settings):
+        yield

@@ -1,0 +1,74 @@
+"""What happens around every task, on every engine."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from fsauc_dist.errors import FsaucError, PassingError
+
+_RETRY_PAUSES = (0.1, 0.5, 2.0, 8.0)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error for the user, returned as a value.
+
+    If it were raised, the cluster would log a traceback with the task's arguments, which may
+    hold credentials, and Ray would wrap the message.
+    """
+
+    error: FsaucError
+
+
+def run_task(function: Callable[..., Any], *args: Any) -> Any:
+    for arg in args:
+        if isinstance(arg, Failure):
+            return arg
+    try:
+        with one_blas_thread():
+            for pause in _RETRY_PAUSES:
+                try:
+                    return function(*args)
+                except PassingError:
+                    time.sleep(pause)
+            return function(*args)
+    except FsaucError as error:
+        return Failure(error)
+
+
+_lock = threading.Lock()
+_limit = ExitStack()
+_holders = 0
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded first.)
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Threaded BLAS would compete with other tasks, and its sums depend on the thread count.
+
+    The limit is for the whole process, so the last thread to leave lifts it.
+    """
+    global _holders
+    with _lock:
+        if not _holders:
+            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limit.close()
