@@ -1,0 +1,228 @@
+"""What each Arrow type is good for, and its values as arrays."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+from scipy import sparse as sp
+
+from fsauc_dist.core import hashing
+from fsauc_dist.core.jit import Array
+from fsauc_dist.errors import FsaucError, listing
+
+_TEXT = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()}
+_TENSOR_TYPES = {
+    *(pa.int8(), pa.int16(), pa.int32(), pa.int64()),
+    *(pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()),
+    *(pa.float32(), pa.float64()),
+}
+
+
+class Kind(Enum):
+    NUMBER = "a number"
+    TEXT = "text"
+    VECTOR = "a list of numbers"
+    TOKENS = "a list of text"
+    EMPTY = "empty"
+    OTHER = "of another type"
+
+
+def kind_of(dtype: pa.DataType) -> Kind:
+    """A dictionary has the kind of its values."""
+    if dtype in _TEXT:
+        return Kind.TEXT
+    if types.is_integer(dtype) or types.is_floating(dtype):
+        return Kind.NUMBER
+    if types.is_decimal(dtype) or types.is_boolean(dtype):
+        return Kind.NUMBER
+    if types.is_null(dtype):
+        return Kind.EMPTY
+    if types.is_dictionary(dtype):
+        return kind_of(dtype.value_type)
+    if is_list(dtype):
+        kinds = {Kind.NUMBER: Kind.VECTOR, Kind.TEXT: Kind.TOKENS, Kind.EMPTY: Kind.EMPTY}
+        return kinds.get(kind_of(dtype.value_type), Kind.OTHER)
+    if types.is_struct(dtype) and set(dtype.names) == {"type", "size", "indices", "values"}:
+        return Kind.VECTOR  # Spark ML's
+    return Kind.OTHER
+
+
+def is_list(dtype: pa.DataType) -> bool:
+    return types.is_list(dtype) or types.is_large_list(dtype) or types.is_fixed_size_list(dtype)
+
+
+def conflict(name: str, one: pa.DataType, here: str, other: pa.DataType, there: str) -> str | None:
+    """The message for two parts of a data set that disagree about a column."""
+    kinds = kind_of(one), kind_of(other)
+    if kinds[0] is kinds[1] or Kind.EMPTY in kinds:
+        return None
+    return (
+        f"Column {name!r} is {kinds[0].value} in {here} but {kinds[1].value} in {there}. "
+        f"Cast it, or pass exclude=[{name!r}]."
+    )
+
+
+class ColumnError(FsaucError):
+    """A column whose values cannot be used."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows, and where they came from."""
+
+    table: pa.RecordBatch
+    place: str
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def error(self, name: str, problem: str, remedy: str) -> ColumnError:
+        return ColumnError(f"Column {name!r} in {self.place} {problem}. {remedy}")
+
+    def numbers(self, names: Sequence[str]) -> Array:
+        """(columns, rows), with NaN for a missing value. float32 only where that is exact."""
+        table = self.table.select(list(names))
+        if not _TENSOR_TYPES.issuperset(table.schema.types):
+            arrays = [self._numeric(name, table[name]) for name in names]
+            table = pa.record_batch(arrays, list(names))
+        return table.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+
+    def _numeric(self, name: str, array: pa.Array) -> pa.Array:
+        if types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        if array.type in _TENSOR_TYPES:
+            return array
+        if array.null_count == len(array):
+            return pa.nulls(len(array), pa.float32())
+        if kind_of(array.type) is Kind.NUMBER:
+            return array.cast(pa.float64() if types.is_decimal(array.type) else pa.float32())
+        if kind_of(array.type) is Kind.TEXT:  # A CSV file has no other way to hold booleans.
+            try:
+                return array.cast(pa.bool_()).cast(pa.float32())
+            except pa.ArrowInvalid:
+                pass
+        examples = listing(array.drop_null()[:3].to_pylist())
+        raise self.error(name, f"should be a number but holds {examples}", "Cast it to a number.")
+
+    def check_finite(self, names: Sequence[str], values: Array) -> None:
+        """`values` has a row for each name."""
+        infinite = np.flatnonzero(np.isinf(values).any(axis=1))
+        if len(infinite):
+            name = names[infinite[0]]
+            remedy = f"Replace them with missing values, or pass exclude=[{name!r}]."
+            raise self.error(name, "has infinite values", remedy)
+
+    def flat(self, name: str) -> tuple[Array | None, pa.Array]:
+        """A column's values and, for lists, where each row's begin. A missing list is empty."""
+        array = self.table[name]
+        if not is_list(array.type):
+            return None, array
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]), array.flatten()
+
+    def text(self, name: str, array: pa.Array) -> pa.Array:
+        """Categories as text, spelled alike whatever the type: 3, 3.0 and '3' are one level."""
+        if types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        if array.type in (pa.string(), pa.large_string()):
+            return array
+        if types.is_floating(array.type) or types.is_decimal(array.type):
+            x = array.cast(pa.float64())
+            x = pc.if_else(pc.is_nan(x), None, x)
+            whole = pc.and_(pc.equal(pc.floor(x), x), pc.less(pc.abs(x), 2.0**63))
+            integers = pc.if_else(whole, x, None).cast(pa.int64(), safe=False)
+            return pc.coalesce(integers.cast(pa.string()), x.cast(pa.string()))
+        try:
+            return array.cast(pa.large_string())
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            problem = f"holds {array.type} values that are not text"
+            raise self.error(name, problem, f"Cast it, or pass exclude=[{name!r}].") from None
+
+    def map_text(self, name: str, array: pa.Array, function: Callable[[pa.Array], Array]) -> Array:
+        """Apply a function of text to each value, visiting a dictionary's values only once."""
+        if types.is_dictionary(array.type) and len(array.dictionary) < len(array):
+            values = self.text(name, array.dictionary)
+            codes = array.indices
+            if codes.null_count:
+                codes = codes.cast(pa.int32()).fill_null(len(values))
+                values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+            return function(values).take(codes.to_numpy())
+        return function(self.text(name, array))
+
+    def vectors(self, name: str) -> "Vectors":
+        """Lists of numbers, or Spark ML vectors, in which dense and sparse rows may mix."""
+        array = self.table[name]
+        absent = array.is_null().to_numpy(zero_copy_only=False)
+        if absent.all():
+            nothing = np.zeros(len(array) + 1, np.int64)
+            return Vectors(nothing, None, np.empty(0, np.float32), nothing[1:], absent)
+        if kind_of(array.type) is not Kind.VECTOR:
+            raise self.error(name, f"should be a list of numbers, not {array.type}", "Cast it.")
+        parts = self
+        if types.is_struct(array.type):
+            parts = Batch(pa.RecordBatch.from_struct_array(array), self.place)
+        indptr, flat = parts.flat(name if parts is self else "values")
+        assert indptr is not None
+        values = self._numeric(name, flat).to_numpy(zero_copy_only=False)
+        values = values.astype(np.float32 if values.dtype == np.float32 else float, copy=False)
+        self.check_finite([name], values[None])
+        lengths = np.diff(indptr)
+        if parts is self:
+            return Vectors(indptr, None, values, lengths, absent)
+
+        is_sparse = parts.table["type"].fill_null(1).to_numpy() == 0
+        sizes = np.where(is_sparse, parts.table["size"].fill_null(0).to_numpy(), lengths)
+        indices = np.arange(len(values)) - np.repeat(indptr[:-1], lengths)
+        listed = parts.table["indices"].filter(is_sparse).flatten().to_numpy(zero_copy_only=False)
+        intact = len(listed) == lengths[is_sparse].sum()
+        if intact:
+            indices[np.repeat(is_sparse, lengths)] = listed
+        if not intact or np.any((indices < 0) | (indices >= np.repeat(sizes, lengths))):
+            raise self.error(name, "has indices that do not fit its vectors", "Write it again.")
+        return Vectors(indptr, indices, values, sizes, absent)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    indptr: Array
+    indices: Array | None  # None if every vector is dense
+    values: Array  # NaN where an element is missing
+    sizes: Array
+    absent: Array  # whether the whole vector is missing
+
+    def gaps(self) -> Array:
+        """Whether each row lacks anything."""
+        gaps = self.absent.copy()
+        gaps[np.searchsorted(self.indptr, np.flatnonzero(np.isnan(self.values)), "right") - 1] = (
+            True
+        )
+        return gaps
+
+    def csr(self, size: int) -> sp.csr_array:
+        indices = np.arange(len(self.values)) % size if self.indices is None else self.indices
+        return sp.csr_array((self.values, indices, self.indptr), shape=(len(self.sizes), size))
+
+    def dense(self, size: int) -> Array:
+        """(size, rows), with NaN for what is missing."""
+        if self.indices is None and not self.absent.any():
+            return np.ascontiguousarray(self.values.reshape(-1, size).T)
+        dense = self.csr(size).toarray(order="F").T
+        dense[:, self.absent] = np.nan
+        return dense
+
+
+def hash_text(array: pa.Array) -> Array:
+    """A stable 64-bit hash of each string. A missing one has the hash 0."""
+    _, offsets, data = array.buffers()
+    width = np.int64 if array.type == pa.large_string() else np.int32
+    bounds = np.frombuffer(
+        offsets or bytes(8), width, len(array) + 1, array.offset * width().nbytes
+    )
+    hashes = hashing.hash_text(bounds, np.frombuffer(data or b"", np.uint8))
+    if array.null_count:
+        hashes[array.is_null().to_numpy(zero_copy_only=False)] = 0
+    return hashes

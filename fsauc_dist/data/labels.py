@@ -1,0 +1,126 @@
+"""Labels as people write them, and which of the two is positive."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import Batch, Kind, kind_of
+from fsauc_dist.errors import FsaucError, listing
+
+Label = bool | int | float | str
+
+
+def key_of(value: Any) -> str | None:
+    """What labels are matched by, or None for a missing one.
+
+    >>> key_of(" Yes"), key_of(True), key_of("1.0"), key_of("")
+    ('yes', '1', '1', None)
+    """
+    text = str(value).strip().casefold()
+    if value is None or not text or (isinstance(value, float) and math.isnan(value)):
+        return None
+    text = {"true": "1", "false": "0"}.get(text, text)
+    number = _number(text)
+    return text if number is None or text.isdigit() else f"{number:.17g}"
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text) if math.isfinite(float(text)) else None
+    except ValueError:
+        return None
+
+
+def _plain(value: Any) -> Label:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, str):
+        return value.strip()
+    return value if isinstance(value, bool | int) else float(value)
+
+
+def read_labels(batch: Batch, column: str) -> tuple[dict[str, Label], Array]:
+    """The labels met, by key, and each row's place among them: −1 where it is missing."""
+    array = batch.table[column]
+    if kind_of(array.type) not in (Kind.NUMBER, Kind.TEXT, Kind.EMPTY):
+        problem = f"is {array.type}, which cannot be a label"
+        raise batch.error(column, problem, "Use a column of numbers, booleans or text.")
+    if pa.types.is_float16(array.type):
+        array = array.cast(pa.float32())
+    encoded = array.dictionary_encode()
+    values = encoded.dictionary
+    codes = encoded.indices.cast(pa.int32()).fill_null(len(values)).to_numpy()
+    places = np.full(len(values) + 1, -1, np.int8)
+    labels: dict[str, Label] = {}
+    for code in np.flatnonzero(np.bincount(codes, minlength=len(values))[: len(values)]):
+        value = values[code].as_py()
+        if value is not None and (key := key_of(_plain(value))) is not None:
+            labels.setdefault(key, _plain(value))
+            places[code] = list(labels).index(key)
+        if len(labels) > 8:
+            break
+    check_two(labels.values(), column, batch.place)
+    return labels, places.take(codes)
+
+
+def check_two(values: Iterable[Label], column: str, place: str) -> None:
+    values = list(values)
+    if len(values) > 2:
+        raise FsaucError(
+            f"Label column {column!r} in {place} has more than two classes, among them "
+            f"{listing(values[:8])}. Choose another label, or map the values to two classes."
+        )
+
+
+@dataclass(frozen=True)
+class Labels:
+    column: str
+    negative: Label
+    positive: Label
+
+    @classmethod
+    def choose(cls, column: str, met: dict[str, Label], positive: Any, place: str) -> "Labels":
+        if not met:
+            raise FsaucError(f"There are no rows to use in {place}. Check the path and filters.")
+        check_two(met.values(), column, place)
+        shown = listing(met.values())
+        if len(met) == 1:
+            raise FsaucError(
+                f"Label column {column!r} in {place} has only one class, {shown}. "
+                "AUC needs rows of both classes: check the label and any filter."
+            )
+        if positive is not None:
+            chosen = key_of(positive)
+            if chosen not in met:
+                raise FsaucError(
+                    f"positive={positive!r} is not in label column {column!r}. Pass one of {shown}."
+                )
+        elif all(_number(key) is not None for key in met):
+            chosen = max(met, key=float)
+        elif len(agreeing := [key for key, v in met.items() if _says_yes(v)]) == 1:
+            chosen = agreeing[0]
+        else:
+            raise FsaucError(
+                f"Label column {column!r} holds {shown}. Say which is the positive class, "
+                f"as in positive={next(iter(met.values()))!r}."
+            )
+        (other,) = met.keys() - {chosen}
+        return cls(column, met[other], met[chosen])
+
+    def is_positive(self, met: dict[str, Label], codes: Array, place: str) -> Array:
+        known = {key_of(self.negative): False, key_of(self.positive): True}
+        if strangers := [value for key, value in met.items() if key not in known]:
+            raise FsaucError(
+                f"Label column {self.column!r} in {place} holds {listing(strangers)}, but the "
+                f"classes are {self.negative!r} and {self.positive!r}. Map it to those."
+            )
+        return np.array([known[key] for key in met], bool).take(codes)
+
+
+def _says_yes(value: Label) -> bool:
+    return str(value).casefold() in ("yes", "true")

@@ -1,0 +1,186 @@
+"""Reading a partition as labelled, weighted rows, the same rows each time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from fsauc_dist.core import hashing
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.rows import Rows
+from fsauc_dist.core.sample import Reservoir, Sample
+from fsauc_dist.data.columns import Batch, Kind, hash_text, kind_of
+from fsauc_dist.data.labels import Label, read_labels
+from fsauc_dist.data.ledger import Ledger
+from fsauc_dist.data.sources.base import Partition
+from fsauc_dist.errors import FsaucError
+
+POSITION_BITS = 40
+
+
+@dataclass(frozen=True)
+class Chunk:
+    batch: Batch
+    labels: dict[str, Label]
+    codes: Array  # each row's place in `labels`
+    weight: Array
+    position: Array  # partition · 2^40 + row
+    unit: Array  # Rows with the same unit stay on one side of any split.
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Array | slice) -> "Chunk":
+        """The rows in a slice, or under a mask."""
+        if isinstance(rows, slice):
+            table = self.batch.table[rows]
+        elif rows.all():
+            return self
+        else:
+            table = self.batch.table.filter(rows)
+        arrays = (array[rows] for array in (self.codes, self.weight, self.position, self.unit))
+        return Chunk(Batch(table, self.batch.place), self.labels, *arrays)
+
+
+@dataclass
+class Receipt:
+    """What reading found, beside the rows."""
+
+    unlabelled: int = 0
+    first_unlabelled: str = ""
+    digests: Ledger = field(default_factory=Ledger)  # of (partition, digest)
+
+    def merge(self, other: "Receipt") -> "Receipt":
+        return Receipt(
+            self.unlabelled + other.unlabelled,
+            self.first_unlabelled or other.first_unlabelled,
+            self.digests.merge(other.digests),
+        )
+
+    def check(self, label: str) -> None:
+        if self.unlabelled:
+            raise FsaucError(
+                f"Label column {label!r} is missing in {self.unlabelled:,} rows, the first of "
+                f"them in {self.first_unlabelled}. Filter those rows out, or fill in their labels."
+            )
+
+
+@dataclass(frozen=True)
+class Reader:
+    features: list[str]
+    label: str
+    weight: str | None = None
+    group: str | None = None
+    holdout: float = 0.0
+    seed: int = 0
+    batch_rows: int = 32768
+    digests: dict[int, int] = field(default_factory=dict)  # of the partitions, at an earlier read
+
+    @property
+    def columns(self) -> list[str]:
+        roles = [name for name in (self.label, self.weight, self.group) if name is not None]
+        return list(dict.fromkeys([*self.features, *roles]))
+
+    def chunks(
+        self, index: int, partition: Partition, receipt: Receipt | None = None
+    ) -> Iterator[Chunk]:
+        """The rows that have a label and a weight above zero."""
+        receipt = receipt or Receipt()
+        batches = partition.batches(self.columns, self.batch_rows)
+        if partition.computed:
+            batches = list(batches)
+            found = digest(batches)
+            receipt.digests = Ledger.of([(index, found)])
+            if found != self.digests.get(index, found):
+                raise changed(partition.place)
+        start = index << POSITION_BITS
+        for batch in batches:
+            position = np.arange(start, start + len(batch), dtype=np.uint64)
+            start += len(batch)
+            labels, codes = read_labels(batch, self.label)
+            if unlabelled := int(np.count_nonzero(codes < 0)):
+                receipt.unlabelled += unlabelled
+                receipt.first_unlabelled = receipt.first_unlabelled or batch.place
+            unit = position
+            if self.group is not None:
+                unit = batch.map_text(self.group, batch.table[self.group], hash_text)
+            weight = self._weights(batch)
+            chunk = Chunk(batch, labels, codes, weight, position, unit)[(codes >= 0) & (weight > 0)]
+            if len(chunk):
+                yield chunk
+
+    def training_chunks(self, index: int, partition: Partition) -> Iterator[Chunk]:
+        for chunk in self.chunks(index, partition):
+            chunk = chunk[~self.held_out(chunk)]
+            if len(chunk):
+                yield chunk
+
+    def held_out(self, chunk: Chunk) -> Array:
+        if not self.holdout:
+            return np.zeros(len(chunk), bool)
+        return self.draw(chunk.unit, "holdout") < self.holdout
+
+    def sample(self, chunk: Chunk, rows: Rows, index: Array, threshold: float) -> Reservoir:
+        """Those of rows[index] that may still enter a sample with this threshold."""
+        priority = self.draw(chunk.position, "sample")
+        everything = Sample(rows, chunk.weight, chunk.position, chunk.unit, priority)
+        return Reservoir((everything.take(index[priority[index] < threshold]),), threshold)
+
+    def draw(self, keys: Array, purpose: str) -> Array:
+        """A number in [0, 1) for each key, fixed by the seed and independent between purposes."""
+        salt = 4 * self.seed + ("holdout", "fold", "sample", "check").index(purpose)
+        return hashing.uniform(keys, np.uint64(salt))
+
+    def _weights(self, batch: Batch) -> Array:
+        if self.weight is None:
+            return np.ones(len(batch))
+        weight = batch.numbers([self.weight])[0].astype(float)
+        for bad, what in (
+            (np.isnan(weight), "missing"),
+            (np.isinf(weight), "infinite"),
+            (weight < 0, "negative"),
+        ):
+            if bad.any():
+                remedy = "Give every row a finite weight of zero or more."
+                raise batch.error(self.weight, f"has {what} weights", remedy)
+        return weight
+
+
+def changed(place: str) -> FsaucError:
+    return FsaucError(
+        f"The rows of {place} changed between two reads. Train on data that stays the same: "
+        "seed any sampling, or write a snapshot to Parquet first."
+    )
+
+
+def digest(batches: Iterable[Batch]) -> int:
+    """A sum of the rows' hashes. It ignores their order, which Dask's shuffles do not keep."""
+    total = 0
+    for batch in batches:
+        hashes = np.zeros(len(batch), np.uint64)
+        for name, array in zip(batch.table.schema.names, batch.table.columns, strict=True):
+            hashing.absorb(hashes, _words(batch, name, array))
+        total += int(hashes.sum())
+    return total % 2**63
+
+
+def _words(batch: Batch, name: str, array: pa.Array) -> Array:
+    kind = kind_of(array.type)
+    if kind is Kind.NUMBER:
+        plain = pa.types.is_floating(array.type) and not array.null_count
+        values = array.to_numpy() if plain else batch.numbers([name])[0]
+        return values.view(f"u{values.itemsize}")
+    if kind is Kind.TEXT:
+        return batch.map_text(name, array, hash_text)
+    if kind is Kind.VECTOR:
+        vectors = batch.vectors(name)
+        indptr, words = vectors.indptr, vectors.values.astype(float).view(np.uint64)
+        if vectors.indices is not None:
+            hashing.absorb(words, vectors.indices)
+    elif kind is Kind.TOKENS:
+        starts, flat = batch.flat(name)
+        indptr, words = np.asarray(starts), batch.map_text(name, flat, hash_text)
+    else:
+        return np.zeros(len(batch), np.uint64)
+    return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(words)])[indptr])

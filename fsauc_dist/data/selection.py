@@ -1,0 +1,111 @@
+"""Which column is the label, and which are features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fsauc_dist.data.columns import Kind, kind_of
+from fsauc_dist.data.sources.base import Partition, Source
+from fsauc_dist.engines.base import Engine
+from fsauc_dist.errors import FsaucError, listing
+
+
+@dataclass(frozen=True)
+class Selection:
+    numbers: list[str]
+    categories: dict[str, str]  # by column: text, number, boolean or tokens
+    vectors: list[str]
+    left_out: dict[str, str]  # by column, the reason
+    named: frozenset[str]  # The user asked for these, so leaving one out is an error.
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.numbers, *self.categories, *self.vectors]
+
+
+def find_label(source: Source, label: str | None, engine: Engine) -> str:
+    if label is not None:
+        source.require([label], "the label")
+        return label
+    names = source.schema.names
+    usual = [name for name in names if name.casefold() in ("label", "target", "y")]
+    if len(usual) == 1:
+        return usual[0]
+    if usual:
+        raise FsaucError(f"Any of {listing(usual)} could be the label. Pass label= to choose.")
+    scalars = [
+        field.name
+        for field in source.schema
+        if kind_of(field.type) in (Kind.NUMBER, Kind.TEXT) and field.name not in source.flaws
+    ]
+    first = source.partitions(scalars)[0]
+    found = engine.result(engine.submit(_two_valued, first, scalars))
+    hint = f"Columns with two values: {listing(found, 20)}." if found else source.listing()
+    raise FsaucError(f"No column is called label, target or y. Pass label= to name it. {hint}")
+
+
+def _two_valued(partition: Partition, columns: list[str]) -> list[str]:
+    """Judged by one partition, which may hold only one class: such columns come last."""
+    met: dict[str, set[object]] = {name: set() for name in columns}
+    for batch in partition.batches(columns, 32768):
+        for name in list(met):
+            met[name].update(pc.unique(batch.table[name]).drop_null()[:3].to_pylist())
+            if len(met[name]) > 2:
+                del met[name]
+    return [name for count in (2, 1) for name, values in met.items() if len(values) == count]
+
+
+def select_features(
+    source: Source,
+    roles: dict[str, str | None],
+    features: Sequence[str] | None,
+    exclude: Sequence[str],
+    categorical: Sequence[str],
+) -> Selection:
+    """`roles` gives the label, weight and group columns, which are never features."""
+    for role, name in roles.items():
+        source.require([] if name is None else [name], f"the {role}")
+    for option, names in ("features", features or ()), ("categorical", categorical):
+        source.require(names, option)
+        for role, name in roles.items():
+            if name in names:
+                raise FsaucError(f"Column {name!r} is the {role}, so remove it from {option}.")
+    source.require(exclude, "exclude")
+
+    types = dict(zip(source.schema.names, source.schema.types, strict=True))
+    selection = Selection([], {}, [], {}, frozenset([*(features or ()), *categorical]))
+    for name in dict.fromkeys(features) if features is not None else types:
+        dtype, kind = types[name], kind_of(types[name])
+        if name in roles.values():
+            continue
+        if name in exclude:
+            selection.left_out[name] = "excluded"
+        elif name in source.optional and name not in selection.named:
+            if source.optional[name]:
+                selection.left_out[name] = source.optional[name]
+        elif kind in (Kind.OTHER, Kind.EMPTY):
+            reason = "it has no values" if kind is Kind.EMPTY else f"its type is {dtype}"
+            leave_out(selection, name, source.flaws.get(name, reason))
+        elif kind is Kind.VECTOR:
+            if name in categorical:
+                raise FsaucError(f"Column {name!r} is {kind.value}, so it cannot be categorical.")
+            selection.vectors.append(name)
+        elif kind is Kind.NUMBER and name not in categorical and not pa.types.is_dictionary(dtype):
+            selection.numbers.append(name)
+        else:
+            values = dtype.value_type if pa.types.is_dictionary(dtype) else dtype
+            boolean = pa.types.is_boolean(values)
+            selection.categories[name] = "boolean" if boolean else kind.name.lower()
+    source.check_text([name for name in selection.categories if name not in categorical])
+    return selection
+
+
+def leave_out(selection: Selection, name: str, reason: str) -> None:
+    if name in selection.named:
+        raise FsaucError(
+            f"Column {name!r} cannot be a feature: {reason.rstrip('.')}. "
+            "Convert it to numbers or text, or do not ask for it."
+        )
+    selection.left_out[name] = reason

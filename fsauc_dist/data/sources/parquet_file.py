@@ -1,0 +1,129 @@
+"""Reading one Parquet file in bounded memory, with errors that name it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fsauc_dist import storage
+from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.sources.files import File, stamp_of
+from fsauc_dist.errors import FsaucError, PassingError, PathNotFound, StorageError
+
+_PREBUFFER_LIMIT = 128 * 2**20
+
+
+@dataclass(frozen=True)
+class Footer:
+    schema: pa.Schema
+    groups: list[tuple[int, int, int]]  # each row group with rows: its number, rows and bytes
+
+
+def read_footers(files: list[File]) -> list[Footer]:
+    footers: list[Footer] = []
+    for file in files:
+        with _opened(file) as stream:
+            parquet = pq.ParquetFile(stream)
+            metadata, schema = parquet.metadata, parquet.schema_arrow
+        if footers and schema.equals(footers[-1].schema, check_metadata=False):
+            schema = footers[-1].schema  # One object is pickled once.
+        sizes = []
+        for number in range(metadata.num_row_groups):
+            group = metadata.row_group(number)
+            if group.num_rows:  # Dictionaries make rows look smaller than they are once decoded.
+                size = max(group.total_byte_size, 4 * group.num_rows * group.num_columns)
+                sizes.append((number, group.num_rows, size))
+        footers.append(Footer(schema, sizes))
+    return footers
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    file: File
+    numbers: list[int]
+    keys: dict[str, pa.Scalar]
+
+    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        place = self.file.place
+        with _opened(self.file) as stream:
+            parquet = self._reader(stream, columns)
+            present = set(parquet.schema_arrow.names)
+            stored = [name for name in columns if name in present]
+            keys = [name for name in columns if name not in present]
+            for table in parquet.iter_batches(rows, self.numbers, stored, use_threads=False):
+                for name in keys:
+                    table = table.append_column(name, pa.repeat(self.keys[name], table.num_rows))
+                if table.num_rows:
+                    yield Batch(table, place)
+        _check_unchanged(self.file)
+
+    def _reader(self, stream: pa.NativeFile, columns: list[str]) -> pq.ParquetFile:
+        metadata = pq.read_metadata(stream)
+        group, wanted = metadata.row_group(self.numbers[0]), set(columns)
+        chunks = [group.column(k) for k in range(group.num_columns)]
+        chunks = [chunk for chunk in chunks if chunk.path_in_schema.split(".")[0] in wanted]
+        # Plain text takes four bytes a value for its length alone, so these chunks hold
+        # dictionary codes, which are much faster to keep than to expand.
+        coded = [
+            chunk.path_in_schema
+            for chunk in chunks
+            if chunk.physical_type == "BYTE_ARRAY"
+            and chunk.path_in_schema in wanted
+            and chunk.total_uncompressed_size < 4 * chunk.num_values
+        ]
+        # An object store wants few requests, but pre-buffering holds all of the row groups.
+        local = storage.is_local(self.file.fs)
+        small = sum(chunk.total_compressed_size for chunk in chunks) < _PREBUFFER_LIMIT
+        return pq.ParquetFile(
+            stream,
+            metadata=metadata,
+            read_dictionary=coded,
+            pre_buffer=small and not local,
+            buffer_size=2**16 if local else max(2**16, min(2**23, 2**26 // max(len(chunks), 1))),
+        )
+
+
+def _check_unchanged(file: File) -> None:
+    try:
+        info = file.fs.info(file.path)
+    except FileNotFoundError:
+        raise PathNotFound(
+            f"A worker cannot see {file.place}. If the file is still there, put the data (or, for "
+            "CSV, `scratch`) on storage that every worker shares, under the same path."
+        ) from None
+    except Exception as error:
+        raise _read_error(file, error) from None
+    if stamp_of(info) != file.stamp:
+        raise FsaucError(
+            f"{file.place} changed while it was being used. "
+            "Wait until the data is fully written, then start again."
+        )
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[pa.NativeFile]:
+    _check_unchanged(file)
+    try:
+        if storage.is_local(file.fs):
+            stream = pa.OSFile(file.path)
+        else:
+            stream = file.fs.open(file.path, "rb", cache_type="none")
+        with stream:
+            yield stream
+    except Exception as error:
+        _check_unchanged(file)
+        raise _read_error(file, error) from None
+
+
+def _read_error(file: File, error: Exception) -> FsaucError:
+    detail = storage.redact(error).strip().rstrip(".")
+    unparsed = type(error) is OSError and error.errno is None and storage.is_local(file.fs)
+    if unparsed or isinstance(error, pa.ArrowException):
+        return FsaucError(
+            f"{file.place} is not a Parquet file, or is damaged or cut short ({detail}). "
+            "Write it again, or leave it out. A text file must be named .csv or .tsv."
+        )
+    kind = StorageError if isinstance(error, PermissionError) else PassingError
+    return kind(f"Cannot read {file.place}: {detail}. Check the storage and storage_options.")

@@ -1,0 +1,60 @@
+"""Writing partitions as Parquet, for data that cannot be read where it is."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
+
+from fsauc_dist import storage
+from fsauc_dist.data.sources.base import Partition
+from fsauc_dist.data.sources.files import list_files
+from fsauc_dist.data.sources.parquet import ParquetSource
+from fsauc_dist.engines.session import Session
+from fsauc_dist.errors import FsaucError, StorageError
+
+
+def write_tables(fs: AbstractFileSystem, path: str, tables: Iterable[pa.RecordBatch]) -> int:
+    """Write batches of one schema, and count the rows. No batches make no file."""
+    rows = 0
+    try:
+        with ExitStack() as stack:
+            writer = None
+            for table in tables:
+                if writer is None:
+                    stream = stack.enter_context(fs.open(path, "wb"))
+                    writer = stack.enter_context(pq.ParquetWriter(stream, table.schema))
+                writer.write_batch(table)
+                rows += table.num_rows
+    except FsaucError:
+        raise
+    except OSError as error:
+        raise StorageError(
+            f"A worker cannot write {storage.redact(path)}: {storage.redact(error)}. Check the "
+            "free space, and that every worker shares that storage (for temporary files, `scratch`)."
+        ) from None
+    return rows
+
+
+def _write(partition: Partition, columns: list[str], fs: AbstractFileSystem, path: str) -> int:
+    return write_tables(fs, path, (batch.table for batch in partition.batches(columns, 2**17)))
+
+
+def stage_source(
+    parts: list[Any], columns: list[str], session: Session, delayed: bool = False
+) -> ParquetSource:
+    """A temporary Parquet copy of partitions, or of Dask's delayed partitions."""
+    folder = session.temporary_folder()
+    fs, path = storage.resolve(folder, session.storage_options)
+    calls = [(part, columns, fs, f"{path}/part-{k}.parquet") for k, part in enumerate(parts)]
+    if delayed:
+        import dask
+
+        written = dask.compute(*(dask.delayed(_write)(*call) for call in calls))
+    else:
+        written = list(session.engine.map(_write, calls))
+    if not sum(written):
+        raise FsaucError("There are no rows in the data. Check its filters.")
+    return ParquetSource(list_files([folder], session.storage_options), "the data", session.engine)
