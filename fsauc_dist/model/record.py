@@ -1,0 +1,29 @@
+"""What a model remembers of its training."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Effect:
+    column: str
+    spread: float  # The standard deviation of its part of the score, in log-odds
+    range: list[float] | None  # Of a plain number: its 1st and 99th percentiles
+
+
+@dataclass(frozen=True)
+class Training:
+    options: dict[str, Any]  # as given
+    rows: int
+    positives: int
+    l2: float  # as chosen, like the next two
+    passes: int
+    streams: int
+    reads: float  # Rows decoded, over rows
+    kept: str  # Whether the model is the solver's or a refined one, and why
+    validation_auc: float | None
+    validation_partial_auc: float | None
+    left_out: dict[str, str]
+    warnings: list[str]
+    effects: list[Effect]
+    history: list[dict[str, Any]]

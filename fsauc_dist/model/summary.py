@@ -1,0 +1,51 @@
+"""A short table of facts, as text or for a notebook."""
+
+from html import escape
+
+from fsauc_dist.data.encoding import Encoding
+from fsauc_dist.data.labels import Labels
+from fsauc_dist.model.record import Training
+
+Facts = list[tuple[str, str]]
+
+
+def as_text(facts: Facts) -> str:
+    width = max(len(name) for name, _ in facts)
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in facts)
+
+
+def as_html(facts: Facts, caption: str) -> str:
+    cell = 'style="text-align: left"'
+    rows = (f"<tr><th {cell}>{escape(k)}</th><td {cell}>{escape(v)}</td></tr>" for k, v in facts)
+    return f"<table><caption {cell}>{escape(caption)}</caption>{''.join(rows)}</table>"
+
+
+def model_facts(encoding: Encoding, labels: Labels, training: Training) -> Facts:
+    share = training.positives / training.rows
+    solver = "exact"
+    if training.passes:
+        counts = len(training.history), training.passes, training.streams
+        words = ("stage", "stages"), ("pass", "passes"), ("stream", "streams")
+        solver = ", ".join(
+            ["FSAUC", *(f"{n} {w[n > 1]}" for n, w in zip(counts, words, strict=True))]
+        )
+    facts = [
+        (
+            "Label",
+            f"{labels.column}: {labels.positive!r} is positive, {labels.negative!r} negative",
+        ),
+        ("Rows", f"{training.rows:,}, of which {training.positives:,} ({share:.2%}) are positive"),
+        ("Features", f"{len(encoding.columns):,} columns, {encoding.terms:,} terms"),
+        *(("Left out", f"{name}: {reason}") for name, reason in training.left_out.items()),
+        ("Solver", f"{solver}, ridge {training.l2:.3g}"),
+    ]
+    if (gap := training.history[-1]["gap"]) >= 0:
+        facts.append(("Optimality gap", f"{gap:.2g} (of the square loss, before refinement)"))
+    facts += [("Model kept", training.kept), ("Reads of the data", f"{training.reads:.3g}")]
+    if training.validation_auc is not None:
+        facts.append(("Validation AUC", f"{training.validation_auc:.4f}"))
+    if training.validation_partial_auc is not None:
+        limit = f"to a false-positive rate of {training.options['max_fpr']:g}"
+        facts.append(("Validation partial AUC", f"{training.validation_partial_auc:.4f} {limit}"))
+    facts.append(("Largest effects", ", ".join(effect.column for effect in training.effects[:5])))
+    return facts

@@ -1,0 +1,161 @@
+"""The order in which rows reach the kernel, decided from counts alone.
+
+A *window* is the rows that one task reads and shuffles together. A *round* is a window for each
+stream. With one stream the kernel ends each stage at its exact row, wherever that falls.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+
+BOTH = 2
+_MOST_PIECES = 64
+GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Ranks start to stop, in a fixed scattered order, of a partition's `total` rows of a class."""
+
+    partition: int
+    cls: int  # 0 for negatives, 1 for positives, or BOTH
+    start: int
+    stop: int
+    total: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    strands: list[list[Piece]]  # read side by side, each at its own pace
+
+    @property
+    def rows(self) -> int:
+        return sum(len(piece) for strand in self.strands for piece in strand)
+
+    @property
+    def partitions(self) -> list[int]:
+        return [piece.partition for strand in self.strands for piece in strand]
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    windows: list[Window | None]  # by stream
+    ends_stage: bool = False  # Whether the streams are then averaged
+
+
+class _Cursor:
+    def __init__(self, pieces: Iterable[Piece]) -> None:
+        self.pieces = deque(pieces)
+        self.total = sum(map(len, self.pieces))
+        self.taken = 0
+
+    def take_to(self, position: int) -> list[Piece]:
+        taken = []
+        while self.taken < position:
+            piece = self.pieces.popleft()
+            if len(piece) > position - self.taken:
+                cut, key = piece.start + position - self.taken, (piece.partition, piece.cls)
+                self.pieces.appendleft(Piece(*key, cut, piece.stop, piece.total))
+                piece = Piece(*key, piece.start, cut, piece.total)
+            taken.append(piece)
+            self.taken += len(piece)
+        return taken
+
+
+def make_plan(
+    counts: Array,
+    *,
+    stages: int,
+    passes: int,
+    streams: int,
+    block_rows: int,
+    uneven: bool,
+    drifting: bool,
+    seed: int,
+) -> list[Round]:
+    """`counts` is (partitions, 2).
+
+    If the classes are `uneven`ly spread, each gets its own cursor, and the two advance at the
+    global ratio. If the terms are `drifting` and partitions are few, each is dealt in several
+    shares, so that every stage meets all periods. Otherwise a pass decodes each partition once.
+    """
+    used = np.flatnonzero(counts.sum(axis=1))
+    if counts.sum() <= block_rows and len(used) <= _MOST_PIECES:
+        uneven = drifting = False  # One block holds every row, fully shuffled.
+    shares = min(math.ceil(8 * stages / (len(used) * passes)), stages) if drifting else 1
+    totals = np.column_stack([counts, counts.sum(axis=1)]).tolist()
+    classes = np.argsort(-counts.sum(axis=0), kind="stable").tolist() if uneven else [BOTH]
+
+    windows: list[Window] = []
+    for number in range(passes):
+        order = used[_spread(len(used), np.random.default_rng([seed, number]))].tolist()
+        strands = []
+        for cls in classes:
+            sizes = ((index, totals[index][cls], k) for k in range(shares) for index in order)
+            pieces = (Piece(i, cls, n * k // shares, n * (k + 1) // shares, n) for i, n, k in sizes)
+            strands.append([piece for piece in pieces if len(piece)])
+        windows += _windows(strands, block_rows)
+    if streams == 1:
+        return [Round([window]) for window in windows]
+    return list(_deal(windows, stages, streams))
+
+
+def _spread(count: int, rng: np.random.Generator) -> Array:
+    """A random order in which any run of partitions is spread evenly from first to last."""
+    return np.argsort(np.argsort((rng.random() + np.arange(count) * GOLDEN) % 1))
+
+
+def _windows(strands: list[list[Piece]], block_rows: int) -> Iterator[Window]:
+    """Cut between the first strand's pieces, about a block apart. The others keep in step."""
+    cursors = [_Cursor(strand) for strand in strands]
+    lead = cursors[0].total
+    most = block_rows * lead // sum(cursor.total for cursor in cursors)
+    cuts, position, pieces = [0], 0, 0
+    for piece in strands[0]:
+        if pieces and (position + len(piece) - cuts[-1] > most or pieces == _MOST_PIECES):
+            cuts.append(position)
+            pieces = 0
+        position, pieces = position + len(piece), pieces + 1
+    for cut in [*cuts[1:], lead]:
+        yield Window([cursor.take_to(cursor.total * cut // lead) for cursor in cursors])
+
+
+def _deal(windows: list[Window], stages: int, streams: int) -> Iterator[Round]:
+    """Give each stream of each stage a near-equal run of windows, cutting one only if need be."""
+    total, cells = sum(window.rows for window in windows), stages * streams
+    slack = total // (5 * cells)
+    waiting, position = deque(windows), 0
+    for stage in range(stages):
+        runs: list[list[Window]] = [[] for _ in range(streams)]
+        for stream, run in enumerate(runs):
+            cell = stage * streams + stream + 1
+            target = total * cell // cells
+            while position < target - (slack if cell < cells else 0):
+                window = waiting.popleft()
+                if position + window.rows > target + slack:
+                    window, rest = _cut(window, target - position)
+                    waiting.appendleft(rest)
+                run.append(window)
+                position += window.rows
+        rounds = [list(windows) for windows in zip_longest(*runs)]
+        for number, chosen in enumerate(rounds, 1):
+            yield Round(chosen, ends_stage=number == len(rounds))
+
+
+def _cut(window: Window, rows: int) -> tuple[Window, Window]:
+    head, rest, before = [], [], 0
+    for cursor in map(_Cursor, window.strands):
+        share = (before + cursor.total) * rows // window.rows - before * rows // window.rows
+        head.append(cursor.take_to(share))
+        rest.append(list(cursor.pieces))
+        before += cursor.total
+    return Window(head), Window(rest)

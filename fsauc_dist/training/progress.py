@@ -1,0 +1,59 @@
+"""A progress bar on stderr."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Progress:
+    """Shows nothing."""
+
+    def phase(self, name: str, total: int, unit: str, done: int = 0) -> None:
+        pass
+
+    def advance(self, amount: int, name: str | None = None) -> None:
+        pass
+
+
+class _Bar(Progress):
+    def __init__(self, bar: Any) -> None:
+        self._bar = bar
+        self._task = bar.add_task("opening", total=None, rate="")
+        self._unit, self._done = "", 0
+
+    def phase(self, name: str, total: int, unit: str, done: int = 0) -> None:
+        self._unit, self._done = unit, 0
+        self._bar.reset(self._task, description=name, total=total, completed=done, rate="")
+
+    def advance(self, amount: int, name: str | None = None) -> None:
+        self._done += amount
+        rate = self._done / max(self._bar.tasks[0].elapsed, 1e-3)
+        text = f"{rate:,.{0 if rate >= 100 else 1}f} {self._unit}/s"
+        self._bar.update(self._task, advance=amount, description=name, rate=text)
+
+
+@contextmanager
+def show_progress(wanted: bool | None) -> Iterator[Progress]:
+    """By default, only on a terminal or in a notebook."""
+    if wanted is None:
+        wanted = sys.stderr.isatty() or "ipykernel" in sys.modules
+    if not wanted:
+        yield Progress()
+        return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[rate]}"),
+        progress.TimeRemainingColumn(),
+    )
+    transient = console.is_terminal or console.is_jupyter
+    with progress.Progress(
+        *columns, console=console, transient=transient, redirect_stdout=False
+    ) as bar:
+        yield _Bar(bar)

@@ -1,0 +1,160 @@
+"""Refinement of the solver's model, on the sample or on all of the data."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from fsauc_dist.core.calibration import calibrate
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.labelled import Labelled, Scorer
+from fsauc_dist.core.pairwise import BINS, pair_loss
+from fsauc_dist.core.problem import compact
+from fsauc_dist.core.refine import Metric, refine
+from fsauc_dist.core.rows import Rows
+from fsauc_dist.data.labels import Labels
+from fsauc_dist.data.sources.base import Partition
+from fsauc_dist.training.dataset import Feed
+from fsauc_dist.training.run import Run
+
+SAMPLE_EVALUATIONS = 20
+_CHECK_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Refined:
+    w: Array
+    note: str  # Which model was kept, and why
+    reads: int = 0
+
+
+def refine_model(run: Run, w: Array) -> Refined:
+    options, samples = run.options, run.statistics.samples
+    if options.refine == 0:
+        return Refined(w, "the solver's own: refinement is off")
+    if options.refine != "auto":
+        return _refine_on_all(run, w, int(options.refine))
+    if options.radius != "auto":
+        return Refined(w, "the solver's own: refinement would break the radius")
+    partial = [sample for sample in samples if sample.threshold < 1]
+    if not partial:
+        return Refined(_refine_on(run, run.sample, w), "refined on all rows, which fit in memory")
+    if any(20 * len(w) > len(sample) and sample.threshold < 0.25 for sample in partial):
+        return Refined(w, f"the solver's own: the sample is too small to refine {len(w):,} terms")
+
+    checking = [run.dataset.reader.draw(s.unit, "check") < _CHECK_SHARE for s in samples]
+    if not all(mask.any() and not mask.all() for mask in checking):
+        return Refined(w, "the solver's own: a class has too few rows to check a refinement")
+    pairs = list(zip(run.sample, checking, strict=True))
+    refined = _refine_on(run, [part.take(np.flatnonzero(~mask)) for part, mask in pairs], w)
+    held = [part.take(np.flatnonzero(mask)) for part, mask in pairs]
+    problem = run.statistics.problem
+    before, after = (Labelled.roc(held, v, problem, options.max_fpr) for v in (w, refined))
+    metric = "partial AUC" if options.max_fpr else "AUC"
+    figures = f"{metric} {after.partial_auc:.4f} against {before.partial_auc:.4f} on held-out rows"
+    if after.partial_auc <= before.partial_auc:
+        return Refined(w, f"the solver's own: refining on a sample did not win ({figures})")
+    if len(partial) == 1:  # The sample has all of one class, whose rows are too few to spare.
+        refined = _refine_on(run, run.sample, w)
+    return Refined(refined, f"refined on a sample, which won ({figures})")
+
+
+def _start(run: Run, w: Array, ridge: float) -> tuple[Array, Metric]:
+    """w scaled to log-odds, and the coordinates in which to search from there."""
+    problem = run.statistics.problem
+    most = int(np.clip(4 * len(w), 2000, 5000))
+    few = [
+        part.take(np.arange(0, len(part.rows), len(part.rows) // most + 1)) for part in run.sample
+    ]
+    slope, _ = calibrate(*Labelled.scored(few, Scorer.of(w, problem)))
+    return slope * w, Metric.build(problem, ridge, Rows.concatenate([part.rows for part in few]))
+
+
+def _refine_on(run: Run, parts: list[Labelled], w: Array) -> Array:
+    problem = run.statistics.problem
+
+    def objective(loss: str, w: Array) -> tuple[float, Array]:
+        scorer = Scorer.of(w, problem)
+        scored = [(part, scorer(part.rows)) for part in parts]
+        histograms = np.sum([part.histograms(scores) for part, scores in scored], axis=0)
+        pairs = pair_loss(histograms, loss, run.options.max_fpr)
+        run.progress.advance(1)
+        gradients = [part.gradient(scores, pairs.slopes, scorer.centre) for part, scores in scored]
+        return pairs.value, np.sum(gradients, axis=0)
+
+    ridge = run.ridge
+    if run.options.l2 == "auto":  # The default rule, for the rows that are in hand
+        ridge = max(10 * (part.weight @ part.weight) / part.weight.sum() ** 2 for part in parts)
+    run.progress.phase("refining", SAMPLE_EVALUATIONS, "evaluations")
+    start, metric = _start(run, w, ridge)
+    return refine(objective, start, problem, metric, ridge, SAMPLE_EVALUATIONS)
+
+
+@dataclass(frozen=True)
+class _Context:
+    feed: Feed
+    labels: Labels
+    slots: Array
+    live: int
+
+    def parts(self, index: int, partition: Partition) -> Iterator[Labelled]:
+        for chunk in self.feed.reader.training_chunks(index, partition):
+            positive = self.labels.is_positive(chunk.labels, chunk.codes, chunk.batch.place)
+            rows = compact(self.feed.rows(chunk), self.slots, self.live)
+            yield Labelled(rows, positive, chunk.weight)
+
+
+@dataclass(frozen=True)
+class _Sum:
+    value: Array
+
+    def merge(self, other: "_Sum") -> "_Sum":
+        return _Sum(self.value + other.value)
+
+
+def _histograms(context: _Context, scorer: Scorer, index: int, partition: Partition) -> _Sum:
+    total = np.zeros((2, BINS))
+    for part in context.parts(index, partition):
+        total += part.histograms(scorer(part.rows))
+    return _Sum(total)
+
+
+def _gradient(
+    context: _Context, point: tuple[Scorer, Array], index: int, partition: Partition
+) -> _Sum:
+    scorer, slopes = point
+    total = np.zeros(len(scorer.w))
+    for part in context.parts(index, partition):
+        total += part.gradient(scorer(part.rows), slopes, scorer.centre)
+    return _Sum(total)
+
+
+def _refine_on_all(run: Run, w: Array, evaluations: int) -> Refined:
+    """An evaluation reads the data twice: for the scores' histograms, then for the gradient."""
+    problem, engine, journal = run.statistics.problem, run.engine, run.journal
+    shared = engine.share(
+        _Context(run.feed, run.statistics.labels, problem.slots, len(problem.live))
+    )
+    numbers = count()
+
+    def total(function: Callable[..., _Sum], point: object) -> Array:
+        handle = engine.share(point)
+        calls = ((shared, handle, *part) for part in enumerate(run.dataset.table.partitions))
+        return engine.reduce(function, calls).value
+
+    def objective(loss: str, w: Array) -> tuple[float, Array]:
+        number = next(numbers)
+        if number == len(journal.evaluations):
+            scorer = Scorer.of(w, problem)
+            pairs = pair_loss(total(_histograms, scorer), loss, run.options.max_fpr)
+            journal.evaluations.append((pairs.value, total(_gradient, (scorer, pairs.slopes))))
+            run.listener.update(journal, len(journal.history), last=number + 1 == evaluations)
+        run.progress.advance(1)
+        return journal.evaluations[number]
+
+    run.progress.phase("refining", evaluations, "evaluations")
+    start, metric = _start(run, w, run.ridge)
+    refined = refine(objective, start, problem, metric, run.ridge, evaluations)
+    used = len(journal.evaluations)
+    return Refined(refined, f"refined on all rows, in {used} evaluations", reads=2 * used)
