@@ -1,0 +1,1 @@
+"""Using a model on data: exact metrics, and scores written as Parquet."""
