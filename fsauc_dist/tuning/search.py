@@ -1,0 +1,100 @@
+"""Running or resuming Ray Tune's search, and tabulating its trials."""
+
+import os
+import warnings
+from typing import Any
+from unittest import mock
+
+import optuna
+import pandas as pd
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from fsauc_dist import storage
+from fsauc_dist.training.progress import Progress
+from fsauc_dist.tuning.trial import REPORTS
+
+_EXPERIMENT = "trials"
+_SETTINGS = {
+    "TUNE_GLOBAL_CHECKPOINT_S": "0",  # A killed sweep must know of every trial that finished.
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Or Ctrl-C would return a partial search as if complete.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints to stdout even when told to be silent.
+}
+
+
+def default_searcher(space: dict[str, Any], first: list[dict[str, Any]] | None, seed: int) -> Any:
+    if any(isinstance(axis, dict) for axis in space.values()):
+        return None  # Optuna has no grids, and Tune's own generator does.
+    if not any(isinstance(axis, tune.search.sample.Domain) for axis in space.values()):
+        return None
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=6)
+    return OptunaSearch(sampler=sampler, points_to_evaluate=first)
+
+
+def default_scheduler() -> Any:
+    return ASHAScheduler(
+        time_attr="progress", grace_period=3, reduction_factor=2, max_t=REPORTS + 1
+    )
+
+
+class _Counter(tune.Callback):
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Counter, (Progress(),)  # Tune saves its callbacks, and a live bar cannot be saved.
+
+    def on_trial_complete(self, *args: Any, **info: Any) -> None:
+        self._progress.advance(1)
+
+    on_trial_error = on_trial_complete
+
+
+def search(
+    trainable: Any,
+    space: dict[str, Any],
+    settings: dict[str, Any],
+    folder: str,
+    progress: Progress,
+) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
+    """A row and a configuration for each trial. `settings` are for `tune.TuneConfig`."""
+    experiment = storage.join(folder, _EXPERIMENT)
+    progress.phase("searching", settings["num_samples"], "trials")
+    with mock.patch.dict(os.environ, _SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="ray|optuna")
+        if _resumable(experiment):
+            tuner = tune.Tuner.restore(experiment, trainable, param_space=space)
+        else:
+            config = tune.TuneConfig(metric="auc", mode="max", reuse_actors=True, **settings)
+            run = tune.RunConfig(_EXPERIMENT, folder, verbose=0, callbacks=[_Counter(progress)])
+            tuner = tune.Tuner(trainable, param_space=space, tune_config=config, run_config=run)
+        results = list(tuner.fit())
+    configs = [result.config or {} for result in results]
+    return pd.DataFrame([c | _row(r) for c, r in zip(configs, results, strict=True)]), configs
+
+
+def _resumable(experiment: str) -> bool:
+    """Tune writes its first file before it has any state to restore."""
+    if not tune.Tuner.can_restore(experiment):
+        return False
+    return "://" in experiment or any("experiment_state" in n for n in os.listdir(experiment))
+
+
+def _row(result: Any) -> dict[str, Any]:
+    metrics = result.metrics or {}
+    progress = metrics.get("progress", 0)
+    status = "failed" if result.error else "finished" if progress == REPORTS else "stopped"
+    error = getattr(result.error, "cause", result.error)
+    return {
+        "status": status,
+        "validation_auc": metrics.get("auc"),
+        "partial_auc": metrics.get("partial_auc"),
+        "progress": progress / REPORTS,
+        "seconds": metrics.get("time_total_s"),
+        "error": storage.redact(error) if error else None,
+        "trial": metrics.get("trial_id"),
+    }
