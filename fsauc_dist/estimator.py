@@ -1,0 +1,137 @@
+"""The scikit-learn estimator."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from fsauc_dist.data.sources.open import is_dask
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.training.fit import fit
+
+
+class FSAUCClassifier(ClassifierMixin, BaseEstimator):
+    """A binary classifier that maximises AUC. The parameters are those of `fsauc_dist.fit`.
+
+    X may be an array, a SciPy sparse matrix, a DataFrame with text and gaps, or a Dask array or
+    DataFrame, for which predictions are Dask arrays.
+
+    Attributes:
+        model_: The `fsauc_dist.Model`.
+        classes_: The two labels. The second is the positive class.
+        coef_: (1, terms). For plain numbers or a sparse matrix, a term is a column.
+    """
+
+    def __init__(
+        self,
+        *,
+        solver: str = "fsauc",
+        step_size: float | str = "auto",
+        precondition: str = "auto",
+        l2: float | str = "auto",
+        radius: float | str = "auto",
+        passes: int | str = "auto",
+        streams: int | str = "auto",
+        refine: int | str = "auto",
+        knots: int = 0,
+        max_fpr: float | None = None,
+        hash_bits: int | str = "auto",
+        categorical: list[str] | None = None,
+        engine: Any = "auto",
+        seed: int = 0,
+    ) -> None:
+        self.solver = solver
+        self.step_size = step_size
+        self.precondition = precondition
+        self.l2 = l2
+        self.radius = radius
+        self.passes = passes
+        self.streams = streams
+        self.refine = refine
+        self.knots = knots
+        self.max_fpr = max_fpr
+        self.hash_bits = hash_bits
+        self.categorical = categorical
+        self.engine = engine
+        self.seed = seed
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "FSAUCClassifier":
+        if y is None:
+            raise FsaucError("FSAUCClassifier requires y to be passed, but the target y is None.")
+        X = self._checked(X, reset=True)
+        if is_dask(y):
+            self.classes_ = _lazy_classes(y)
+        else:
+            y = column_or_1d(y, warn=True)
+            check_classification_targets(y)
+            self.classes_ = np.unique(y)
+        if len(self.classes_) > 2:
+            kind = type_of_target(self.classes_)
+            raise FsaucError(f"Only binary classification is supported. The target is {kind}.")
+        if sample_weight is not None and not is_dask(sample_weight):
+            sample_weight = np.asarray(sample_weight)
+        options = self.get_params() | {"weight": sample_weight, "progress": False}
+        self.model_ = fit(X, y == self.classes_[-1], **options)
+        self.coef_ = self.model_.w[None]
+        self.intercept_ = np.array([self.model_.intercept])
+        return self
+
+    def decision_function(self, X: Any) -> Any:
+        check_is_fitted(self)
+        scores = self.model_.decision_function(self._checked(X, reset=False))
+        if not is_dask(scores):
+            return scores
+        return scores.to_dask_array(lengths=_known_lengths(X))
+
+    def predict_proba(self, X: Any) -> Any:
+        scores = self.decision_function(X)
+        return expit(scores[:, None] * np.array([-1, 1]))
+
+    def predict(self, X: Any) -> Any:
+        chosen = (self.decision_function(X) > 0).astype(int)
+        if is_dask(chosen):
+            return chosen.map_blocks(self.classes_.take, meta=self.classes_[:0])
+        return self.classes_[chosen]
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """Columns get the names that they had in `fit`, since scikit-learn goes by position."""
+        if isinstance(X, pd.DataFrame) or is_dask(X):
+            validate_data(
+                self,
+                getattr(X, "_meta", X) if hasattr(X, "columns") else np.empty((1, X.shape[1])),
+                reset=reset,
+                skip_check_array=True,
+            )
+        else:
+            X = validate_data(
+                self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
+            )
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
+        if hasattr(X, "columns"):
+            return X.rename(columns=dict(zip(X.columns, names, strict=True)))
+        if isinstance(X, np.ndarray) and hasattr(self, "feature_names_in_"):
+            return pd.DataFrame(X, columns=names)
+        return X
+
+
+def _lazy_classes(y: Any) -> Any:
+    import dask.array as da
+
+    return np.sort(
+        np.asarray((y.dropna().unique() if hasattr(y, "dropna") else da.unique(y)).compute())
+    )
+
+
+def _known_lengths(X: Any) -> Any:
+    chunks = getattr(X, "chunks", None) if not hasattr(X, "columns") else None
+    return chunks[0] if chunks and not np.isnan(chunks[0]).any() else None
