@@ -35,13 +35,17 @@ class PairLoss:
 
 
 def pair_loss(histograms: Array, loss: str, max_fpr: float | None = None) -> PairLoss:
-    """The loss over all pairs or, with `max_fpr`, those with one of the top negatives."""
+    """The loss over all pairs or, with `max_fpr`, those with one of the top negatives.
+
+    The logistic loss always takes all pairs: against the top negatives alone, it is often least
+    at w = 0.
+    """
     occupied = np.flatnonzero(histograms.any(axis=0))
     window = slice(occupied[0], occupied[-1] + 1)
     totals = histograms.sum(axis=1)
     negative, positive = histograms[:, window] / totals[:, None]
     counted = np.ones(len(negative))
-    if max_fpr is not None:
+    if max_fpr is not None and loss == "sigmoid":
         above = np.cumsum(negative[::-1])[::-1] - negative
         counted = np.clip((max_fpr - above) / np.maximum(negative, 1e-300), 0, 1) / max_fpr
     negative = negative * counted

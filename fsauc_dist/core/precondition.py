@@ -9,8 +9,6 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.problem import Problem
 
 WHITEN_LIMIT = 256
-# A sparse term's second moment is raised by this many ridges before it sets the term's scale.
-SPARSE_FLOOR = 1.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Preconditioner:
         if method != "standardise":
             # Halfway to equal variances: rare terms learn faster, but are not fitted to one row.
             second = (problem.variances + problem.means**2).mean(axis=0)[d:] * scale[d:] ** 2
-            floor = SPARSE_FLOOR * max(ridge, problem.default_ridge / 10)
+            floor = max(ridge, problem.default_ridge / 10)
             scale[d:] *= (second + floor) ** -0.25
         whitener = None
         if method == "whiten" and d:

@@ -17,7 +17,7 @@ from fsauc_dist.core.moments import Moments
 from fsauc_dist.core.rows import Rows
 
 # How much more a difference between neighbouring knots is penalised than a knot's own height.
-SMOOTHNESS = 4.0
+SMOOTHNESS = 8.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,11 @@ class Problem:
 
     @property
     def default_ridge(self) -> float:
-        return 10 / min(self.negative.effective_rows, self.positive.effective_rows)
+        return self.ridge_for(min(self.negative.effective_rows, self.positive.effective_rows))
+
+    def ridge_for(self, rare_rows: float) -> float:
+        """Sparse terms are rare and unscaled, so the same ridge would press on them harder."""
+        return (3 if len(self.live) else 10) / rare_rows
 
     @property
     def entries_per_row(self) -> float:
@@ -107,6 +111,8 @@ class Problem:
         """What each term is divided by in standardised units, where the ridge applies."""
         unit = self._by_class[2].max(axis=0)
         k = self.numbers
+        # Small values such as tf-idf keep their relative sizes, or rare terms would be inflated.
+        unit[k:] = np.maximum(unit[k:], min(unit[k:].max(initial=0), 1))
         spread = np.sqrt(self.variances.mean(axis=0)[:k])
         binary = (self.negative.dense.binary & self.positive.dense.binary)[:k]
         unit[:k] = np.where(binary, 1, np.where(spread > 0, spread, np.abs(self.q[:k])))

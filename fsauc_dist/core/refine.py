@@ -17,6 +17,8 @@ Objective = Callable[[str, Array], tuple[float, Array]]
 
 # Each loss, its share of the ridge, and the stretch of its starting point.
 PHASES = (("logistic", 0.05, 1.0), ("sigmoid", 0.005, 3.0))
+# Few pairs count towards a partial AUC, so it needs a sharper sigmoid and more ridge.
+PARTIAL_PHASES = (PHASES[0], ("sigmoid", 0.015, 6.0))
 METRIC_LIMIT = 2048
 
 
@@ -50,12 +52,20 @@ class Metric:
 
 
 def refine(
-    objective: Objective, w: Array, problem: Problem, metric: Metric, ridge: float, evaluations: int
+    objective: Objective,
+    w: Array,
+    problem: Problem,
+    metric: Metric,
+    ridge: float,
+    evaluations: int,
+    partial: bool,
 ) -> Array:
     """Improve w, whose scores should be near log-odds, within a budget of evaluations."""
     budgets = evaluations - evaluations // 2, evaluations // 2
     u = w * problem.unit
-    for (loss, share, stretch), budget in zip(PHASES, budgets, strict=True):
+    for (loss, share, stretch), budget in zip(
+        PARTIAL_PHASES if partial else PHASES, budgets, strict=True
+    ):
 
         def penalised(u: Array, loss: str = loss, share: float = share) -> tuple[float, Array]:
             value, gradient = objective(loss, u / problem.unit)

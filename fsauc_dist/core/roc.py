@@ -34,7 +34,7 @@ class Roc:
         return np.where(positive, 1 - np.interp(scores, score, fpr), np.interp(scores, score, tpr))
 
 
-def records(scores: Array, positive: Array, weight: Array) -> Array:
+def records(scores: Array, positive: Array | bool, weight: Array) -> Array:
     out = np.empty(len(scores), RECORD)
     out["score"], out["weight"] = scores, np.where(positive, weight, -weight)
     return out

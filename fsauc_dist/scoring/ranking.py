@@ -48,7 +48,7 @@ def _score(context: tuple[Reader, Score], index: int, partition: Partition, skip
             break
         if start >= skip:
             labels = chunk.labels | labels
-            scored = records(score(chunk.batch), np.True_, chunk.weight)
+            scored = records(score(chunk.batch), True, chunk.weight)
             for code, key in enumerate(chunk.labels):
                 parts.setdefault(key, []).append(scored[chunk.codes == code])
     merged = {key: np.concatenate([np.empty(0, RECORD), *found]) for key, found in parts.items()}
@@ -90,7 +90,7 @@ def rank(
             check_two(met.values(), reader.label, place)
             # The first label met counts as positive, until both are known.
             for key, scored in result.records.items():
-                positive = np.bool_(key == next(iter(met)))
+                positive = key == next(iter(met))
                 sorter.add(records(scored["score"], positive, scored["weight"]))
         receipt.check(reader.label)
         labels = Labels.choose(reader.label, met, labels and labels.positive, place)
@@ -98,5 +98,5 @@ def rank(
         totals, counts = (a[::-1] if flip else a for a in (sorter.totals, sorter.counts))
         if not totals.all():
             raise FsaucError(f"Only one class in {place} has any weight. AUC needs both.")
-        chunks = (records(c["score"], np.bool_(not flip), c["weight"]) for c in sorter.chunks())
+        chunks = (records(c["score"], not flip, c["weight"]) for c in sorter.chunks())
         return Ranking(roc(chunks, totals, max_fpr), int(counts.sum()), int(counts[1]), totals)

@@ -22,10 +22,11 @@ class Table:
     place: str
     stamp: str | None
     partitions: list[Partition]
+    portable: bool
 
     @classmethod
     def of(cls, source: Source, columns: list[str]) -> "Table":
-        return cls(source.place, source.stamp, source.partitions(columns))
+        return cls(source.place, source.stamp, source.partitions(columns), source.portable)
 
     def identity(self, columns: list[str], engine: Engine) -> str:
         """Files are known by their names, sizes and stamps. Other data costs a read."""

@@ -35,7 +35,8 @@ def suspicious_columns(
     profile: Profile | None,
     selection: Selection,
 ) -> list[str]:
-    ids, leaks, misread = [], {}, []
+    ids, misread = [], []
+    leaks: dict[str, float] = {}
     for name, category in profile.categories.items() if profile else ():
         if category.distinct and name in encoding.columns:
             ids.append(name)

@@ -12,7 +12,7 @@ from fsauc_dist.training.statistics import Statistics
 
 
 def column_effects(statistics: Statistics, w: Array) -> list[Effect]:
-    """Measured on a small sample, largest first. Hashed columns share terms, so they count as one."""
+    """Measured on a small sample, largest first. Hashed columns count as one."""
     p = statistics.problem.p
     few = [sample.thinned(1000) for sample in statistics.samples]
     rows = Rows.concatenate([sample.rows for sample in few])

@@ -114,6 +114,10 @@ class Options:
             )
 
     @property
+    def partial(self) -> bool:
+        return self.max_fpr is not None and self.max_fpr < 1
+
+    @property
     def moments_needed_by(self) -> str | None:
         """The option, if any, that needs the covariance of every pair of terms."""
         for name, value in ("solver", "exact"), ("l2", "cv"), ("precondition", "whiten"):

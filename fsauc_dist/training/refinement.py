@@ -18,7 +18,6 @@ from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.training.dataset import Feed
 from fsauc_dist.training.run import Run
 
-SAMPLE_EVALUATIONS = 20
 _CHECK_SHARE = 0.25
 
 
@@ -85,10 +84,11 @@ def _refine_on(run: Run, parts: list[Labelled], w: Array) -> Array:
 
     ridge = run.ridge
     if run.options.l2 == "auto":  # The default rule, for the rows that are in hand
-        ridge = max(10 * (part.weight @ part.weight) / part.weight.sum() ** 2 for part in parts)
-    run.progress.phase("refining", SAMPLE_EVALUATIONS, "evaluations")
+        ridge = problem.ridge_for(min(p.weight.sum() ** 2 / (p.weight @ p.weight) for p in parts))
+    evaluations = 30 if sum(len(part.rows) for part in parts) < 50_000 else 20
+    run.progress.phase("refining", evaluations, "evaluations")
     start, metric = _start(run, w, ridge)
-    return refine(objective, start, problem, metric, ridge, SAMPLE_EVALUATIONS)
+    return refine(objective, start, problem, metric, ridge, evaluations, run.options.partial)
 
 
 @dataclass(frozen=True)
@@ -155,6 +155,6 @@ def _refine_on_all(run: Run, w: Array, evaluations: int) -> Refined:
 
     run.progress.phase("refining", evaluations, "evaluations")
     start, metric = _start(run, w, run.ridge)
-    refined = refine(objective, start, problem, metric, run.ridge, evaluations)
+    refined = refine(objective, start, problem, metric, run.ridge, evaluations, run.options.partial)
     used = len(journal.evaluations)
     return Refined(refined, f"refined on all rows, in {used} evaluations", reads=2 * used)

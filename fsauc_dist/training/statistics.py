@@ -82,7 +82,7 @@ def _check_width(terms: int, options: Options) -> None:
     if options.moments_needed_by and terms > MOMENTS_LIMIT:
         raise FsaucError(
             f"{options.moments_needed_by} needs second moments of every pair of terms. This data "
-            f"has at least {terms:,} terms, which take {16 * terms**2 / 1e6:,.0f} MB in every task, "
+            f"has at least {terms:,} terms, which take {16 * terms**2 / 1e6:,.0f} MB a task, "
             f"and the limit is {MOMENTS_LIMIT:,} terms. Leave that option out: by default, "
             "solver='fsauc' needs only each term's variance."
         )

@@ -57,7 +57,7 @@ def tally_partition(
     partition: Partition,
     thresholds: dict[tuple[str, bool], float],
 ) -> Tally:
-    """`thresholds` are the samples' so far. They save copying rows, and do not change the result."""
+    """`thresholds` are the samples' so far. They only save copying rows."""
     feed, full, folds = context
     reader = feed.reader
     tally = Tally(reader.label)

@@ -33,7 +33,7 @@ class Source(ABC):
     optional: dict[str, str]  # Columns used only if named, with any reason to show
     flaws: dict[str, str]  # Columns that cannot be read, with the message
     stamp: str | None = None  # Identifies the data, where that needs no read
-    portable = True  # Whether partitions can be read by any process, at any later time
+    portable = True  # Whether any process can read the partitions, without their first cluster
 
     def __init__(self, place: str, schema: pa.Schema) -> None:
         check_names(schema.names, place)

@@ -22,7 +22,7 @@ _DEFAULTS = {
     # Without BOOLEAN, so that yes and no stay text, as they would in Parquet.
     "auto_type_candidates": ["BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"],
 }
-_HOW = "in csv_options, or with --csv-option NAME=VALUE"
+_HOW = "in csv_options, or with --csv-options NAME=VALUE"
 # Numbers as people write them: with group separators, a currency, a percent sign or brackets.
 _NUMBER_LIKE = (
     r"[\s\p{Z}'(+\-−]*\p{Sc}?[\s\p{Z}+\-−]*[.,]?\d[\d.,'’\s\p{Z}]*"
@@ -31,8 +31,6 @@ _NUMBER_LIKE = (
 
 
 class CsvSource(ParquetSource):
-    portable = False
-
     def __init__(
         self, files: list[File], place: str, session: Session, text: Sequence[str] = ()
     ) -> None:
@@ -40,7 +38,7 @@ class CsvSource(ParquetSource):
         require("csv", "Reading CSV", "duckdb")
         import duckdb
 
-        options = {"dtype": dict.fromkeys(text, "VARCHAR")} if text else {}
+        options: dict[str, Any] = {"dtype": dict.fromkeys(text, "VARCHAR")} if text else {}
         options = _DEFAULTS | options | (session.csv_options or {})
         spill = session.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fsauc-"))
         self._database = session.cleanup.enter_context(

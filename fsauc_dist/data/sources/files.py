@@ -1,7 +1,6 @@
 """Finding the files of a data set, and the Hive keys in their paths."""
 
 import glob
-import os
 import posixpath
 import re
 from dataclasses import dataclass, field
@@ -88,7 +87,7 @@ def _expand(fs: AbstractFileSystem, path: str, shown: str) -> list[File]:
 
 
 def _find(fs: AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:
-    infos = {}
+    infos: dict[str, dict[str, Any]] = {}
     for name, info in fs.find(folder, detail=True).items():
         if info.get("islink") and fs.isdir(name):  # The search does not follow links.
             infos |= _find(fs, f"{name}/.")
@@ -129,9 +128,9 @@ def hive_keys(files: list[File]) -> tuple[list[dict[str, pa.Scalar]], set[str]]:
                 break
             except pa.ArrowInvalid:
                 continue
-    common = os.path.commonprefix([file.root.split("/") for file in files])
+    common = posixpath.commonpath([f"/{file.root}" for file in files])
     typed = [{name: scalars[name][value] for name, value in keys.items()} for keys in texts]
-    return typed, set(_keys("/".join(common)))
+    return typed, set(_keys(common))
 
 
 def _keys(folder: str) -> dict[str, str]:

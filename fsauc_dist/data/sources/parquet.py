@@ -40,7 +40,8 @@ class ParquetSource(Source):
             raise FsaucError(f"There are no rows in {place}: its files are empty. Check the path.")
         calls = ((files[k : k + _FILES_PER_TASK],) for k in range(0, len(files), _FILES_PER_TASK))
         keys, above = hive_keys(files)
-        footers, known = [], []
+        footers = []
+        known: list[pa.Schema] = []
         for part in engine.map(read_footers, calls):
             for footer in part:  # Equal schemas share one object, so that memory stays flat.
                 same = next((s for s in known[-4:] if s.equals(footer.schema)), None)

@@ -1,0 +1,1 @@
+"""The `fsauc` command. Heavy imports wait until a command runs, so that help is quick."""

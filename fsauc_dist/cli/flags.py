@@ -1,0 +1,110 @@
+"""Flags that several commands share, and the keywords that they stand for."""
+
+import csv
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Annotated, Any
+
+import typer
+
+from fsauc_dist.errors import FsaucError, require
+
+
+def text(help: str, metavar: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+Data = Annotated[
+    list[str],
+    typer.Argument(help="Parquet or CSV files, folders, globs or URLs.", metavar="DATA..."),
+]
+ModelPath = Annotated[str, typer.Argument(help="A saved model.", metavar="MODEL")]
+Label = Annotated[str | None, text("The label column.", "COLUMN")]
+Weight = Annotated[str | None, text("A column of row weights.", "COLUMN")]
+NoWeight = Annotated[bool, typer.Option("--no-weight", help="Ignore the model's weight column.")]
+MaxFpr = Annotated[float | None, text("The partial AUC's false-positive rate.", "RATE")]
+Engine = Annotated[str, text("auto, local, dask or ray.", "NAME")]
+Scheduler = Annotated[str | None, text("Run on the Dask cluster with this scheduler.", "ADDRESS")]
+RayAddress = Annotated[str | None, text("Run on the Ray cluster with this head.", "ADDRESS")]
+Scratch = Annotated[str | None, text("A folder that workers share, for temporary files.", "PATH")]
+StorageOptions = Annotated[
+    list[str] | None, text("For fsspec. Repeat it, or give one JSON object.", "NAME=VALUE")
+]
+CsvOptions = Annotated[
+    list[str] | None, text("For DuckDB's read_csv, such as decimal=, or skiprows=2.", "NAME=VALUE")
+]
+
+
+def number_or_word(value: str) -> Any:
+    """
+    >>> [number_or_word(value) for value in ("3", "1e-3", "false", "auto")]
+    [3, 0.001, False, 'auto']
+    """
+    for kind in int, float:
+        try:
+            return kind(value)
+        except ValueError:
+            pass
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+def columns(values: list[str] | None) -> list[str] | None:
+    """A flag may be repeated, or hold a comma-separated list, quoted as in CSV."""
+    return [name for row in csv.reader(values) for name in row] if values else None
+
+
+def settings(values: list[str] | None) -> dict[str, Any] | None:
+    """
+    >>> settings(["sep=;", "skiprows=2", 'na_values=["-"]', '{"anon": true}'])
+    {'sep': ';', 'skiprows': 2, 'na_values': ['-'], 'anon': True}
+    """
+    found: dict[str, Any] = {}
+    for item in values or ():
+        name, equals, value = item.partition("=")
+        try:
+            found |= json.loads(item) if item.startswith("{") else {name: json.loads(value)}
+        except ValueError:
+            if item.startswith("{") or not equals:  # The item is not shown: it may be a secret.
+                raise FsaucError("An option is neither NAME=VALUE nor a JSON object.") from None
+            found[name] = value
+    return found or None
+
+
+@contextmanager
+def access(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Connect to any cluster that the flags name, and give the keywords for reaching the data."""
+    engine = flags["engine"]
+    with ExitStack() as stack:
+        if flags["ray_address"]:
+            require("ray", "--ray-address", "ray")
+            from fsauc_dist.engines.ray import connect_ray
+
+            stack.enter_context(connect_ray(flags["ray_address"]))
+            engine = "ray"
+        if flags["scheduler"]:
+            from fsauc_dist.engines.dask import connect_dask
+
+            engine = stack.enter_context(connect_dask(flags["scheduler"]))
+        yield {
+            "engine": engine,
+            "storage_options": settings(flags["storage_options"]),
+            "csv_options": settings(flags["csv_options"]),
+            "scratch": flags["scratch"],
+        }
+
+
+def output_path(given: str | None, default: str, inputs: list[str]) -> str:
+    """Check the output before the work starts. A default name never replaces a file."""
+    if given is None:
+        stem, extension = os.path.splitext(default)
+        names = (f"{stem}-{k}{extension}" if k > 1 else default for k in range(1, 10**6))
+        return next(name for name in names if not os.path.exists(name))
+    if os.path.isdir(given):
+        raise FsaucError(f"The output {given} is a folder. Give a file name, such as {default}.")
+    if os.path.exists(given) and any(
+        os.path.exists(p) and os.path.samefile(p, given) for p in inputs
+    ):
+        raise FsaucError(f"The output {given} is also an input. Choose another path.")
+    return given

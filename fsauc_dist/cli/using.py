@@ -1,0 +1,118 @@
+"""The commands that use a model: evaluate, predict, report and export."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+import fsauc_dist
+from fsauc_dist.cli import flags
+from fsauc_dist.cli.flags import text
+from fsauc_dist.errors import FsaucError
+
+
+def evaluate(
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            help="A model, or two .json models, then data.", metavar="MODEL [MODEL] DATA..."
+        ),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the curves.")] = False,
+    label: flags.Label = None,
+    weight: flags.Weight = None,
+    no_weight: flags.NoWeight = False,
+    max_fpr: flags.MaxFpr = None,
+    engine: flags.Engine = "auto",
+    scheduler: flags.Scheduler = None,
+    ray_address: flags.RayAddress = None,
+    storage_options: flags.StorageOptions = None,
+    csv_options: flags.CsvOptions = None,
+    scratch: flags.Scratch = None,
+) -> None:
+    """Measure a model's exact AUC, or the difference between two models."""
+    models = 2 if len(paths) > 1 and paths[1].lower().endswith(".json") else 1
+    if len(paths) == models:
+        raise FsaucError("Give the data after the model, as in: fsauc evaluate model.json test/")
+    function: Any = fsauc_dist.compare if models == 2 else fsauc_dist.evaluate
+    with flags.access(locals()) as access:
+        access |= {"label": label, "weight": False if no_weight else weight, "max_fpr": max_fpr}
+        result = function(*paths[:models], paths[models:], **access)
+    print(json.dumps(result.to_dict()) if as_json else result)
+
+
+def predict(
+    model: flags.ModelPath,
+    data: flags.Data,
+    output: Annotated[str, text("A new folder for the scores.", "PATH", "--output", "-o")],
+    keep: Annotated[list[str] | None, text("Columns to copy, such as an id.", "A,B")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier scores.")] = False,
+    engine: flags.Engine = "auto",
+    scheduler: flags.Scheduler = None,
+    ray_address: flags.RayAddress = None,
+    storage_options: flags.StorageOptions = None,
+    csv_options: flags.CsvOptions = None,
+    scratch: flags.Scratch = None,
+) -> None:
+    """Write each row's score and probability as Parquet."""
+    from fsauc_dist.storage import redact
+
+    with flags.access(locals()) as access:
+        kept = flags.columns(keep) or []
+        rows = fsauc_dist.predict(model, data, output, kept, overwrite=overwrite, **access)
+    print(f"Wrote {rows:,} rows to {redact(output)}.")
+
+
+def report(
+    model: flags.ModelPath,
+    data: flags.Data,
+    output: Annotated[
+        str | None, text("The page. [default: report.html]", "PATH", "--output", "-o")
+    ] = None,
+    label: flags.Label = None,
+    weight: flags.Weight = None,
+    no_weight: flags.NoWeight = False,
+    max_fpr: flags.MaxFpr = None,
+    engine: flags.Engine = "auto",
+    scheduler: flags.Scheduler = None,
+    ray_address: flags.RayAddress = None,
+    storage_options: flags.StorageOptions = None,
+    csv_options: flags.CsvOptions = None,
+    scratch: flags.Scratch = None,
+) -> None:
+    """Write one HTML page of a model's metrics, curves and effects."""
+    from fsauc_dist.storage import redact
+
+    path = flags.output_path(output, "report.html", [model, *data])
+    with flags.access(locals()) as access:
+        access |= {"label": label, "weight": False if no_weight else weight, "max_fpr": max_fpr}
+        fsauc_dist.write_report(model, data, path, **access)
+    print(f"Wrote {redact(path)}.")
+
+
+def export(
+    model: flags.ModelPath,
+    sql: Annotated[
+        bool, typer.Option("--sql", help="One SQL expression for the log-odds.")
+    ] = False,
+    dialect: Annotated[str, typer.Option(help="ansi or spark.", metavar="NAME")] = "ansi",
+    output: Annotated[
+        str | None, text("A file, instead of stdout.", "PATH", "--output", "-o")
+    ] = None,
+    storage_options: flags.StorageOptions = None,
+) -> None:
+    """Print a model as SQL or, without --sql, its coefficients as CSV."""
+    from fsauc_dist import storage
+
+    options = flags.settings(storage_options)
+    loaded = fsauc_dist.load(model, storage_options=options)
+    if sql:
+        content = loaded.to_sql(dialect) + "\n"
+    else:
+        content = f"{loaded.coefficients.to_csv()}(intercept),{loaded.intercept!r}\n"
+    if output is None:
+        print(content, end="")
+    else:
+        storage.write_bytes(
+            flags.output_path(output, "model.sql", [model]), content.encode(), options
+        )
