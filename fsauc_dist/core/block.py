@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
 from fsauc_dist.core.precondition import Preconditioner
 from fsauc_dist.core.rows import Rows
 
@@ -43,11 +43,9 @@ class BlockBuilder:
         if rows.sparse.nnz:
             self._sparse.append((rows.sparse, places))
         pre = self._preconditioner
-        if pre.whitener is None:
-            _place_standardised(rows.dense, pre.centre, pre.scale, places, self._dense)
-        else:
-            standardised = _standardise(rows.dense, pre.centre, pre.scale)
-            _place(standardised.T @ pre.whitener.astype(np.float32), places, self._dense)
+        whitener = np.empty((0, 0)) if pre.whitener is None else pre.whitener
+        whitener = np.ascontiguousarray(whitener, np.float32)
+        _place(rows.dense, pre.centre, pre.scale, whitener, places, self._dense)
 
     def finish(self) -> Block:
         assert self._filled == len(self._order)
@@ -66,40 +64,41 @@ class BlockBuilder:
 
 
 @jit
-def _standardise(dense: Array, centre: Array, scale: Array) -> Array:
-    # Centring comes before the cut to float32, which would erase a small spread about a big mean.
-    out = np.empty(dense.shape, np.float32)
-    for j in range(len(dense)):
-        source, target, middle, factor = dense[j], out[j], centre[j], scale[j]
-        for i in range(len(source)):
-            target[i] = (source[i] - middle) * factor
-    return out
-
-
-@jit
-def _place(rows: Array, places: Array, out: Array) -> None:
-    for i in range(len(rows)):
-        source, target = rows[i], out[places[i]]
-        for j in range(len(source)):
-            target[j] = source[j]
-
-
-@jit
-def _place_standardised(
-    dense: Array, centre: Array, scale: Array, places: Array, out: Array
+def _place(
+    dense: Array, centre: Array, scale: Array, whitener: Array, places: Array, out: Array
 ) -> None:
+    """Standardise, whiten unless the whitener is empty, and transpose, a cached tile at a time."""
     d, n = dense.shape
-    tile = np.empty((d, 32), np.float32)  # The transposition happens within the cache.
-    for start in range(0, n, 32):
-        count = min(32, n - start)
-        for j in range(d):
-            source, middle, factor = dense[j, start : start + count], centre[j], scale[j]
+    width, length = d if len(whitener) else min(d, 64), 240
+    tile = np.zeros((width, length), np.float32)
+    whitened = np.empty((length, width), np.float32)
+    for start in range(0, n if d else 0, length):
+        count = min(length, n - start)
+        for first in range(0, d, width):
+            terms = min(width, d - first)
+            for j in range(terms):
+                source, target = dense[first + j, start : start + count], tile[j]
+                middle, factor = centre[first + j], scale[first + j]
+                # Centring precedes the cut to float32, which would erase a spread about a big mean.
+                for i in range(count):
+                    target[i] = (source[i] - middle) * factor
+            if len(whitener):
+                np.dot(tile.T, whitener, whitened)
             for i in range(count):
-                tile[j, i] = (source[i] - middle) * factor
-        for i in range(count):
-            target = out[places[start + i]]
-            for j in range(d):
-                target[j] = tile[j, i]
+                if i + 6 < count:
+                    for j in range(0, terms + 15, 16):
+                        prefetch(out, places[start + i + 6] * d + first + j)
+                row = out[places[start + i], first : first + terms]
+                if len(whitener):
+                    for j in range(terms):
+                        row[j] = whitened[i, j]
+                else:
+                    j = 0
+                    while j < terms:  # Two at a time stops LLVM from using slow gathers.
+                        row[j] = tile[j, i]
+                        k = min(j + 1, terms - 1)
+                        row[k] = tile[k, i]
+                        j += 2
 
 
 @jit
@@ -113,10 +112,17 @@ def _place_sparse(
     out_indices: Array,
     out_values: Array,
 ) -> None:
+    live = np.zeros(len(indices) + AHEAD, np.uint32)
+    for k in range(len(indices)):
+        live[k] = max(slots[np.uint64(indices[k])], 0)  # Only zeros are not live.
     for i in range(len(starts)):
+        if i + 4 < len(starts):
+            for offset in 0, 16:
+                prefetch(out_indices, starts[i + 4] + offset)
+                prefetch(out_values, starts[i + 4] + offset)
         at = np.uint64(starts[i])
         for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            slot = np.uint64(max(slots[np.uint64(indices[k])], 0))  # Only zeros are not live.
-            out_indices[at] = slot
-            out_values[at] = values[k] * scale[slot]
+            prefetch(scale, live[k + np.uint64(AHEAD)])
+            out_indices[at] = live[k]
+            out_values[at] = values[k] * scale[live[k]]
             at += np.uint64(1)

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -22,3 +25,22 @@ def jit(function: Function) -> Function:
         return numba.njit(cache=True, **_FLAGS)(function)
     except RuntimeError:  # No folder for the cache is writable, as in a read-only container.
         return numba.njit(**_FLAGS)(function)
+
+
+@intrinsic
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+
+    return numba.void(array, numba.int64), generate
+
+
+# prefetch(array, k) asks for the k-th element of a contiguous array ahead of its use. A sparse
+# row's terms are scattered over tables far larger than the cache, and waiting for each in turn
+# would take most of the time.
+prefetch: Any = _prefetch
+AHEAD = 48  # entries

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fsauc_dist.core.block import Block
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
 from fsauc_dist.core.projection import project
 from fsauc_dist.core.schedule import Stage
 
@@ -54,16 +54,20 @@ def run_rows(
     alpha_high = min(2 * fixed.R * fixed.kappa, scalars[1] + stage.dual_radius)
     largest_ridge = ridge[:d].max() if d else 0.0
     next_sweep = (t // fixed.period + 1) * fixed.period if fixed.period else -1
+    final = np.uint64(max(len(indices) - 1, 0))
     slack = reach = 0.0
 
     for i in range(start, stop):
         z = dense[i]
         first, last = np.uint64(indptr[i]), np.uint64(indptr[i + 1])
         s = norm2 = 0.0
+        for j in range(0, d, 16):
+            prefetch(dense, (i + 3) * d + j)
         for j in range(d):
             s += w[j] * z[j]
             norm2 += np.float64(z[j]) * z[j]
         for k in range(first, last):
+            prefetch(tail, 2 * np.int64(indices[min(k + np.uint64(AHEAD), final)]))
             s += tail[indices[k], 0] * values[k]
             norm2 += np.float64(values[k]) * values[k]
 

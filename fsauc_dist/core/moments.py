@@ -5,8 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fsauc_dist.core.jit import Array, jit
-from fsauc_dist.core.rows import Rows
+from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.core.term_sums import TermCounter, TermSums
+
+_BLAS_TERMS = 256
+_MAGNITUDE = 2**63 - 1
+_ONE = int(np.float64(1).view(np.int64))
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,18 @@ class MomentsBuilder:
         self._rows += len(index)
         self._squared_weight += float(weight @ weight)
         self._sparse.add(rows.sparse, index, weight)
-        mean, squares, low, high, binary, centred = _centre(rows.dense, index, weight, self._full)
-        scatter = centred @ centred.T if self._full else squares
-        batch = DenseMoments(float(weight.sum()), mean, scatter, low, high, binary)
+        total = float(weight.sum())
+        if 2 * len(index) < len(rows):
+            dense = Rows(rows.dense, no_terms(len(rows))).take(index).dense
+        else:  # Passing over a few other rows with no weight is faster than gathering the rest.
+            dense, weight = rows.dense, np.bincount(index, weight, len(rows))
+        shift, sums, products, low, high, binary = _accumulate(dense, weight, self._full)
+        with np.errstate(over="ignore", invalid="ignore"):  # An overflow is reported by name later.
+            if self._full:
+                scatter = np.tril(products) + np.tril(products, -1).T - np.outer(sums, sums) / total
+            else:
+                scatter = np.maximum(products[0] - sums**2 / total, 0)
+        batch = DenseMoments(total, shift + sums / total, scatter, low, high, binary)
         self._dense = batch if self._dense is None else self._dense.merge(batch)
 
     def finish(self) -> Moments:
@@ -84,32 +97,84 @@ class MomentsBuilder:
 
 
 @jit
-def _centre(
-    dense: Array, index: Array, weight: Array, keep: bool
+def _accumulate(
+    dense: Array, weight: Array, full: bool
 ) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """Each term's summary and, if `keep`, the matrix √weight·(x − mean)."""
-    d, n = len(dense), len(index)
-    mean, squares, low, high = np.empty(d), np.empty(d), np.empty(d), np.empty(d)
-    binary = np.empty(d, np.bool_)
-    centred = np.empty((d if keep else 1, n))
-    root, total = np.sqrt(weight), weight.sum()
+    """One row's values as a shift; Σ weight·x and Σ weight·xxᵀ about it; and each term's range.
+
+    Rows go through in tiles that fit the cache. Only the products' lower triangle is meaningful.
+    """
+    d, n = dense.shape
+    padded = (d + 3) // 4 * 4
+    length = 256 if full and d <= _BLAS_TERMS else 2048
+    shift, sums, odd = np.empty(d), np.zeros(d), np.zeros(d, np.int64)
+    # LLVM vectorises minima of integers but not of floats, so ranges are kept as ordered bits.
+    low, high = np.full(d, _MAGNITUDE), np.full(d, -_MAGNITUDE)
+    products = np.zeros((padded if full else 1, padded))
+    tile = np.zeros((padded if full else 1, length + 8))  # Rows 2^k apart would share cache sets.
+    bits = tile.view(np.int64)
+    member = np.argmax(weight)
     for j in range(d):
-        source, x = dense[j], centred[j if keep else 0]
-        first = least = most = np.float64(source[index[0]])
-        for i in range(n):
-            value = np.float64(source[np.uint64(index[i])])
-            x[i] = value - first
-            least = value if value < least else least
-            most = value if value > most else most
-        offset = off_grid = 0.0
-        for i in range(n):
-            offset += weight[i] * x[i]
-            off_grid += abs(x[i] * (abs(x[i]) - 1.0))
-        offset /= total
-        square = 0.0
-        for i in range(n):
-            x[i] = root[i] * (x[i] - offset)
-            square += x[i] * x[i]
-        mean[j], squares[j], low[j], high[j] = first + offset, square, least, most
-        binary[j] = off_grid == 0 and (least == 0 or least == 1) and (most == 0 or most == 1)
-    return mean, squares, low, high, binary, centred
+        shift[j] = dense[j, member]
+    roots = np.sqrt(weight)
+    for start in range(0, n, length):
+        root = roots[start : start + length]
+        count = len(root)
+        for j in range(d):
+            row, middle = j if full else 0, shift[j]
+            source = dense[j, start : start + count]
+            for i in range(count):
+                value = np.float64(source[i])
+                tile[row, i] = value if root[i] > 0 else middle
+            least, most, others = low[j], high[j], 0
+            for i in range(count):
+                key = _ordered(bits[row, i])
+                least, most = min(least, key), max(most, key)
+                others |= (key != _ONE) & (key != 0) & (key != -1)
+            total = square = 0.0
+            for i in range(count):
+                x = root[i] * (tile[row, i] - middle)
+                tile[row, i] = x
+                total += root[i] * x
+                square += x * x
+            for i in range(count, length):
+                tile[row, i] = 0
+            low[j], high[j], odd[j] = least, most, odd[j] | others
+            sums[j] += total
+            if not full:
+                products[0, j] += square
+        if full:
+            _add_products(tile, count, products)
+    for j in range(d):
+        low[j], high[j] = _ordered(low[j]), _ordered(high[j])
+    return shift, sums, products[:d, :d], low.view(np.float64), high.view(np.float64), odd == 0
+
+
+@jit
+def _ordered(bits: int) -> int:
+    """Maps a float's bits to an integer that sorts as the float does, and back. −0.0 is −1."""
+    return bits ^ ((bits >> 63) & _MAGNITUDE)
+
+
+@jit
+def _add_products(tile: Array, n: int, products: Array) -> None:
+    """products += tile·tileᵀ. For few terms, 4 × 2 sums held in registers beat BLAS."""
+    if len(tile) > _BLAS_TERMS:
+        whole = np.dot(tile, tile.T)
+        for j in range(len(tile)):
+            for k in range(j + 1):
+                products[j, k] += whole[j, k]
+        return
+    for j in range(0, len(tile), 4):
+        a, b, c, d = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
+        for k in range(0, j + 4, 2):
+            u, v = tile[k], tile[k + 1]
+            au = av = bu = bv = cu = cv = du = dv = 0.0
+            for i in range(n):
+                au, av = au + a[i] * u[i], av + a[i] * v[i]
+                bu, bv = bu + b[i] * u[i], bv + b[i] * v[i]
+                cu, cv = cu + c[i] * u[i], cv + c[i] * v[i]
+                du, dv = du + d[i] * u[i], dv + d[i] * v[i]
+            for row, (left, right) in enumerate(((au, av), (bu, bv), (cu, cv), (du, dv))):
+                products[j + row, k] += left
+                products[j + row, k + 1] += right

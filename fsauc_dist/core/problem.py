@@ -14,7 +14,7 @@ from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.moments import Moments
-from fsauc_dist.core.rows import Rows
+from fsauc_dist.core.rows import Rows, no_terms
 
 # How much more a difference between neighbouring knots is penalised than a knot's own height.
 SMOOTHNESS = 8.0
@@ -160,7 +160,7 @@ def compact(rows: Rows, slots: Array, live: int) -> Rows:
     """Rows renumbered to the live terms. Entries of other terms become zeros."""
     matrix = rows.sparse
     if not live:
-        return Rows(rows.dense, sp.csr_array((len(rows), 0)))
+        return Rows(rows.dense, no_terms(len(rows)))
     indices = slots.take(matrix.indices)
     csr = np.where(indices < 0, 0, matrix.data), np.maximum(indices, 0), matrix.indptr
     return Rows(rows.dense, sp.csr_array(csr, shape=(len(rows), live)))

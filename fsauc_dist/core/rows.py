@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import sparse as sp
@@ -20,7 +21,11 @@ class Rows:
         return self.dense.shape[1]
 
     def take(self, index: Array) -> "Rows":
-        return Rows(self.dense.take(index, axis=1), self.sparse[index])
+        """The rows at these ascending places."""
+        if len(index) == len(self):
+            return self
+        sparse = self.sparse[index] if self.sparse.shape[1] else no_terms(len(index))
+        return Rows(_take(self.dense, index), sparse)
 
     @staticmethod
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
@@ -34,7 +39,7 @@ class Rows:
         if not self.sparse.shape[1]:
             return self
         dense = np.concatenate([self.dense, self.sparse.toarray(order="F").T])
-        return Rows(dense, sp.csr_array((len(self), 0)))
+        return Rows(dense, no_terms(len(self)))
 
     def row_bytes(self) -> Array:
         return len(self.dense) * self.dense.itemsize + 12 * np.diff(self.sparse.indptr)
@@ -50,6 +55,22 @@ class Rows:
     def weighted_sum(self, factors: Array, centre: Array) -> Array:
         """Σᵢ factorsᵢ (xᵢ − centre): the transpose of `scores`."""
         return np.concatenate([_weighted_sum(self.dense, factors, centre), factors @ self.sparse])
+
+
+@lru_cache(8)
+def no_terms(rows: int) -> sp.csr_array:
+    """The sparse part of dense rows. It is cached, as SciPy takes long to build even this."""
+    return sp.csr_array((rows, 0))
+
+
+@jit
+def _take(dense: Array, index: Array) -> Array:
+    out = np.empty((len(dense), len(index)), dense.dtype)
+    for j in range(len(dense)):
+        source, target = dense[j], out[j]
+        for i in range(len(index)):
+            target[i] = source[np.uint64(index[i])]
+    return out
 
 
 @jit

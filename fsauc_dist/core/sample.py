@@ -47,25 +47,29 @@ class Reservoir:
 
     parts: Sequence[Sample] = ()
     threshold: float = 1.0
+    share: float = 1.0  # of the limits on rows and bytes
 
     def merge(self, other: "Reservoir") -> "Reservoir":
         parts = (*self.parts, *other.parts)
-        merged = Reservoir(parts, min(self.threshold, other.threshold))
+        merged = Reservoir(
+            parts, min(self.threshold, other.threshold), min(self.share, other.share)
+        )
         size = sum(p.rows.dense.nbytes + 12 * p.rows.sparse.nnz for p in parts)
-        if sum(map(len, parts)) > 2 * MAX_ROWS or size > 2 * MAX_BYTES or len(parts) > 256:
+        fullness = max(sum(map(len, parts)) / MAX_ROWS, size / MAX_BYTES) / merged.share
+        if fullness > 2 or len(parts) > 256:
             sample = merged.finish()
-            return Reservoir((sample,), sample.threshold)
+            return Reservoir((sample,), sample.threshold, merged.share)
         return merged
 
     def finish(self) -> Sample:
         priority = np.concatenate([part.priority for part in self.parts])
         size = np.concatenate([part.rows.row_bytes() for part in self.parts])
-        threshold = self.threshold
-        if len(priority) > MAX_ROWS:
-            threshold = min(threshold, np.partition(priority, MAX_ROWS)[MAX_ROWS])
-        if size[priority < threshold].sum() > MAX_BYTES:
+        threshold, rows, room = self.threshold, int(MAX_ROWS * self.share), MAX_BYTES * self.share
+        if len(priority) > rows:
+            threshold = min(threshold, np.partition(priority, rows)[rows])
+        if size[priority < threshold].sum() > room:
             order = np.argsort(priority)
-            fitting = np.searchsorted(np.cumsum(size[order]), MAX_BYTES, side="right")
+            fitting = np.searchsorted(np.cumsum(size[order]), room, side="right")
             threshold = priority[order[fitting]]
         kept = [part.take(np.flatnonzero(part.priority < threshold)) for part in self.parts]
         return Sample(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
 
 
 @dataclass(frozen=True)
@@ -70,14 +70,17 @@ def _count(
     sums: Array,
     used: int,
 ) -> int:
+    final = np.uint64(len(indices) - 1)
     for i in range(len(index)):
         for k in range(np.uint64(indptr[index[i]]), np.uint64(indptr[index[i] + 1])):
+            prefetch(slots, indices[min(k + np.uint64(2 * AHEAD), final)])
+            prefetch(sums, 3 * slots[np.uint64(indices[min(k + np.uint64(AHEAD), final)])])
             x, term = values[k], np.uint64(indices[k])
             if x == 0:
                 continue
-            if slots[term] == 0:
-                slots[term] = used
-                used += 1
+            new = slots[term] == 0  # Without a branch, which could not be predicted
+            slots[term] += new * used
+            used += new
             slot = np.uint64(slots[term])
             sums[slot, 0] += weight[i] * x
             sums[slot, 1] += weight[i] * x * x

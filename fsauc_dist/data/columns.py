@@ -1,5 +1,6 @@
 """What each Arrow type is good for, and its values as arrays."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -66,6 +67,18 @@ def conflict(name: str, one: pa.DataType, here: str, other: pa.DataType, there: 
     )
 
 
+_plain_schemas: deque[pa.Schema] = deque(maxlen=2)
+
+
+def _is_plain(schema: pa.Schema) -> bool:
+    """Comparing with a recent schema is far quicker than visiting a thousand fields in Python."""
+    if any(schema.equals(known) for known in tuple(_plain_schemas)):
+        return True
+    if plain := _TENSOR_TYPES.issuperset(schema.types):
+        _plain_schemas.append(schema)
+    return plain
+
+
 class ColumnError(FsaucError):
     """A column whose values cannot be used."""
 
@@ -86,7 +99,7 @@ class Batch:
     def numbers(self, names: Sequence[str]) -> Array:
         """(columns, rows), with NaN for a missing value. float32 only where that is exact."""
         table = self.table.select(list(names))
-        if not _TENSOR_TYPES.issuperset(table.schema.types):
+        if not _is_plain(table.schema):
             arrays = [self._numeric(name, table[name]) for name in names]
             table = pa.record_batch(arrays, list(names))
         return table.to_tensor(null_to_nan=True, row_major=False).to_numpy().T

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array, jit
-from fsauc_dist.core.rows import Rows
+from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.features import (
     DenseFeature,
@@ -97,7 +97,7 @@ class Encoding:
         parts = [feature.values(batch) for feature in self.dense]
         parts = parts or [np.empty((0, len(batch)), np.float32)]
         dense = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return Rows(dense, self._sparse(batch))
+        return Rows(dense, self._sparse(batch) if self.sparse else no_terms(len(batch)))
 
     def _sparse(self, batch: Batch) -> sp.csr_array:
         n, shape = len(batch), (len(batch), self.sparse_terms)
@@ -158,4 +158,4 @@ def _append_rows(
 
 def batch_rows(width: float) -> int:
     """Rows in a batch: enough to hide Python's overhead, and few enough to stay near the cache."""
-    return int(np.clip(2**20 / max(width, 1), min(4096, 2**23 / max(width, 1) + 1), 32768))
+    return int(np.clip(2**20 / max(width, 1), min(2000, 2**23 / max(width, 1) + 1), 32768))

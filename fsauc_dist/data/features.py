@@ -29,8 +29,9 @@ class Entries(NamedTuple):
 
 
 def _filled(batch: Batch, names: list[str], values: Array, fills: list[float] | None) -> Array:
-    if np.isfinite(values).all():
-        return values
+    with np.errstate(all="ignore"):  # The quickest test. Only an overflow fails it needlessly.
+        if np.isfinite(np.vdot(values, values)) or np.isfinite(values).all():
+            return values
     batch.check_finite(names, values)
     if fills is None:
         raise GapsFound

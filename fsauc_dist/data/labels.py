@@ -26,7 +26,7 @@ def key_of(value: Any) -> str | None:
         return None
     text = {"true": "1", "false": "0"}.get(text, text)
     number = _number(text)
-    return text if number is None or text.isdigit() else f"{number:.17g}"
+    return text if number is None or text.lstrip("-").isdigit() else f"{number:.17g}"
 
 
 def _number(text: str) -> float | None:
@@ -50,6 +50,11 @@ def read_labels(batch: Batch, column: str) -> tuple[dict[str, Label], Array]:
     if kind_of(array.type) not in (Kind.NUMBER, Kind.TEXT, Kind.EMPTY):
         problem = f"is {array.type}, which cannot be a label"
         raise batch.error(column, problem, "Use a column of numbers, booleans or text.")
+    if pa.types.is_integer(array.type) and not array.null_count:  # The usual case, made quick
+        numbers = array.to_numpy()
+        low, high = int(numbers.min()), int(numbers.max())
+        if high - low <= 1:
+            return {str(v): v for v in (low, high)}, (numbers != low).view(np.int8)
     if pa.types.is_float16(array.type):
         array = array.cast(pa.float32())
     encoded = array.dictionary_encode()

@@ -1,14 +1,13 @@
 """The extra read that finds levels, gaps, vector sizes and quantiles, as a mergeable result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.rows import Rows
+from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.core.sample import Reservoir
 from fsauc_dist.data.columns import Batch, ColumnError
 from fsauc_dist.data.reader import Reader
@@ -104,6 +103,9 @@ def profile_partition(
 ) -> Profile:
     """`threshold` is the sample's so far, and `unlisted` columns already have too many levels."""
     reader, selection = context
+    # Of those, plain text has nothing more to tell, so it is not even decoded.
+    skipped = {name for name in unlisted if selection.categories[name] == "text"}
+    reader = replace(reader, features=[c for c in reader.features if c not in skipped])
     total = Profile(sample=Reservoir(threshold=threshold))
     for chunk in reader.training_chunks(index, partition):
         batch, means, sample = chunk.batch, None, Reservoir(threshold=threshold)
@@ -112,10 +114,13 @@ def profile_partition(
             batch.check_finite(selection.numbers, values)
             means = Means.of(values)
             if threshold:
-                rows = Rows(values, sp.csr_array((len(batch), 0)))
+                rows = Rows(values, no_terms(len(batch)))
                 sample = reader.sample(chunk, rows, np.arange(len(rows)), total.sample.threshold)
         categories = {
-            name: _category(batch, name, name in unlisted) for name in selection.categories
+            name: CategoryProfile(None, len(batch), None)
+            if name in skipped
+            else _category(batch, name, name in unlisted)
+            for name in selection.categories
         }
         vectors = {name: _vector(batch, name) for name in selection.vectors}
         total = total.merge(Profile(len(batch), means, sample, categories, vectors))
@@ -127,8 +132,6 @@ def _category(batch: Batch, name: str, unlisted: bool) -> CategoryProfile:
     _, flat = batch.flat(name)
     try:
         if unlisted:
-            if pa.types.is_binary(flat.type) or pa.types.is_large_binary(flat.type):
-                batch.text(name, flat)
             return CategoryProfile(None, len(flat), distinct=None)
         values = pc.unique(flat.cast(pa.float32()) if pa.types.is_float16(flat.type) else flat)
         levels = batch.text(name, values[: MAX_LEVELS + 2])

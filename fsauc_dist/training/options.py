@@ -128,7 +128,8 @@ class Options:
     @property
     def statistics_key(self) -> tuple[Any, ...]:
         """Fits of one data set with the same key have the same statistics."""
-        return self.knots, self.hash_bits, self.seed, self.l2 == "cv", bool(self.moments_needed_by)
+        uses = self.l2 == "cv", self.refine == "auto", bool(self.moments_needed_by)
+        return self.knots, self.hash_bits, self.seed, *uses
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -27,7 +27,7 @@ from fsauc_dist.training import diagnostics
 from fsauc_dist.training.dataset import Dataset, Feed, Table, check_usable
 from fsauc_dist.training.options import Options
 from fsauc_dist.training.progress import Progress
-from fsauc_dist.training.tally import Tally, tally_partition
+from fsauc_dist.training.tally import Tally, Wanted, tally_partition
 
 MOMENTS_LIMIT = 2048
 
@@ -117,10 +117,8 @@ def _profile(dataset: Dataset, options: Options, engine: Engine, progress: Progr
     return profile
 
 
-def _tally(
-    feed: Feed, table: Table, full: bool, folds: int, engine: Engine, progress: Progress
-) -> Tally:
-    calls = _calls("statistics", (feed, full, folds), table, engine, progress)
+def _tally(feed: Feed, table: Table, wanted: Wanted, engine: Engine, progress: Progress) -> Tally:
+    calls = _calls("statistics", (feed, wanted), table, engine, progress)
     tally = engine.reduce(tally_partition, calls, lambda t: (t.thresholds() if t else {},))
     tally.receipt.check(feed.reader.label)
     return tally
@@ -141,7 +139,9 @@ def _measure(
     folded = narrow or bool(options.moments_needed_by)
     full = folded or encoding.dense_terms <= WHITEN_LIMIT
     folds = FOLDS if options.l2 == "cv" else 1
-    tally = _tally(_feed(dataset.reader, encoding, folded), table, full, folds, engine, progress)
+    # Calibration alone needs a much smaller sample than refinement does.
+    wanted = Wanted(full, folds, sample_share=1 if options.refine == "auto" else 0.2)
+    tally = _tally(_feed(dataset.reader, encoding, folded), table, wanted, engine, progress)
 
     labels = Labels.choose(dataset.reader.label, tally.labels, options.positive, table.place)
     keys = [str(key_of(labels.negative)), str(key_of(labels.positive))]
@@ -162,9 +162,7 @@ def _measure(
     validation = None
     if dataset.validation:
         reader = replace(dataset.reader, holdout=1.0, group=None)
-        held = _tally(
-            _feed(reader, encoding, folded), dataset.validation, full, 1, engine, progress
-        )
+        held = _tally(_feed(reader, encoding, folded), dataset.validation, wanted, engine, progress)
         labels.is_positive(held.labels, np.empty(0, int), dataset.validation.place)
         validation = _held_out(held, keys)
     elif dataset.reader.holdout:

@@ -51,15 +51,22 @@ def _combine(a: dict[Any, Any], b: dict[Any, Any], merge: Callable[[Any, Any], A
     return a | {key: merge(a[key], value) if key in a else value for key, value in b.items()}
 
 
+@dataclass(frozen=True)
+class Wanted:
+    full: bool  # Whether to keep the dense terms' whole covariance
+    folds: int
+    sample_share: float
+
+
 def tally_partition(
-    context: tuple[Feed, bool, int],
+    context: tuple[Feed, Wanted],
     index: int,
     partition: Partition,
     thresholds: dict[tuple[str, bool], float],
 ) -> Tally:
     """`thresholds` are the samples' so far. They only save copying rows."""
-    feed, full, folds = context
-    reader = feed.reader
+    feed, wanted = context
+    reader, full, folds = feed.reader, wanted.full, wanted.folds
     tally = Tally(reader.label)
     builders: dict[tuple[str, int], MomentsBuilder] = {}
     counts: dict[str, int] = {}
@@ -75,7 +82,10 @@ def tally_partition(
                 if not len(members):
                     continue
                 key = label, is_held
-                known = tally.samples.get(key) or Reservoir(threshold=thresholds.get(key, 1.0))
+                empty = Reservoir(
+                    (), thresholds.get(key, 1.0), 1 if is_held else wanted.sample_share
+                )
+                known = tally.samples.get(key, empty)
                 tally.samples[key] = known.merge(
                     reader.sample(chunk, rows, members, known.threshold)
                 )

@@ -15,7 +15,7 @@ from fsauc_dist.data.sources.parquet import ParquetSource, stamp_of_files
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError, listing, require
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "header": True,
     "sample_size": -1,  # Types from every row: from a sample, a later 2.5 would be rounded.
     "na_values": ["", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"],
