@@ -21,10 +21,15 @@ def stage_count(n: int) -> int:
     return max(1, int(math.log2(2 * n / math.log2(max(n, 2))) / 2) - 1)
 
 
-def default_step(m: int, n0: float, p: float, mean_squared_norm: float, whitened: bool) -> float:
+def default_step(
+    m: int, n0: float, p: float, R: float, mean_squared_norm: float, whitened: bool
+) -> float:
     """η₁: stable at the first stage, and small enough at the last to average most of the noise."""
     settled = 2 ** (m - 1) / (8 * p * (1 - p) * n0)
-    return min(0.5 / max(mean_squared_norm, 1e-12), settled * (1 if whitened else 100))
+    norm2 = max(mean_squared_norm, 1e-12)
+    # Within a small L1 ball, longer steps would only bounce from face to face.
+    confined = 2 ** (m - 1) * R / math.sqrt(norm2 * n0)
+    return min(0.5 / norm2, settled * (1 if whitened else 100), confined)
 
 
 def stages(m: int, n0: float, p: float, R: float, kappa: float, step: float | None) -> list[Stage]:

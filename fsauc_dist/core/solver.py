@@ -70,7 +70,7 @@ class Solver:
         if step_size == "auto":
             whitened = preconditioner.whitener is not None and terms == d
             norm = preconditioner.mean_squared_norm(problem)
-            step_size = schedule.default_step(m, n0, p, norm, whitened)
+            step_size = schedule.default_step(m, n0, p, R, norm, whitened)
         first_step = None if step_size == "paper" else float(step_size)
 
         strength = 2 * p * (1 - p) * ridge
