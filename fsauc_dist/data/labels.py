@@ -91,7 +91,9 @@ class Labels:
     @classmethod
     def choose(cls, column: str, met: dict[str, Label], positive: Any, place: str) -> "Labels":
         if not met:
-            raise FsaucError(f"There are no rows to use in {place}. Check the path and filters.")
+            raise FsaucError(
+                f"There are no rows in {place}, or every weight is zero. Check the path and filters."
+            )
         check_two(met.values(), column, place)
         shown = listing(met.values())
         if len(met) == 1:

@@ -16,7 +16,6 @@ from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError, listing, require
 
 _DEFAULTS: dict[str, Any] = {
-    "header": True,
     "sample_size": -1,  # Types from every row: from a sample, a later 2.5 would be rounded.
     "na_values": ["", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"],
     # Without BOOLEAN, so that yes and no stay text, as they would in Parquet.

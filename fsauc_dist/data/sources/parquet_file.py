@@ -63,17 +63,14 @@ class RowGroups:
 
     def _reader(self, stream: pa.NativeFile, columns: list[str]) -> pq.ParquetFile:
         metadata = pq.read_metadata(stream)
-        group, wanted = metadata.row_group(self.numbers[0]), set(columns)
-        chunks = [group.column(k) for k in range(group.num_columns)]
-        chunks = [chunk for chunk in chunks if chunk.path_in_schema.split(".")[0] in wanted]
-        # Plain text takes four bytes a value for its length alone, so these chunks hold
-        # dictionary codes, which are much faster to keep than to expand.
+        wanted, schema = set(columns), metadata.schema
+        leaves = [k for k in range(len(schema)) if _is_within(schema.column(k).path, wanted)]
+        groups = [metadata.row_group(number) for number in self.numbers]
+        chunks = [groups[0].column(k) for k in leaves]
         coded = [
             chunk.path_in_schema
-            for chunk in chunks
-            if chunk.physical_type == "BYTE_ARRAY"
-            and chunk.path_in_schema in wanted
-            and chunk.total_uncompressed_size < 4 * chunk.num_values
+            for k, chunk in zip(leaves, chunks, strict=True)
+            if chunk.path_in_schema in wanted and all(_is_coded(g.column(k)) for g in groups)
         ]
         # An object store wants few requests, but pre-buffering holds all of the row groups.
         local = storage.is_local(self.file.fs)
@@ -85,6 +82,22 @@ class RowGroups:
             pre_buffer=small and not local,
             buffer_size=max(2**16, min(2**18 if local else 2**23, 2**26 // max(len(chunks), 1))),
         )
+
+
+def _is_within(leaf: str, columns: set[str]) -> bool:
+    return leaf in columns or leaf.split(".")[0] in columns
+
+
+def _is_coded(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether text is stored as dictionary codes, which are much faster to keep than to expand.
+
+    Plain text takes four bytes a value for its length alone. Arrow cannot keep delta encodings.
+    """
+    return (
+        chunk.physical_type == "BYTE_ARRAY"
+        and chunk.total_uncompressed_size < 4 * chunk.num_values
+        and not any("DELTA" in encoding for encoding in chunk.encodings)
+    )
 
 
 def _check_unchanged(file: File) -> None:
