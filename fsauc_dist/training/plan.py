@@ -91,7 +91,9 @@ def make_plan(
     used = np.flatnonzero(counts.sum(axis=1))
     if counts.sum() <= block_rows and len(used) <= _MOST_PIECES:
         uneven = drifting = False  # One block holds every row, fully shuffled.
-    shares = min(math.ceil(8 * stages / (len(used) * passes)), stages) if drifting else 1
+    # A stage wants eight pieces, but each share costs a read: two will do if partitions are few.
+    most = 2 * stages if len(used) == 1 else stages
+    shares = min(math.ceil(8 * stages / (len(used) * passes)), most) if drifting else 1
     totals = np.column_stack([counts, counts.sum(axis=1)]).tolist()
     classes = np.argsort(-counts.sum(axis=0), kind="stable").tolist() if uneven else [BOTH]
 
