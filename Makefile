@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/installed
+	$(BIN)/fsauc demo
+
+test: lint
+	$(BIN)/pytest -q
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv-peers/installed
+	.venv-peers/bin/python -m benchmarks.speed
+
+.venv/installed: GROUP := dev
+.venv-peers/installed: GROUP := peers
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --upgrade "pip>=25.1"
+	$*/bin/pip install --quiet --editable ".[all]" --group $(GROUP)
+	touch $@
