@@ -1,9 +1,9 @@
-"""Preconditioned, shuffled rows, laid out for the kernel to read from start to end."""
+"""Preconditioned rows, laid out a row at a time, and the shuffled order in which to take them."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse as sp
 
 from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
 from fsauc_dist.core.precondition import Preconditioner
@@ -11,67 +11,82 @@ from fsauc_dist.core.rows import Rows
 
 
 class Block(NamedTuple):
+    """Values stay in the order in which they arrived. The other arrays are in the kernel's order.
+
+    The kernel asks for each row well before it needs it, so the shuffle costs no copy.
+    """
+
     dense: Array  # (n, dense terms), float32
-    indptr: Array  # The sparse part, as CSR over the live terms
-    indices: Array
+    indices: Array  # The sparse entries, over the live terms
     values: Array
+    order: Array  # Which row of `dense` each step takes
+    starts: Array  # …and where its sparse entries start and stop
+    stops: Array
     positive: Array
     weight: Array
 
 
 class BlockBuilder:
-    """Writes each arriving row straight to its shuffled place.
+    """`allocate` gives a buffer of so many bytes. A pool saves faulting in fresh pages."""
 
-    The kernel is three to five times slower when it reads rows through an index instead.
-    """
-
-    def __init__(self, order: Array, preconditioner: Preconditioner) -> None:
-        n = len(order)
+    def __init__(
+        self,
+        order: Array,
+        preconditioner: Preconditioner,
+        allocate: Callable[[int], Any] = bytearray,
+    ) -> None:
+        n, d = len(order), len(preconditioner.centre)
         self._order = order
         self._preconditioner = preconditioner
-        self._dense = np.empty((n, len(preconditioner.centre)), np.float32)
-        self._sparse: list[tuple[sp.csr_array, Array]] = []
+        self._allocate = allocate
+        self._dense = self._empty(n * d, np.float32).reshape(n, d)
+        self._indices, self._values = self._empty(0, np.uint32), self._empty(0, np.float32)
+        self._indptr = np.zeros(n + 1, np.uint32)
         self._positive = np.empty(n, bool)
         self._weight = np.empty(n, np.float32)
         self._filled = 0
 
+    def _empty(self, count: int, dtype: type) -> Array:
+        return np.frombuffer(self._allocate(4 * count + 4), dtype)[:count]
+
     def add(self, rows: Rows, positive: Array, weight: Array) -> None:
-        places = self._order[self._filled : self._filled + len(rows)]
-        self._filled += len(rows)
-        self._positive[places] = positive
-        self._weight[places] = weight
-        if rows.sparse.nnz:
-            self._sparse.append((rows.sparse, places))
-        pre = self._preconditioner
+        pre, matrix = self._preconditioner, rows.sparse
+        start, stop = self._filled, self._filled + len(rows)
+        self._filled = stop
+        self._positive[start:stop] = positive
+        self._weight[start:stop] = weight
         whitener = np.empty((0, 0)) if pre.whitener is None else pre.whitener
         whitener = np.ascontiguousarray(whitener, np.float32)
-        _place(rows.dense, pre.centre, pre.scale, whitener, places, self._dense)
+        _place(rows.dense, pre.centre, pre.scale, whitener, self._dense[start:stop])
+
+        first = int(self._indptr[start])
+        self._indptr[start : stop + 1] = matrix.indptr + first
+        if (last := first + matrix.nnz) > len(self._indices):
+            room = last * len(self._order) // stop  # If the other rows are like these
+            self._grow(first, max(min(room, 2**24), last + last // 4 * (stop < len(self._order))))
+        if matrix.nnz:
+            targets = self._indices[first:last], self._values[first:last]
+            _place_sparse(matrix.indices, matrix.data, pre.sparse_table, *targets)
+
+    def _grow(self, used: int, size: int) -> None:
+        indices, values = self._empty(size, np.uint32), self._empty(size, np.float32)
+        indices[:used], values[:used] = self._indices[:used], self._values[:used]
+        self._indices, self._values = indices, values
 
     def finish(self) -> Block:
         assert self._filled == len(self._order)
-        indptr = np.zeros(self._filled + 1, np.int64)
-        for matrix, places in self._sparse:
-            indptr[places + 1] = np.diff(matrix.indptr)
-        np.cumsum(indptr, out=indptr)
-        indices, values = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], np.float32)
-        slots = self._preconditioner.slots
-        scale = self._preconditioner.scale[self._dense.shape[1] :]
-        while self._sparse:
-            matrix, places = self._sparse.pop()
-            csr = matrix.indptr, matrix.indices, matrix.data
-            _place_sparse(*csr, slots, scale, indptr[places], indices, values)
-        return Block(self._dense, indptr, indices, values, self._positive, self._weight)
+        order, entries = self._order, self._indptr[-1]
+        by_row = self._indptr[:-1], self._indptr[1:], self._positive, self._weight
+        stored = self._dense, self._indices[:entries], self._values[:entries]
+        return Block(*stored, order.astype(np.uint32), *(array.take(order) for array in by_row))
 
 
 @jit
-def _place(
-    dense: Array, centre: Array, scale: Array, whitener: Array, places: Array, out: Array
-) -> None:
+def _place(dense: Array, centre: Array, scale: Array, whitener: Array, out: Array) -> None:
     """Standardise, whiten unless the whitener is empty, and transpose, a cached tile at a time."""
     d, n = dense.shape
     width, length = d if len(whitener) else min(d, 64), 240
     tile = np.zeros((width, length), np.float32)
-    whitened = np.empty((length, width), np.float32)
     for start in range(0, n if d else 0, length):
         count = min(length, n - start)
         for first in range(0, d, width):
@@ -79,50 +94,38 @@ def _place(
             for j in range(terms):
                 source, target = dense[first + j, start : start + count], tile[j]
                 middle, factor = centre[first + j], scale[first + j]
+                for i in range(0, count, 16):
+                    prefetch(dense, min(first + j + 3, d - 1) * n + start + i)
                 # Centring precedes the cut to float32, which would erase a spread about a big mean.
                 for i in range(count):
                     target[i] = (source[i] - middle) * factor
-            if len(whitener):
-                np.dot(tile.T, whitener, whitened)
-            for i in range(count):
-                if i + 6 < count:
-                    for j in range(0, terms + 15, 16):
-                        prefetch(out, places[start + i + 6] * d + first + j)
-                row = out[places[start + i], first : first + terms]
-                if len(whitener):
-                    for j in range(terms):
-                        row[j] = whitened[i, j]
-                else:
-                    j = 0
-                    while j < terms:  # Two at a time stops LLVM from using slow gathers.
-                        row[j] = tile[j, i]
-                        k = min(j + 1, terms - 1)
-                        row[k] = tile[k, i]
-                        j += 2
+            if not len(whitener):
+                _transpose(tile, terms, out, start, count, first)
+            elif count == length:
+                np.dot(tile.T, whitener, out[start : start + count])
+            else:
+                whitened = np.dot(tile.T, whitener)
+                _transpose(whitened.T, terms, out, start, count, first)
+
+
+@jit
+def _transpose(tile: Array, terms: int, out: Array, start: int, count: int, first: int) -> None:
+    for i in range(count):
+        for j in range(0, terms + 15, 16):
+            prefetch(out, (start + i + 6) * out.shape[1] + first + j)
+        row, j = out[start + i, first : first + terms], 0
+        while j < terms:  # Two at a time stops LLVM from using slow gathers.
+            k = min(j + 1, terms - 1)
+            row[j], row[k] = tile[j, i], tile[k, i]
+            j += 2
 
 
 @jit
 def _place_sparse(
-    indptr: Array,
-    indices: Array,
-    values: Array,
-    slots: Array,
-    scale: Array,
-    starts: Array,
-    out_indices: Array,
-    out_values: Array,
+    indices: Array, values: Array, table: Array, out_indices: Array, out_values: Array
 ) -> None:
-    live = np.zeros(len(indices) + AHEAD, np.uint32)
-    for k in range(len(indices)):
-        live[k] = max(slots[np.uint64(indices[k])], 0)  # Only zeros are not live.
-    for i in range(len(starts)):
-        if i + 4 < len(starts):
-            for offset in 0, 16:
-                prefetch(out_indices, starts[i + 4] + offset)
-                prefetch(out_values, starts[i + 4] + offset)
-        at = np.uint64(starts[i])
-        for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            prefetch(scale, live[k + np.uint64(AHEAD)])
-            out_indices[at] = live[k]
-            out_values[at] = values[k] * scale[live[k]]
-            at += np.uint64(1)
+    slots, scales, final = table.view(np.uint32), table, np.uint64(len(out_indices) - 1)
+    for k in range(np.uint64(len(out_indices))):
+        prefetch(table, 2 * np.int64(indices[min(k + np.uint64(AHEAD), final)]))
+        term = np.uint64(indices[k])
+        out_indices[k], out_values[k] = slots[term, 0], values[k] * scales[term, 1]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fsauc_dist.core.block import Block
-from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
+from fsauc_dist.core.jit import Array, jit, prefetch
 from fsauc_dist.core.projection import project
 from fsauc_dist.core.schedule import Stage
 
@@ -45,7 +45,7 @@ def run_rows(
     block: Block, start: int, stop: int, t: int, iterate: Iterate, stage: Stage, fixed: Constants
 ) -> None:
     """Step through block[start:stop]. The stage has already seen t rows."""
-    dense, indptr, indices, values, positive, weights = block
+    dense, indices, values, order, starts, stops, positive, weights = block
     head, tail, _, scalars = iterate
     d = dense.shape[1]
     w, lag, ridge, p = head[0], head[1], fixed.ridge, fixed.p
@@ -54,20 +54,26 @@ def run_rows(
     alpha_high = min(2 * fixed.R * fixed.kappa, scalars[1] + stage.dual_radius)
     largest_ridge = ridge[:d].max() if d else 0.0
     next_sweep = (t // fixed.period + 1) * fixed.period if fixed.period else -1
-    final = np.uint64(max(len(indices) - 1, 0))
+    final, lead = len(order) - 1, 2 + 256 // (d + 32)
     slack = reach = 0.0
 
     for i in range(start, stop):
-        z = dense[i]
-        first, last = np.uint64(indptr[i]), np.uint64(indptr[i + 1])
+        far, near = min(i + lead, final), min(i + 2, final)
+        for j in range(0, d + 15 if d else 0, 16):
+            prefetch(dense, np.int64(order[far]) * d + j)
+        if len(indices):
+            for j in range(np.int64(starts[far]), np.int64(stops[far]) + 15, 16):
+                prefetch(indices, j)
+                prefetch(values, j)
+            for k in range(np.uint64(starts[near]), np.uint64(stops[near])):
+                prefetch(tail, 2 * np.int64(indices[k]))
+
+        z, first, last = dense[order[i]], np.uint64(starts[i]), np.uint64(stops[i])
         s = norm2 = 0.0
-        for j in range(0, d, 16):
-            prefetch(dense, (i + 3) * d + j)
         for j in range(d):
             s += w[j] * z[j]
             norm2 += np.float64(z[j]) * z[j]
         for k in range(first, last):
-            prefetch(tail, 2 * np.int64(indices[min(k + np.uint64(AHEAD), final)]))
             s += tail[indices[k], 0] * values[k]
             norm2 += np.float64(values[k]) * values[k]
 

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array, jit, prefetch
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.core.term_sums import TermCounter, TermSums
 
-_BLAS_TERMS = 256
-_MAGNITUDE = 2**63 - 1
-_ONE = int(np.float64(1).view(np.int64))
+_FEW_TERMS = 256
 
 
 @dataclass(frozen=True)
@@ -82,13 +80,17 @@ class MomentsBuilder:
             dense = Rows(rows.dense, no_terms(len(rows))).take(index).dense
         else:  # Passing over a few other rows with no weight is faster than gathering the rest.
             dense, weight = rows.dense, np.bincount(index, weight, len(rows))
-        shift, sums, products, low, high, binary = _accumulate(dense, weight, self._full)
+        # Sums are taken about one member's values, so that a huge mean costs no digits.
+        shift = dense[:, np.argmax(weight)].astype(float)
         with np.errstate(over="ignore", invalid="ignore"):  # An overflow is reported by name later.
             if self._full:
-                scatter = np.tril(products) + np.tril(products, -1).T - np.outer(sums, sums) / total
+                multiply = _products if len(dense) <= _FEW_TERMS else _many_products
+                sums, products = multiply(dense, weight, shift)
+                scatter = products - np.outer(sums, sums) / total
             else:
-                scatter = np.maximum(products[0] - sums**2 / total, 0)
-        batch = DenseMoments(total, shift + sums / total, scatter, low, high, binary)
+                sums, squares = _squares(dense, weight, shift)
+                scatter = np.maximum(squares - sums**2 / total, 0)
+        batch = DenseMoments(total, shift + sums / total, scatter, *_ranges(dense, weight > 0))
         self._dense = batch if self._dense is None else self._dense.merge(batch)
 
     def finish(self) -> Moments:
@@ -96,75 +98,83 @@ class MomentsBuilder:
         return Moments(self._rows, self._squared_weight, self._dense, self._sparse.finish())
 
 
-@jit
-def _accumulate(
-    dense: Array, weight: Array, full: bool
-) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """One row's values as a shift; Σ weight·x and Σ weight·xxᵀ about it; and each term's range.
+def _ranges(dense: Array, member: Array) -> tuple[Array, Array, Array]:
+    """Each term's least and greatest value among the members, and whether all are 0 or 1."""
+    bits = dense.view(f"i{dense.itemsize}")
+    ends = _extremes(bits, member, bits.dtype.type(np.iinfo(bits.dtype).max))
+    low, high = ends.view(dense.dtype).astype(float)
+    binary = (low * (low - 1) == 0) & (high * (high - 1) == 0)
+    for j in np.flatnonzero(binary & (low < high)):
+        binary[j] = not np.any((dense[j] > 0) & (dense[j] < 1) & member)
+    return low, high, binary
 
-    Rows go through in tiles that fit the cache. Only the products' lower triangle is meaningful.
+
+@jit
+def _extremes(bits: Array, member: Array, magnitude: int) -> Array:
+    """LLVM vectorises minima of integers but not of floats, so floats are compared by their bits.
+
+    Flipping a negative float's magnitude makes the bits sort as the floats do.
     """
-    d, n = dense.shape
-    padded = (d + 3) // 4 * 4
-    length = 256 if full and d <= _BLAS_TERMS else 2048
-    shift, sums, odd = np.empty(d), np.zeros(d), np.zeros(d, np.int64)
-    # LLVM vectorises minima of integers but not of floats, so ranges are kept as ordered bits.
-    low, high = np.full(d, _MAGNITUDE), np.full(d, -_MAGNITUDE)
-    products = np.zeros((padded if full else 1, padded))
-    tile = np.zeros((padded if full else 1, length + 8))  # Rows 2^k apart would share cache sets.
-    bits = tile.view(np.int64)
-    member = np.argmax(weight)
-    for j in range(d):
-        shift[j] = dense[j, member]
-    roots = np.sqrt(weight)
-    for start in range(0, n, length):
-        root = roots[start : start + length]
-        count = len(root)
-        for j in range(d):
-            row, middle = j if full else 0, shift[j]
-            source = dense[j, start : start + count]
-            for i in range(count):
-                value = np.float64(source[i])
-                tile[row, i] = value if root[i] > 0 else middle
-            least, most, others = low[j], high[j], 0
-            for i in range(count):
-                key = _ordered(bits[row, i])
-                least, most = min(least, key), max(most, key)
-                others |= (key != _ONE) & (key != 0) & (key != -1)
-            total = square = 0.0
-            for i in range(count):
-                x = root[i] * (tile[row, i] - middle)
-                tile[row, i] = x
-                total += root[i] * x
-                square += x * x
-            for i in range(count, length):
-                tile[row, i] = 0
-            low[j], high[j], odd[j] = least, most, odd[j] | others
-            sums[j] += total
-            if not full:
-                products[0, j] += square
-        if full:
-            _add_products(tile, count, products)
-    for j in range(d):
-        low[j], high[j] = _ordered(low[j]), _ordered(high[j])
-    return shift, sums, products[:d, :d], low.view(np.float64), high.view(np.float64), odd == 0
+    ends, narrow = np.empty((2, len(bits)), bits.dtype), bits.dtype.type
+    for j in range(len(bits)):
+        row, least, most = bits[j], magnitude, narrow(~magnitude)
+        for i in range(len(member)):
+            key = narrow(row[i] ^ (magnitude if row[i] < 0 else narrow(0)))
+            least = min(least, key if member[i] else magnitude)
+            most = max(most, key if member[i] else narrow(~magnitude))
+        ends[0, j] = least ^ (magnitude if least < 0 else 0)
+        ends[1, j] = most ^ (magnitude if most < 0 else 0)
+    return ends
 
 
 @jit
-def _ordered(bits: int) -> int:
-    """Maps a float's bits to an integer that sorts as the float does, and back. −0.0 is −1."""
-    return bits ^ ((bits >> 63) & _MAGNITUDE)
+def _squares(dense: Array, weight: Array, shift: Array) -> tuple[Array, Array]:
+    """Σ weight·x and Σ weight·x² for x = dense − shift."""
+    sums, squares = np.empty(len(dense)), np.empty(len(dense))
+    for j in range(len(dense)):
+        row, middle, total, square = dense[j], shift[j], 0.0, 0.0
+        for i in range(len(weight)):
+            x = row[i] - middle
+            total += weight[i] * x
+            square += weight[i] * x * x
+        sums[j], squares[j] = total, square
+    return sums, squares
+
+
+def _many_products(dense: Array, weight: Array, shift: Array) -> tuple[Array, Array]:
+    root = np.sqrt(weight)
+    x = dense - shift[:, None]
+    x *= root
+    return x @ root, x @ x.T
+
+
+@jit
+def _products(dense: Array, weight: Array, shift: Array) -> tuple[Array, Array]:
+    """Σ weight·x and Σ weight·xxᵀ for x = dense − shift, a cached tile of rows at a time."""
+    d, n = dense.shape
+    padded, length = d // 4 * 4 + 4, 256  # One more term, which is always 1, gives the sums.
+    products = np.zeros((padded, padded))
+    tile = np.zeros((padded, length + 8))  # Rows 2^k apart would share cache sets.
+    for start in range(0, n, length):
+        count, root = min(length, n - start), tile[d]
+        for i in range(count):
+            root[i] = np.sqrt(weight[start + i])
+        for j in range(d):
+            source, target, middle = dense[j, start : start + count], tile[j], shift[j]
+            for i in range(0, count, 16):
+                prefetch(dense, j * n + min(start + length + i, n - 1))
+            for i in range(count):
+                target[i] = root[i] * (source[i] - middle)
+        _add_products(tile, count, products)
+    for j in range(d):
+        for k in range(j):
+            products[k, j] = products[j, k]
+    return products[d, :d], products[:d, :d]
 
 
 @jit
 def _add_products(tile: Array, n: int, products: Array) -> None:
-    """products += tile·tileᵀ. For few terms, 4 × 2 sums held in registers beat BLAS."""
-    if len(tile) > _BLAS_TERMS:
-        whole = np.dot(tile, tile.T)
-        for j in range(len(tile)):
-            for k in range(j + 1):
-                products[j, k] += whole[j, k]
-        return
+    """Add tile·tileᵀ to the lower triangle. For few terms, 4 × 2 sums in registers beat BLAS."""
     for j in range(0, len(tile), 4):
         a, b, c, d = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
         for k in range(0, j + 4, 2):

@@ -1,6 +1,7 @@
 """The change of coordinates z = Tᵀ(x − centre) in which FSAUC takes its steps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
@@ -35,6 +36,14 @@ class Preconditioner:
             values, vectors = eigh(problem.covariance / 2, problem.penalty[:d, :d].toarray())
             whitener = vectors / np.sqrt(np.maximum(values + ridge, 1e-8))
         return cls(problem.centre, scale, whitener, problem.slots)
+
+    @cached_property
+    def sparse_table(self) -> Array:
+        """Each sparse term's slot, as bits, beside its scale: one cache miss finds both."""
+        table, live = np.zeros((len(self.slots), 2), np.float32), self.slots >= 0
+        table.view(np.uint32)[live, 0] = self.slots[live]
+        table[live, 1] = self.scale[len(self.centre) :]
+        return table
 
     def forward(self, x: Array) -> Array:
         """Tᵀx: a difference of rows, in the new coordinates."""

@@ -21,19 +21,32 @@ def stage_count(n: int) -> int:
     return max(1, int(math.log2(2 * n / math.log2(max(n, 2))) / 2) - 1)
 
 
-def default_step(
-    m: int, n0: float, p: float, R: float, mean_squared_norm: float, whitened: bool
-) -> float:
-    """η₁: stable at the first stage, and small enough at the last to average most of the noise."""
-    settled = 2 ** (m - 1) / (8 * p * (1 - p) * n0)
+def halving(first: float, m: int) -> list[float]:
+    return [first / 2**k for k in range(m)]
+
+
+def default_steps(
+    m: int, n0: float, p: float, R: float, mean_squared_norm: float, whitened: bool, sparse: bool
+) -> list[float]:
+    """Stable at the first stage, and small enough at the last to average most of the noise."""
+    natural = 1 / (p * (1 - p) * n0)  # A stage of such steps forgets its start, if whitened.
+    settled = 2 ** (m - 1) * natural / 8
     norm2 = max(mean_squared_norm, 1e-12)
     # Within a small L1 ball, longer steps would only bounce from face to face.
     confined = 2 ** (m - 1) * R / math.sqrt(norm2 * n0)
-    return min(0.5 / norm2, settled * (1 if whitened else 100), confined)
+    if whitened:
+        return halving(min(0.5 / norm2, settled, confined), m)
+    first = min(0.25 / norm2, 100 * settled, confined)
+    # Wide rows force a short first step, and halving it would freeze the later stages. Falling as
+    # 1/k gives every stage's rows the same say. Rare sparse terms learn far more slowly.
+    floor = min(first, natural * (50 if sparse else 0.75))
+    return [max(step, floor / k) for k, step in enumerate(halving(first, m), 1)]
 
 
-def stages(m: int, n0: float, p: float, R: float, kappa: float, step: float | None) -> list[Stage]:
-    """The schedule for stages of n0 rows. `step` is η₁, which then halves; None is the paper's."""
+def stages(
+    m: int, n0: float, p: float, R: float, kappa: float, steps: list[float] | None
+) -> list[Stage]:
+    """The schedule for stages of n0 rows, with these steps or else the paper's."""
     r = 2 * R * math.sqrt(1 + 2 * kappa**2)
     D = 2 * math.sqrt(2) * kappa * r
     beta = 1 + 8 * kappa**2
@@ -46,7 +59,7 @@ def stages(m: int, n0: float, p: float, R: float, kappa: float, step: float | No
     deviation = kappa * (1 + 2 * kappa) * (2 + math.sqrt(2 * CONFIDENCE))
     schedule = []
     for k in range(m):
-        eta = math.sqrt(beta / (3 * n0)) * r / G if step is None else step / 2**k
+        eta = math.sqrt(beta / (3 * n0)) * r / G if steps is None else steps[k]
         schedule.append(Stage(eta, r, D))
         r /= 2
         if xi > 0:

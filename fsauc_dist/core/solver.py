@@ -67,11 +67,13 @@ class Solver:
         # By default too large to bind: an L1 norm grows as the root of the number of terms.
         R = radius or 1000 * max(1.0, np.sqrt(terms / 256))
         kappa = preconditioner.norm_bound(problem)
+        steps = None
         if step_size == "auto":
             whitened = preconditioner.whitener is not None and terms == d
             norm = preconditioner.mean_squared_norm(problem)
-            step_size = schedule.default_step(m, n0, p, R, norm, whitened)
-        first_step = None if step_size == "paper" else float(step_size)
+            steps = schedule.default_steps(m, n0, p, R, norm, whitened, sparse=terms > d)
+        elif step_size != "paper":
+            steps = schedule.halving(float(step_size), m)
 
         strength = 2 * p * (1 - p) * ridge
         links, height = problem.links[problem.links >= d], preconditioner.scale * problem.unit
@@ -89,7 +91,7 @@ class Solver:
         )
         # Parallel streams end a stage together, when the driver averages them.
         quotas = [n0] * (m - 1) + [n - n0 * (m - 1)] if streams == 1 else [n + 1] * m
-        stages = schedule.stages(m, n0, p, R, kappa, first_step)
+        stages = schedule.stages(m, n0, p, R, kappa, steps)
         return cls(stages, quotas, constants, preconditioner.forward(problem.q), d)
 
     def start(self, stage: int = 0, v: Array | None = None) -> State:

@@ -72,19 +72,21 @@ def _count(
 ) -> int:
     final = np.uint64(len(indices) - 1)
     for i in range(len(index)):
+        row_weight = weight[i]
         for k in range(np.uint64(indptr[index[i]]), np.uint64(indptr[index[i] + 1])):
             prefetch(slots, indices[min(k + np.uint64(2 * AHEAD), final)])
             prefetch(sums, 3 * slots[np.uint64(indices[min(k + np.uint64(AHEAD), final)])])
             x, term = values[k], np.uint64(indices[k])
             if x == 0:
                 continue
-            new = slots[term] == 0  # Without a branch, which could not be predicted
-            slots[term] += new * used
-            used += new
+            if slots[term] == 0:
+                slots[term] = used
+                used += 1
             slot = np.uint64(slots[term])
-            sums[slot, 0] += weight[i] * x
-            sums[slot, 1] += weight[i] * x * x
-            sums[slot, 2] = max(sums[slot, 2], abs(x))
+            sums[slot, 0] += row_weight * x
+            sums[slot, 1] += row_weight * x * x
+            if abs(x) > sums[slot, 2]:
+                sums[slot, 2] = abs(x)
     return used
 
 

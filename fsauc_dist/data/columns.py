@@ -163,7 +163,7 @@ class Batch:
             if codes.null_count:
                 codes = codes.cast(pa.int32()).fill_null(len(values))
                 values = pa.concat_arrays([values, pa.nulls(1, values.type)])
-            return function(values).take(codes.to_numpy())
+            return pa.array(function(values)).take(codes).to_numpy()  # Faster than NumPy's
         return function(self.text(name, array))
 
     def vectors(self, name: str) -> "Vectors":

@@ -157,5 +157,8 @@ def _append_rows(
 
 
 def batch_rows(width: float) -> int:
-    """Rows in a batch: enough to hide Python's overhead, and few enough to stay near the cache."""
-    return int(np.clip(2**20 / max(width, 1), min(2000, 2**23 / max(width, 1) + 1), 32768))
+    """Rows in a batch: enough to hide Python's overhead, and few enough to stay near the cache.
+
+    A power of two would put every column's row i in the same cache set.
+    """
+    return int(np.clip(1e6 / max(width, 1), min(4000, 8e6 / max(width, 1) + 1), 32_400))

@@ -92,7 +92,7 @@ class Labels:
     def choose(cls, column: str, met: dict[str, Label], positive: Any, place: str) -> "Labels":
         if not met:
             raise FsaucError(
-                f"There are no rows in {place}, or every weight is zero. Check the path and filters."
+                f"There are no rows in {place}, or all weights are zero. Check the path and filter."
             )
         check_two(met.values(), column, place)
         shown = listing(met.values())

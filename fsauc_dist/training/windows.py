@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from fsauc_dist.core.block import Block, BlockBuilder
 from fsauc_dist.core.jit import Array
@@ -55,7 +56,8 @@ def _blocks(
     count = math.ceil(window.rows / context.block_rows)
     for k in range(count):
         takes = [s.rows * (k + 1) // count - s.rows * k // count for s in strands]
-        builder = BlockBuilder(rng.permutation(sum(takes)), context.preconditioner)
+        order = rng.permutation(sum(takes))
+        builder = BlockBuilder(order, context.preconditioner, pa.allocate_buffer)
         for strand, rows in zip(strands, takes, strict=True):
             for chunk in strand.take(rows):
                 positive = context.labels.is_positive(chunk.labels, chunk.codes, chunk.batch.place)

@@ -13,6 +13,7 @@ from fsauc_dist.data.sources.files import File, stamp_of
 from fsauc_dist.errors import FsaucError, PassingError, PathNotFound, StorageError
 
 _PREBUFFER_LIMIT = 128 * 2**20
+_SMALL_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -46,42 +47,65 @@ class RowGroups:
     keys: dict[str, pa.Scalar]
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        place = self.file.place
         with _opened(self.file) as stream:
-            parquet = self._reader(stream, columns)
-            present = set(parquet.schema_arrow.names)
-            stored = [name for name in columns if name in present]
-            keys = [name for name in columns if name not in present]
-            # Long runs of one column keep its dictionary in the cache: up to twice as fast.
-            run = rows * max(min(2**16 // rows, 16), 1)
-            for table in parquet.iter_batches(run, self.numbers, stored, use_threads=False):
-                for name in keys:
+            for table in self._tables(stream, columns, rows):
+                for name in self.keys.keys() & set(columns) - set(table.schema.names):
                     table = table.append_column(name, pa.repeat(self.keys[name], table.num_rows))
                 for start in range(0, table.num_rows, rows):
-                    yield Batch(table.slice(start, rows), place)
+                    yield Batch(table.slice(start, rows), self.file.place)
         _check_unchanged(self.file)
 
-    def _reader(self, stream: pa.NativeFile, columns: list[str]) -> pq.ParquetFile:
+    def _tables(
+        self, stream: pa.NativeFile, columns: list[str], rows: int
+    ) -> Iterator[pa.RecordBatch]:
         metadata = pq.read_metadata(stream)
         wanted, schema = set(columns), metadata.schema
-        leaves = [k for k in range(len(schema)) if _is_within(schema.column(k).path, wanted)]
         groups = [metadata.row_group(number) for number in self.numbers]
-        chunks = [groups[0].column(k) for k in leaves]
+        leaves = [
+            [group.column(k) for group in groups]
+            for k in range(len(schema))
+            if _is_within(schema.column(k).path, wanted)
+        ]
         coded = [
-            chunk.path_in_schema
-            for k, chunk in zip(leaves, chunks, strict=True)
-            if chunk.path_in_schema in wanted and all(_is_coded(g.column(k)) for g in groups)
+            chunks[0].path_in_schema
+            for chunks in leaves
+            if chunks[0].path_in_schema in wanted and all(map(_is_coded, chunks))
         ]
         # An object store wants few requests, but pre-buffering holds all of the row groups.
         local = storage.is_local(self.file.fs)
-        small = sum(chunk.total_compressed_size for chunk in chunks) < _PREBUFFER_LIMIT
-        return pq.ParquetFile(
+        size = sum(chunk.total_compressed_size for chunks in leaves for chunk in chunks)
+        parquet = pq.ParquetFile(
             stream,
             metadata=metadata,
             read_dictionary=coded,
-            pre_buffer=small and not local,
-            buffer_size=max(2**16, min(2**18 if local else 2**23, 2**26 // max(len(chunks), 1))),
+            pre_buffer=size < _PREBUFFER_LIMIT and not local,
+            buffer_size=max(2**16, min(2**18 if local else 2**23, 2**26 // max(len(leaves), 1))),
         )
+        present = set(parquet.schema_arrow.names)
+        stored = [name for name in columns if name in present]
+
+        if stored and _fits_whole(leaves):
+            parts = [
+                parquet.read_row_groups(self.numbers, stored[k : k + 32], use_threads=False)
+                for k in range(0, len(stored), 32)
+            ]
+            whole = pa.schema(field for part in parts for field in part.schema)
+            yield from pa.table([c for p in parts for c in p.columns], schema=whole).to_batches()
+        else:  # Long runs of one column keep its dictionary in the cache: up to twice as fast.
+            run = rows * max(min(2**16 // rows, 8), 1)
+            yield from parquet.iter_batches(run, self.numbers, stored, use_threads=False)
+
+
+def _fits_whole(leaves: list[list[pq.ColumnChunkMetaData]]) -> bool:
+    """Whether to read a few columns whole, then the next few, which is faster than streaming.
+
+    A stream holds every column's dictionary at least twice. Where dictionaries are most of the
+    data, as in a wide table with short row groups, that also takes more memory.
+    """
+    decoded = sum(max(c.total_uncompressed_size, 4 * c.num_values) for cs in leaves for c in cs)
+    firsts = (chunks[0] for chunks in leaves if chunks[0].dictionary_page_offset)
+    dictionaries = sum(chunk.data_page_offset - chunk.dictionary_page_offset for chunk in firsts)
+    return decoded <= _SMALL_BYTES + 2 * dictionaries
 
 
 def _is_within(leaf: str, columns: set[str]) -> bool:
