@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/fsauc demo
 
 test: lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,0 +1,65 @@
+import json
+import os
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from fsauc_dist.engines.dask import embedded_dask
+from fsauc_dist.engines.ray import embedded_ray
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if "FSAUC_DATA" not in os.environ:
+        pytest.skip("FSAUC_DATA does not name the folder of real data sets")
+    return Path(os.environ["FSAUC_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def baselines(shared):
+    return json.loads((shared / "baselines.json").read_text())
+
+
+@pytest.fixture(scope="module", params=["local", "dask", "ray"])
+def engine(request):
+    """Two real workers. A missing engine fails at the imports above: it is never skipped."""
+    with ExitStack() as stack:
+        if request.param != "local":
+            stack.enter_context({"dask": embedded_dask, "ray": embedded_ray}[request.param](2))
+        yield request.param
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Makes small data take the paths of large data: many partitions, windows and blocks."""
+    for module in "parquet", "memory":
+        monkeypatch.setattr(f"fsauc_dist.data.sources.{module}.PARTITION_BYTES", 2**16)
+    monkeypatch.setattr("fsauc_dist.training.stages.BLOCK_BYTES", 2**17)
+
+
+@pytest.fixture(scope="module")
+def s3():
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    server.start()
+    options = {
+        "endpoint_url": f"http://127.0.0.1:{port}",
+        "key": "made-up-key",
+        "secret": "made-up-secret",
+    }
+    fs = s3fs.S3FileSystem(**options, use_listings_cache=False)
+    fs.mkdir("lake")
+    yield fs, options
+    server.stop()

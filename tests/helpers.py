@@ -1,0 +1,66 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fsauc_dist.core.moments import MomentsBuilder
+from fsauc_dist.core.problem import Problem
+from fsauc_dist.core.rows import Rows
+
+ROOT = Path(__file__).parent.parent
+
+
+def numbers(rows=4000, columns=5, rate=0.2, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.random(rows) < rate
+    x = rng.standard_normal((rows, columns)) + np.outer(y, np.linspace(0.8, -0.4, columns))
+    return pd.DataFrame(x).add_prefix("x").assign(y=y.astype(int))
+
+
+def mixed(rows=4000, seed=0, users=0):
+    frame, rng = numbers(rows, 3, seed=seed), np.random.default_rng(seed + 100)
+    frame.loc[rng.random(rows) < 0.1 + 0.2 * frame.y, "x1"] = np.nan
+    frame["job"] = np.array(["nurse", "cook", "pilot", None])[rng.integers(0, 3, rows) + frame.y]
+    if users:
+        frame["user"] = [f"u{k}" for k in rng.integers(0, users, rows)]
+    return frame
+
+
+def write(frame, folder, files=4):
+    folder.mkdir(parents=True, exist_ok=True)
+    for k, index in enumerate(np.array_split(np.arange(len(frame)), files)):
+        frame.iloc[index].to_parquet(folder / f"part-{k}.parquet", index=False)
+    return folder
+
+
+def assert_identical(one, other):
+    np.testing.assert_array_equal(one.w, other.w)
+    assert one.intercept == other.intercept
+    assert one.encoding == other.encoding
+
+
+def as_rows(x, sparse=False):
+    if sparse:
+        return Rows(np.empty((0, len(x))), sp.csr_array(x))
+    return Rows(np.ascontiguousarray(x.T), sp.csr_array((len(x), 0)))
+
+
+def moments_of(x, weight=None, sparse=False):
+    builder = MomentsBuilder(x.shape[1] * sparse, full=True)
+    builder.add(
+        as_rows(x, sparse), np.arange(len(x)), np.ones(len(x)) if weight is None else weight
+    )
+    return builder.finish()
+
+
+def problem_of(x, y, sparse=False):
+    classes = (moments_of(x[y == k], sparse=sparse) for k in (0, 1))
+    return Problem(*classes, x.shape[1] * (not sparse), x.shape[1] * sparse, np.empty(0, int))
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **{"cwd": ROOT} | options)

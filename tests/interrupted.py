@@ -1,0 +1,54 @@
+"""A fit that calls back as it goes. As a script, it signals itself at a chosen point."""
+
+import os
+import signal
+import sys
+from collections import Counter
+
+import psutil
+
+from fsauc_dist.engines.session import open_session
+from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.training.fit import fit_dataset
+from fsauc_dist.training.options import Options
+from fsauc_dist.training.progress import Progress
+
+OPTIONS = {"passes": 1, "refine": 4}
+
+
+class Watcher(Progress):
+    def __init__(self, callback):
+        self.callback, self.counts = callback, Counter()
+
+    def phase(self, name, total, unit, done=0):
+        self.name = name
+
+    def advance(self, amount, name=None):
+        self.counts[self.name] += 1
+        self.callback(self.name, self.counts[self.name])
+
+
+def fit_watched(data, callback, engine="local", checkpoint=None, **options):
+    options = Options.of(**options)
+    with open_session(engine) as session:
+        dataset = Dataset.open(data, None, options, session)
+        return fit_dataset(dataset, options, session, Watcher(callback), checkpoint)
+
+
+if __name__ == "__main__":
+    import fsauc_dist.data.sources.parquet
+    import fsauc_dist.training.checkpoint
+    import fsauc_dist.training.stages
+
+    fsauc_dist.data.sources.parquet.PARTITION_BYTES = 2**16
+    fsauc_dist.training.stages.BLOCK_BYTES = 2**17
+    fsauc_dist.training.checkpoint._WRITE_SHARE = 1
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    data, checkpoint, engine, name, phase, count = sys.argv[1:]
+
+    def stop(*point):
+        if point == (phase, int(count)):
+            print(*(child.pid for child in psutil.Process().children(recursive=True)), flush=True)
+            os.kill(os.getpid(), signal.Signals[name])
+
+    fit_watched(data, stop, engine, checkpoint, **OPTIONS)

@@ -1,0 +1,104 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from contextlib import suppress
+
+import dask.dataframe as dd
+import psutil
+import pytest
+
+from fsauc_dist import FsaucError, fit
+from tests.helpers import ROOT, assert_identical, mixed, numbers, write
+from tests.interrupted import OPTIONS, fit_watched
+
+pytestmark = pytest.mark.usefixtures("small_blocks")
+
+
+def interrupt(data, folder, engine, name, phase, count):
+    """Return the exit code, and the fit's child processes that are still alive after a while."""
+    command = [
+        sys.executable,
+        "-m",
+        "tests.interrupted",
+        data,
+        folder,
+        engine,
+        name,
+        phase,
+        str(count),
+    ]
+    with subprocess.Popen(
+        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
+        children = []
+        for pid in process.stdout.readline().split():
+            with suppress(psutil.NoSuchProcess):
+                children.append(psutil.Process(int(pid)))
+        process.wait()
+    alive = psutil.wait_procs(children, timeout=0 if name == "SIGKILL" else 10)[1]
+    strays = []
+    for child in alive:
+        with suppress(psutil.NoSuchProcess):
+            strays += [child.name()] * (child.status() != psutil.STATUS_ZOMBIE)
+            child.kill()
+    return process.returncode, strays
+
+
+@pytest.mark.parametrize("engine", ["dask", "ray"])
+def test_a_driver_killed_again_and_again_ends_with_the_same_model(tmp_path, engine):
+    data, folder = write(numbers(60_000), tmp_path / "data", 20), tmp_path / "run"
+    for point in ("statistics", 9), ("training", 7), ("refining", 2):
+        assert interrupt(data, folder, engine, "SIGKILL", *point)[0] == -signal.SIGKILL
+    events = Counter()
+    resumed = fit_watched(data, lambda event, _: events.update([event]), "local", folder, **OPTIONS)
+    assert set(events) == {"refining"}
+    assert_identical(resumed, fit(data, **OPTIONS))
+
+
+@pytest.mark.parametrize(
+    ("name", "engine"), [("SIGINT", "dask"), ("SIGTERM", "ray"), ("SIGTERM", "dask")]
+)
+def test_a_polite_signal_leaves_a_checkpoint_and_no_process(tmp_path, name, engine):
+    data, folder = write(numbers(60_000), tmp_path / "data", 20), tmp_path / "run"
+    code, strays = interrupt(data, folder, engine, name, "training", 12)
+    assert code != 0 and strays == []
+    events = Counter()
+    resumed = fit_watched(data, lambda event, _: events.update([event]), "local", folder, **OPTIONS)
+    assert events["training"] == 9
+    assert_identical(resumed, fit(data, **OPTIONS))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_streams_and_sparse_terms_resume_after_a_full_disk(tmp_path, monkeypatch, lazy):
+    frame, options = mixed(60_000, users=2000), {"streams": 2, "passes": 1, "knots": 4}
+    data = dd.from_pandas(frame, 20) if lazy else frame
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(FsaucError, match=r"No space left.*intact"):
+        fit_watched(
+            data,
+            lambda *at: at == ("training", 4) and patch.setattr(os, "fsync", full),
+            checkpoint=tmp_path,
+            **options,
+        )
+    assert sorted(os.listdir(tmp_path)) == ["journal.npz", "statistics.npz"]
+    assert_identical(fit(data, checkpoint=tmp_path, **options), fit(data, **options))
+
+
+def test_another_runs_checkpoint_is_refused(tmp_path):
+    frame, folder = numbers(), tmp_path / "run"
+    fit(frame, checkpoint=folder, passes=1)
+    with pytest.raises(FsaucError, match="other options: passes=1 there, 2 here"):
+        fit(frame, checkpoint=folder, passes=2)
+    with pytest.raises(FsaucError, match="other data"):
+        fit(frame.assign(y=frame.y.to_numpy()[::-1]), checkpoint=folder, passes=1)
+    with pytest.raises(FsaucError, match="another validation set"):
+        fit(frame, checkpoint=folder, passes=1, validation=0.1)
+    (folder / "journal.npz").write_bytes((folder / "journal.npz").read_bytes()[:-50])
+    with pytest.raises(FsaucError, match=r"journal.npz is damaged"):
+        fit(frame, checkpoint=folder, passes=1)

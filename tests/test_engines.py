@@ -1,0 +1,150 @@
+"""One suite for every engine."""
+
+import os
+import signal
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import ray
+from sklearn.metrics import roc_auc_score
+
+import fsauc_dist
+from fsauc_dist import FsaucError, fit
+from fsauc_dist.engines.session import active_client
+from tests import interrupted
+from tests.helpers import assert_identical, mixed, numbers, write
+
+pytestmark = pytest.mark.usefixtures("small_blocks")
+
+
+@pytest.mark.parametrize(
+    ("frame", "files", "options"),
+    [
+        (numbers(30_000), 1, {"refine": 0}),
+        (numbers(150_000, 3), 80, {"solver": "exact"}),
+        (mixed(20_000, users=3000).sort_values("y"), 6, {"refine": 2, "knots": 5}),
+        (mixed(40_000), 5, {"streams": 3, "validation": 0.1, "l2": "cv", "max_fpr": 0.2}),
+    ],
+    ids=["one file", "a deep tree", "sorted, sparse and refined", "streams"],
+)
+def test_the_model_is_identical(engine, tmp_path, frame, files, options):
+    from fsauc_dist.engines.local import local_engine
+
+    folder = write(frame, tmp_path, files)
+    with local_engine(1) as one_thread:
+        expected = fit(folder, passes=1, engine=one_thread, **options)
+    assert_identical(fit(folder, passes=1, engine=engine, **options), expected)
+
+
+def test_a_frame_in_memory_is_sent_to_the_workers(engine):
+    frame = mixed(10_000)
+    assert_identical(fit(frame, passes=1, engine=engine), fit(frame, passes=1, engine="local"))
+
+
+def test_a_filtered_dask_frame_with_empty_and_one_class_partitions(engine, tmp_path):
+    frame = mixed(12_000).sort_values("y").assign(k=np.arange(12_000))
+    lazy = dd.read_parquet(write(frame, tmp_path, 6))
+    lazy = lazy.assign(x0=lazy.x0 * 2)[(lazy.k < 2000) | (lazy.k >= 4000)].drop(columns="k")
+    model = fit(lazy, passes=1, engine=engine)
+    assert_identical(model, fit(lazy, passes=1, engine="local"))
+    assert model.training.rows == 10_000
+    scores, whole = model.decision_function(lazy), lazy.compute()
+    np.testing.assert_allclose(scores.compute(), model.decision_function(whole))
+    expected = roc_auc_score(whole.y, scores.compute())
+    assert fsauc_dist.evaluate(model, lazy, engine=engine).auc == pytest.approx(expected, abs=1e-12)
+    found = fsauc_dist.roc_auc_score(lazy.y, scores, engine=engine)
+    assert found == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda f: f.shuffle("job"), lambda f: f.assign(x0=f.x0 - f.x0.mean()), lambda f: f.persist()],
+    ids=["shuffled", "centred", "persisted"],
+)
+def test_dask_frames_whose_partitions_share_work(engine, tmp_path, change):
+    frame = mixed(6000)
+    model = fit(change(dd.read_parquet(write(frame, tmp_path, 8))), solver="exact", refine=0)
+    np.testing.assert_allclose(
+        model.w, fit(frame, solver="exact", refine=0, engine="local").w, atol=1e-6
+    )
+
+
+def test_a_frame_that_differs_between_reads_is_refused(engine):
+    lazy = dd.from_pandas(numbers(), 2).map_partitions(
+        lambda f: f.assign(x0=np.random.default_rng().random(len(f)))
+    )
+    with pytest.raises(FsaucError, match=r"partition \d of the Dask DataFrame changed"):
+        fit(lazy, engine=engine)
+
+
+def test_a_workers_error_arrives_plain(engine, tmp_path):
+    write(numbers(), tmp_path)
+    numbers().assign(x1=np.inf).to_parquet(tmp_path / "part-9.parquet")
+    with pytest.raises(FsaucError, match=r"^Column 'x1' in .*part-9.parquet has infinite"):
+        fit(tmp_path, engine=engine)
+
+
+def test_scores_are_written_by_the_workers(engine, tmp_path):
+    frame = mixed(9000).assign(id=np.arange(9000) % 7)
+    model = fit(frame, solver="exact", engine="local")
+    assert (
+        fsauc_dist.predict(
+            model, write(frame, tmp_path / "in"), tmp_path / "out", ["id"], engine=engine
+        )
+        == 9000
+    )
+    expected = {
+        "id": frame.id,
+        "score": model.decision_function(frame),
+        "probability": model.predict_proba(frame),
+    }
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out"), pd.DataFrame(expected))
+
+
+@pytest.mark.parametrize("engine", ["ray"], indirect=True)
+def test_a_ray_dataset(engine, tmp_path):
+    frame = mixed(6000)
+    data = ray.data.read_parquet(str(write(frame, tmp_path)))
+    model = fit(data, solver="exact")
+    np.testing.assert_allclose(model.w, fit(frame, solver="exact", engine="local").w, atol=1e-5)
+    scores = model.decision_function(data).to_pandas()["score"]
+    np.testing.assert_allclose(scores, model.decision_function(frame))
+
+
+def worker_processes(engine):
+    if engine == "dask":
+        active_client().wait_for_workers(2)
+        return list(active_client().run(os.getpid).values())
+    return [
+        p.pid
+        for p in psutil.Process().children(recursive=True)
+        if p.name().startswith("ray::") and "Agent" not in p.name()
+    ]
+
+
+@pytest.mark.parametrize("engine", ["dask", "ray"], indirect=True)
+def test_killing_one_worker_and_then_all_changes_nothing(engine, tmp_path):
+    folder, reads = write(numbers(90_000), tmp_path / "data", 30), tmp_path / "reads"
+
+    def counted(part):
+        with reads.open("a") as file:
+            file.write(".")
+        return part
+
+    lazy = dd.read_parquet(folder)
+    lazy, killed = lazy.map_partitions(counted, meta=lazy._meta), []
+    expected = fit(lazy, passes=1, engine="local")
+    reads.unlink()
+
+    def kill(event, count):
+        if event == "training" and count in (8, 18):
+            for pid in worker_processes(engine)[: 1 if count == 8 else None]:
+                os.kill(pid, signal.SIGKILL)
+                killed.append(pid)
+
+    assert_identical(interrupted.fit_watched(lazy, kill, engine, passes=1), expected)
+    assert len(killed) >= 3
+    assert 60 <= len(reads.read_text()) <= 68  # Only what was in flight is read again.

@@ -1,0 +1,168 @@
+"""The compiled kernel against a slow NumPy twin, and the twin against the saddle function."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy.optimize import approx_fprime, brentq, minimize
+
+from fsauc_dist.core import schedule
+from fsauc_dist.core.block import BlockBuilder
+from fsauc_dist.core.precondition import Preconditioner
+from fsauc_dist.core.projection import project
+from fsauc_dist.core.solver import Solver
+from tests.helpers import as_rows, problem_of
+
+
+def saddle(point, x, positive, p):
+    *w, a, b, alpha = point
+    s = x @ w
+    if positive:
+        return (1 - p) * ((s - a) ** 2 - 2 * (1 + alpha) * s) - p * (1 - p) * alpha**2
+    return p * ((s - b) ** 2 + 2 * (1 + alpha) * s) - p * (1 - p) * alpha**2
+
+
+def gradient(v, alpha, x, positive, p):
+    s, (a, b) = v[:-2] @ x, v[-2:]
+    if positive:
+        c = 2 * (1 - p)
+        return (
+            c,
+            np.r_[c * (s - a - 1 - alpha) * x, -c * (s - a), 0],
+            -c * s - 2 * p * (1 - p) * alpha,
+        )
+    c = 2 * p
+    return c, np.r_[c * (s - b + 1 + alpha) * x, 0, -c * (s - b)], c * s - 2 * p * (1 - p) * alpha
+
+
+def slow_projection(u, anchor, r, R, box):
+    def onto_omega(v):
+        size = np.sort(np.abs(v[:-2]))[::-1]
+        cut = max(((np.cumsum(size) - R) / np.arange(1, len(size) + 1)).max(), 0)
+        return np.r_[np.sign(v[:-2]) * np.maximum(np.abs(v[:-2]) - cut, 0), v[-2:].clip(-box, box)]
+
+    def excess(share):
+        return np.linalg.norm(onto_omega(u + share * (anchor - u)) - anchor) - r
+
+    share = brentq(excess, 0, 1, xtol=1e-15) if excess(0) > 0 else 0
+    return onto_omega(u + share * (anchor - u))
+
+
+def slow_fsauc(solver, z, y, weight):
+    p, R, kappa, ridge = solver.constants[:4]
+    mean, rows, results = np.zeros(z.shape[1] + 2), iter(zip(z, y, weight, strict=True)), []
+    for (step, r, D), quota in zip(solver.stages, solver.quotas, strict=True):
+        v, iterates = mean, []
+        alpha = first_alpha = -mean[:-2] @ solver.q
+        for _, (x, positive, row_weight) in zip(range(quota), rows, strict=False):
+            c, dv, dalpha = gradient(v, alpha, x, positive, p)
+            dv[:-2] += ridge * v[:-2]
+            eta = step * row_weight / max(1, step * row_weight * c * max(x @ x, 1))
+            v = slow_projection(v - eta * dv, mean, r, R, R * kappa)
+            low, high = max(-2 * R * kappa, first_alpha - D), min(2 * R * kappa, first_alpha + D)
+            alpha = np.clip(alpha + eta * dalpha, low, high)
+            iterates.append(v)
+        mean = np.mean(iterates, axis=0)
+        results.append(mean[:-2])
+    return results
+
+
+def set_up(method="none", sparse=False, ridge=0.0, **options):
+    rng = np.random.default_rng(0)
+    y = rng.random(1500) < 0.3
+    x = (rng.standard_normal((1500, 7)) + 0.5 * y[:, None]) * (rng.random((1500, 7)) < 0.5)
+    problem = problem_of(x, y, sparse)
+    preconditioner = Preconditioner.build(problem, ridge, method)
+    options = {"radius": None, "step_size": 0.05, "passes": 1, "streams": 1} | options
+    builder = BlockBuilder(rng.permutation(1500), preconditioner)
+    for part in slice(0, 100), slice(100, 1500):
+        builder.add(as_rows(x[part], sparse), y[part], (rng.random(1500) * 2)[part])
+    return Solver.build(problem, preconditioner, ridge=ridge, **options), builder.finish()
+
+
+def stage_means(solver, block):
+    return [result.v for result in solver.advance(solver.start(), [block])[1]]
+
+
+@pytest.mark.parametrize("positive", [True, False])
+def test_gradients_match_finite_differences(positive):
+    point, x = np.random.default_rng(1).standard_normal(7), np.random.default_rng(2).random(4)
+    _, dv, dalpha = gradient(point[:-1], point[-1], x, positive, 0.2)
+    expected = approx_fprime(point, saddle, 1e-7, x, positive, 0.2)
+    np.testing.assert_allclose(np.r_[dv, dalpha], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "shrink"),
+    [
+        ({}, 1),
+        ({"method": "whiten", "ridge": 0.1}, 1),
+        ({"method": "scale", "step_size": 5.0}, 1),
+        ({"radius": 0.2, "ridge": 0.05}, 1),
+        ({"radius": 0.1}, 0.02),
+        ({"radius": 2.0, "step_size": "paper"}, 1),
+    ],
+    ids=["free", "whitened", "capped", "L1 binds", "all bind", "paper"],
+)
+def test_kernel_matches_its_slow_twin(options, shrink):
+    solver, block = set_up(**options)
+    stages = [schedule.Stage(eta, r * shrink, D * shrink**2) for eta, r, D in solver.stages]
+    solver = replace(solver, stages=stages)
+    z = block.dense[block.order].astype(float)
+    expected = slow_fsauc(solver, z, block.positive, block.weight.astype(float))
+    assert len(expected) == 3
+    np.testing.assert_allclose(stage_means(solver, block), expected, atol=1e-8)
+
+
+def test_sparse_and_dense_terms_take_the_same_steps():
+    dense, sparse = (stage_means(*set_up(sparse=sparse)) for sparse in (False, True))
+    np.testing.assert_allclose(sparse, dense, atol=1e-10)
+
+
+def test_sparse_terms_respect_the_radius():
+    assert np.abs(stage_means(*set_up(sparse=True, radius=0.1))[-1]).sum() == pytest.approx(0.1)
+
+
+@given(st.integers(0, 10_000))
+def test_projection_matches_a_general_solver_when_both_sets_bind(seed):
+    rng, d = np.random.default_rng(seed), 5
+    anchor = np.r_[rng.dirichlet(np.ones(d)) * rng.choice([-0.97, 0.97], d), 0.1, -0.1]
+    u = anchor + np.sign(anchor) * (0.5 + rng.random(d + 2))
+    found = project(u, anchor, 0.15, 1.0, 0.2)
+    assert np.abs(found[:d]).sum() == pytest.approx(1.0)
+    assert np.linalg.norm(found - anchor) == pytest.approx(0.15)
+
+    def point(parts):  # w as the difference of two non-negative vectors
+        return np.r_[parts[:d] - parts[d : 2 * d], parts[-2:]]
+
+    general = minimize(
+        lambda parts: np.sum((point(parts) - u) ** 2),
+        np.r_[anchor[:d].clip(0), (-anchor[:d]).clip(0), anchor[-2:]],
+        method="SLSQP",
+        bounds=[(0, None)] * 2 * d + [(-0.2, 0.2)] * 2,
+        constraints=[
+            {"type": "ineq", "fun": lambda parts: 1 - parts[: 2 * d].sum()},
+            {"type": "ineq", "fun": lambda parts: 0.15**2 - np.sum((point(parts) - anchor) ** 2)},
+        ],
+        options={"ftol": 1e-11, "maxiter": 500},
+    )
+    assume(general.success)
+    np.testing.assert_allclose(found, point(general.x), atol=1e-4)
+
+
+def test_schedule_follows_the_paper():
+    n0, R, k, p, ell = 10_000, 2.0, 1.5, 0.3, math.log(120)
+    first, second = schedule.stages(2, n0, p, R, k, None)
+    r0, xi = 2 * R * math.sqrt(1 + 2 * k * k), p - math.sqrt(2 * ell / n0)
+    G = 2 * k * (4 * k * R + 11 * R + 1)
+    root = 2 + math.sqrt(2 * ell)
+    beta = 1 + 8 * k * k + 32 * k * k * (1 + 2 * k) ** 2 * root**2 / xi
+    D = 2**1.5 * k * r0 / 2 + 2**2.5 * k * root * (1 + 2 * k) * R / math.sqrt(xi * n0)
+    assert first == pytest.approx(
+        (math.sqrt((1 + 8 * k * k) / 3 / n0) * r0 / G, r0, 2**1.5 * k * r0)
+    )
+    assert second == pytest.approx((math.sqrt(beta / 3 / n0) * r0 / 2 / G, r0 / 2, D))
+    assert schedule.stages(2, n0, 0.001, R, k, None)[1].dual_radius == math.inf

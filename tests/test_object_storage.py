@@ -1,0 +1,69 @@
+import fsspec
+import pandas as pd
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+import fsauc_dist
+from fsauc_dist import FsaucError, fit
+from fsauc_dist.engines.dask import embedded_dask
+from tests.helpers import assert_identical, mixed, numbers, write
+
+
+def test_data_checkpoints_models_and_scores_on_s3(tmp_path, s3, small_blocks, capfd):
+    (fs, options), frame = s3, mixed(9000)
+    fs.put(f"{write(frame, tmp_path)}/", "lake/train/", recursive=True)
+    access = {"storage_options": options}
+    with embedded_dask(1):
+        model = fit("s3://lake/train", passes=1, checkpoint="s3://lake/run", **access)
+        model.save("s3://lake/run/model.json", **access)
+        for _ in range(2):
+            fsauc_dist.predict(
+                "s3://lake/run/model.json",
+                "s3://lake/train/*.parquet",
+                "s3://lake/out",
+                overwrite=True,
+                **access,
+            )
+    assert_identical(model, fit(tmp_path, passes=1))
+    assert_identical(model, fit("s3://lake/train", passes=1, checkpoint="s3://lake/run", **access))
+    assert len(fs.find("lake/run")) == 3
+    assert all(b"made-up" not in fs.cat(path) for path in fs.find("lake/run"))
+    assert "made-up-secret" not in "".join(capfd.readouterr())
+    assert len(fs.find("lake/out")) == 5 and fs.exists("lake/out/_SUCCESS")
+    scores = pd.read_parquet("s3://lake/out", **access).score
+    assert scores.tolist() == pytest.approx(model.decision_function(frame))
+
+
+def test_csv_and_scratch_on_s3(s3):
+    (fs, options), frame = s3, numbers(500)
+    fs.pipe("lake/a.csv", frame.to_csv(index=False).encode())
+    model = fit("s3://lake/a.csv", passes=1, scratch="s3://lake/scratch", storage_options=options)
+    assert_identical(model, fit(frame, passes=1))
+    assert not fs.find("lake/scratch")
+    with pytest.raises(FsaucError, match=r"No such file or folder: s3://lake/b.csv"):
+        fit("s3://lake/b.csv", storage_options=options)
+
+
+class Flaky(MemoryFileSystem):
+    protocol = "flaky"
+    script = iter(())
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("flaky://"))
+
+    def _open(self, path, mode="rb", **options):
+        if next(Flaky.script, False):
+            raise ConnectionResetError("reset by https://ann:hunter2@store/bucket")
+        return super()._open(path, mode, **options)
+
+
+def test_passing_read_errors_are_retried(monkeypatch):
+    monkeypatch.setattr("fsauc_dist.engines.task._RETRY_PAUSES", (0, 0))
+    fsspec.register_implementation("flaky", Flaky, clobber=True)
+    Flaky().pipe("data/a.parquet", numbers().to_parquet())
+    Flaky.script = iter([True, False, True, True, False, True])
+    assert_identical(fit("flaky://data", passes=1), fit(numbers(), passes=1))
+    Flaky.script = iter([True] * 3)
+    with pytest.raises(FsaucError, match=r"Cannot read .*a.parquet: reset by https://store/"):
+        fit("flaky://data")
