@@ -1,0 +1,61 @@
+# For the Dask Kubernetes operator. docs/clusters.md creates the secrets and the ConfigMap.
+apiVersion: kubernetes.dask.org/v1
+kind: DaskJob
+metadata:
+  name: fsauc
+spec:
+  job:
+    spec:
+      restartPolicy: OnFailure  # A restart resumes from the checkpoint.
+      containers:
+        - name: job
+          image: &image fsauc:0.1.0
+          args: [fsauc, fit, "s3://BUCKET/train", --label, "y", --scheduler, "tls://fsauc-scheduler:8786",
+                 --checkpoint, "s3://BUCKET/run", --output, "s3://BUCKET/model.json"]
+          env: &env
+            - {name: DASK_CONFIG, value: /config/dask-tls.yaml}
+          envFrom: &credentials
+            - secretRef: {name: fsauc-storage, optional: true}
+          volumeMounts: &mounts
+            - {name: tls, mountPath: /tls, readOnly: true}
+            - {name: config, mountPath: /config, readOnly: true}
+          resources: &resources
+            requests: {cpu: "1", memory: 2Gi}
+            limits: {memory: 2Gi}
+      volumes: &volumes
+        - {name: tls, secret: {secretName: fsauc-tls}}
+        - {name: config, configMap: {name: fsauc-dask}}
+  cluster:
+    spec:
+      scheduler:
+        spec:
+          containers:
+            - name: scheduler
+              image: *image
+              args: [dask, scheduler, --protocol, tls, --dashboard-address, "127.0.0.1:8787"]
+              ports:
+                - {name: tcp-comm, containerPort: 8786}
+              readinessProbe:
+                tcpSocket: {port: tcp-comm}
+              env: *env
+              volumeMounts: *mounts
+              resources: *resources
+          volumes: *volumes
+        service:
+          type: ClusterIP  # Never LoadBalancer or NodePort: a scheduler runs any code it is sent.
+          selector: {dask.org/cluster-name: fsauc, dask.org/component: scheduler}
+          ports:
+            - {name: tcp-comm, port: 8786, targetPort: tcp-comm}
+      worker:
+        replicas: 8
+        spec:
+          containers:
+            - name: worker
+              image: *image
+              args: [dask, worker, "tls://fsauc-scheduler:8786", --name, $(DASK_WORKER_NAME),
+                     --nthreads, "1", --dashboard-address, "127.0.0.1:0"]
+              env: *env
+              envFrom: *credentials
+              volumeMounts: *mounts
+              resources: *resources
+          volumes: *volumes
