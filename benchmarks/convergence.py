@@ -1,0 +1,118 @@
+"""The paper's O(1/n) rate, on synthetic Gaussian classes. Writes docs/convergence.png."""
+
+from pathlib import Path
+
+import numba
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.stats import ortho_group
+
+from benchmarks.measure import print_row
+from fsauc_dist.core.block import BlockBuilder
+from fsauc_dist.core.moments import MomentsBuilder
+from fsauc_dist.core.precondition import Preconditioner
+from fsauc_dist.core.problem import Problem
+from fsauc_dist.core.rows import Rows, no_terms
+from fsauc_dist.core.solver import Solver
+
+D, P, SEEDS, SIZES, CHUNK = 50, 0.1, 5, [10**4, 10**5, 10**6, 10**7], 10**4
+ROOT = ortho_group.rvs(D, random_state=0) * np.geomspace(
+    1, 0.01, D
+)  # Σ's condition number is 10^4.
+Q = ROOT @ np.full(D, 1.5 / np.sqrt(D))
+HESSIAN = 2 * ROOT @ ROOT.T + np.outer(Q, Q)
+BEST = np.linalg.solve(HESSIAN, Q)
+STEPS = 0.003 * 3.0 ** np.arange(6)  # c in c/√t
+
+
+def excess(w: np.ndarray) -> float:
+    """The population's loss at w, less its least."""
+    return float((w - BEST) @ HESSIAN @ (w - BEST))
+
+
+def draw(n: int, seed: int) -> list[tuple[Rows, np.ndarray]]:
+    rng, chunks = np.random.default_rng([n, seed]), []
+    for _ in range(n // CHUNK):
+        y = rng.random(CHUNK) < P
+        x = ROOT.astype(np.float32) @ rng.standard_normal((D, CHUNK), np.float32)
+        x[:, y] += Q[:, None]
+        chunks.append((Rows(x, no_terms(CHUNK)), y))
+    return chunks
+
+
+@numba.njit(fastmath=True)
+def averaged_sgd(z, y, p, steps, t, state):  # type: ignore[no-untyped-def]
+    """One stage of the same capped primal-dual steps, at each c/√t. A state is w, Σw, a, b, α."""
+    for k in range(len(steps)):
+        w, total, rest = state[k, 0], state[k, 1], state[k, 2]
+        for i in range(len(y)):
+            s = norm2 = 0.0
+            for j in range(z.shape[1]):
+                s += w[j] * z[i, j]
+                norm2 += z[i, j] * z[i, j]
+            sign, c, own = (1.0, 2 * (1 - p), 0) if y[i] else (-1.0, 2 * p, 1)
+            eta = steps[k] / np.sqrt(t + i + 1)
+            eta /= max(1.0, eta * c * norm2)
+            move = eta * c * (sign * (1 + rest[2]) - s + rest[own])
+            rest[own] += eta * c * (s - rest[own])
+            rest[2] -= eta * (sign * c * s + 2 * p * (1 - p) * rest[2])
+            for j in range(z.shape[1]):
+                w[j] += move * z[i, j]
+                total[j] += w[j]
+
+
+def one_run(n: int, seed: int) -> dict[str, np.ndarray]:
+    chunks, ones = draw(n, seed), np.ones(CHUNK)
+    builders = MomentsBuilder(0, True), MomentsBuilder(0, True)
+    for rows, y in chunks:
+        for k, builder in enumerate(builders):
+            builder.add(rows, np.flatnonzero(y == k), ones)
+    problem = Problem(*(builder.finish() for builder in builders), D, 0, np.empty(0, int))
+    # No ridge: at small n its bias would flatter the slope.
+    losses = {"Exact minimiser": [excess(problem.minimiser(0))]}
+    for method, name in ("whiten", "whitened"), ("scale", "scaled"):
+        pre = Preconditioner.build(problem, 0, method)
+        solver = Solver.build(
+            problem, pre, ridge=0, radius=None, step_size="auto", passes=1, streams=1
+        )
+        state, sgd = solver.start(), np.zeros((len(STEPS), 3, D))
+        for number, (rows, y) in enumerate(chunks):
+            block_builder = BlockBuilder(np.arange(CHUNK), pre)
+            block_builder.add(rows, y, ones)
+            block = block_builder.finish()
+            state, ended = solver.advance(state, [block])
+            averaged_sgd(
+                block.dense,
+                y,
+                problem.p,
+                STEPS * (1 if method == "whiten" else 30),
+                number * CHUNK,
+                sgd,
+            )
+        losses[f"FSAUC, {name}"] = [excess(pre.coefficients(ended[-1].v))]
+        losses[f"Tuned averaged SGD, {name}"] = [excess(pre.coefficients(v / n)) for v in sgd[:, 1]]
+    return {name: np.array(values) for name, values in losses.items()}
+
+
+def main() -> None:
+    curves: dict[str, list[float]] = {}
+    for n in SIZES:
+        runs = [one_run(n, seed) for seed in range(SEEDS)]
+        for name in runs[0]:  # SGD's step is the best for each n, chosen with hindsight.
+            curves.setdefault(name, []).append(np.mean([run[name] for run in runs], axis=0).min())
+    figure = Figure((7, 4.2), layout="constrained")
+    axes = figure.subplots()
+    print_row("", *(f"{n:,}" for n in SIZES), "Slope", header=True)
+    for name, losses in curves.items():
+        slope = np.polyfit(np.log(SIZES), np.log(losses), 1)[0]
+        print_row(name, *(f"{loss:.1e}" for loss in losses), f"{slope:.2f}")
+        axes.loglog(SIZES, losses, "o-" if "FSAUC" in name else "o:", label=f"{name} ({slope:.2f})")
+    axes.set(
+        xlabel="Rows", ylabel="Excess population loss", title="One pass, synthetic Gaussian classes"
+    )
+    axes.legend(title="Method (slope)", fontsize=8)
+    figure.savefig(Path(__file__).parent.parent / "docs" / "convergence.png", dpi=110)
+
+
+if __name__ == "__main__":
+    main()

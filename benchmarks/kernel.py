@@ -1,0 +1,64 @@
+"""The kernel alone, in nanoseconds a row, on synthetic rows in memory."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+from sklearn.linear_model import SGDClassifier
+
+from benchmarks.measure import print_row, timed
+from fsauc_dist.core.block import BlockBuilder
+from fsauc_dist.core.moments import MomentsBuilder
+from fsauc_dist.core.precondition import Preconditioner
+from fsauc_dist.core.problem import Problem
+from fsauc_dist.core.rows import Rows, no_terms
+from fsauc_dist.core.solver import Solver
+
+
+def nanoseconds(function: Any, rows: int) -> float:
+    return float(np.median([timed(function)[0] for _ in range(6)][1:])) / rows * 1e9
+
+
+def kernel(rows: Rows, y: np.ndarray) -> float:
+    ones, classes = np.ones(len(y)), []
+    for k in 0, 1:
+        builder = MomentsBuilder(rows.sparse.shape[1], full=False)
+        builder.add(rows, np.flatnonzero(y == k), ones)
+        classes.append(builder.finish())
+    problem = Problem(*classes, len(rows.dense), rows.sparse.shape[1], np.empty(0, int))
+    ridge = problem.default_ridge
+    pre = Preconditioner.build(problem, ridge, "scale")
+    solver = Solver.build(
+        problem, pre, ridge=ridge, radius=None, step_size="auto", passes=1, streams=1
+    )
+    block = BlockBuilder(np.arange(len(y)), pre)
+    block.add(rows, y, ones)
+    return nanoseconds(partial(solver.advance, solver.start(), [block.finish()]), len(y))
+
+
+def main() -> None:
+    rng = np.random.default_rng(0)
+    print_row("Columns", "Kernel", "Averaged `SGDClassifier`", "Ratio", header=True)
+    for d in 28, 100, 1000:
+        n = 30_000_000 // d
+        y = rng.random(n) < 0.1
+        x = rng.standard_normal((n, d), np.float32) + (y[:, None] / np.sqrt(d)).astype(np.float32)
+        ours = kernel(Rows(np.ascontiguousarray(x.T), no_terms(n)), y)
+        peer = SGDClassifier("log_loss", average=True, shuffle=False)
+        theirs = nanoseconds(partial(peer.partial_fit, x, y, classes=[False, True]), n)
+        print_row(d, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}")
+
+    print_row("Terms, 26 Zipf non-zeros a row", "Kernel", header=True)
+    n = 2_000_000
+    for bits in 16, 22:
+        size = 2**bits // 26
+        levels = (size ** rng.random((n, 26))).astype(np.int32) - 1 + size * np.arange(26)
+        indices = rng.permutation(2**bits).astype(np.int32)[levels.ravel()]
+        csr = np.ones(26 * n), indices, np.arange(n + 1, dtype=np.int32) * 26
+        rows = Rows(np.empty((0, n), np.float32), sp.csr_array(csr, shape=(n, 2**bits)))
+        print_row(f"2^{bits}", f"{kernel(rows, rng.random(n) < 0.05):.0f}")
+
+
+if __name__ == "__main__":
+    main()

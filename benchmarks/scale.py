@@ -1,0 +1,153 @@
+"""Memory, scheduling, row order and streams at scale, on synthetic data. Name the parts to run."""
+
+import json
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pyarrow.parquet as pq
+from scipy.stats import norm
+
+import fsauc_dist
+from benchmarks import synthetic
+from benchmarks.measure import in_fresh_process, peak_memory, print_row, timed
+from fsauc_dist.engines.dask import embedded_dask
+from fsauc_dist.engines.local import local_engine
+from fsauc_dist.training.plan import make_plan
+
+ALONE = {"refine": 0, "passes": 1}
+
+
+def fit_once(path: str) -> None:
+    fsauc_dist.fit(synthetic.gaussian()(20_000, 0), **ALONE)  # Loads the compiled code.
+    print(json.dumps({"seconds": timed(lambda: fsauc_dist.fit(path, **ALONE))[0]}))
+
+
+def _one_row_group(rows: int) -> Path:
+    path = synthetic.FOLDER / f"one-row-group-{rows}.parquet"
+    if not path.exists():
+        pq.write_table(synthetic.gaussian()(rows, 0), path, row_group_size=rows)
+    return path
+
+
+def growth() -> None:
+    def files(rows: int, count: int) -> Path:
+        return synthetic.write("dense", synthetic.gaussian(), rows * count, count)
+
+    layouts = {
+        "Files of 250,000 rows: 8, then 80": lambda k: files(250_000, 8 * k),
+        "One row group: 1.5M rows, then 15M": lambda k: _one_row_group(k * 1_500_000),
+        "Files of 400 rows: 1,000, then 10,000": lambda k: files(400, 1000 * k),
+    }
+    print_row("Ten times the rows", "Peak MB", "Seconds", header=True)
+    for name, layout in layouts.items():
+        a, b = (in_fresh_process("benchmarks.scale", "--fit", p) for p in [layout(1), layout(10)])
+        cells = (
+            f"{a[k]:,.{digits}f} → {b[k]:,.{digits}f} (×{b[k] / a[k]:.2f})"
+            for k, digits in (("peak_mb", 0), ("seconds", 1))
+        )
+        print_row(name, *cells)
+
+
+def twenty_gigabytes() -> None:
+    """Four links to each of 80 files: decoded in full, but served from the page cache."""
+    files = sorted(synthetic.write("dense", synthetic.gaussian(), 20_000_000, 80).glob("*.parquet"))
+    with tempfile.TemporaryDirectory(dir=synthetic.FOLDER) as folder:
+        for k in range(4 * len(files)):
+            Path(folder, f"{k}.parquet").hardlink_to(files[k % len(files)])
+        size = sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e9
+        with embedded_dask(2, memory_limit="1GB") as client, peak_memory() as peak:
+            workers = set(client.nthreads())
+            seconds, model = timed(lambda: fsauc_dist.fit(folder, **ALONE))
+            survived = workers == set(client.nthreads())
+    rows, stages = model.training.rows, model.history.seconds.sum()
+    print(
+        f"{size:.1f} GB, {rows:,} rows: {seconds:.0f} s ({stages:.0f} s in stages), "
+        f"{size * 1e3 / seconds:.0f} MB/s, {rows / seconds:,.0f} rows/s; largest process "
+        f"{peak['largest']:.0f} MB; no worker restarted: {survived}"
+    )
+
+
+class _Nothing:
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def merge(self, other: "_Nothing") -> "_Nothing":
+        return self
+
+
+def planning() -> None:
+    titles = "Plan, 1 stream", "Plan, 64 streams, sorted labels", "Scheduling empty tasks locally"
+    print_row("Partitions", *titles, header=True)
+    fixed = {"stages": 13, "passes": 1, "block_rows": 300_000, "drifting": False, "seed": 0}
+    for n in 10_000, 100_000:
+        counts = np.tile([245_000, 5000], (n, 1))
+        with local_engine() as engine:
+            jobs = [partial(make_plan, counts, streams=k, uneven=k > 1, **fixed) for k in (1, 64)]
+            jobs.append(partial(engine.reduce, _Nothing, ((k,) for k in range(n))))
+            print_row(f"{n:,}", *(f"{timed(job)[0]:.2f} s" for job in jobs))
+    with embedded_dask(2):
+        for n in 20, 200, 2000:  # The first warms the workers.
+            frame = dd.from_map(lambda k: synthetic.gaussian(5, 0.2)(200, k).to_pandas(), range(n))
+            seconds, _ = timed(partial(fsauc_dist.fit, frame, **ALONE))
+            print(f"A whole fit of {n:,} tiny Dask partitions: {seconds / n * 1e3:.0f} ms each")
+
+
+def order() -> None:
+    make = synthetic.gaussian(20, 0.01)
+    frame, test = make(2_000_000, 0).to_pandas(), synthetic.test_set("rare", make, 1_000_000)
+    for name, rows in ("shuffled", frame), ("sorted by label", frame.sort_values("y")):
+        with tempfile.TemporaryDirectory() as folder:
+            for k in range(20):
+                part = rows[k * 100_000 : (k + 1) * 100_000]
+                part.to_parquet(f"{folder}/{k}.parquet", index=False)
+            model = fsauc_dist.fit(folder, **ALONE)
+        auc = fsauc_dist.evaluate(model, test).auc
+        print(f"2M rows, 1% positive, {name}: AUC {auc:.5f}, {model.training.reads:.1f} reads")
+
+    make = synthetic.gaussian(20, 0.1)
+    train = synthetic.write("common", make, 4_000_000, 16)
+    test = synthetic.test_set("common", make, 1_000_000)
+    for streams in 1, 16:
+        auc = fsauc_dist.evaluate(fsauc_dist.fit(train, streams=streams, **ALONE), test).auc
+        print(f"4M rows, 10% positive, streams={streams}: AUC {auc:.5f}")
+
+
+def auc() -> None:
+    rng, n = da.random.default_rng(0), 200_000_000
+    y = rng.random(n, chunks=2_000_000) < 0.5
+    scores = rng.standard_normal(n, chunks=2_000_000) + y
+    with embedded_dask(2, memory_limit="1GB"), peak_memory() as peak:
+        seconds, found = timed(lambda: fsauc_dist.roc_auc_score(y, scores))
+    print(
+        f"{n:,} scores: AUC {found:.5f} (population {norm.cdf(2**-0.5):.5f}) in {seconds:.0f} s; "
+        f"largest process {peak['largest']:.0f} MB"
+    )
+
+
+def sweep() -> None:
+    """The only part on real data. Its time includes starting Ray and the final fit."""
+    folder = Path(os.environ["FSAUC_DATA"], "credit")
+    train, test = folder / "train.parquet", folder / "test.parquet"
+    default = fsauc_dist.evaluate(fsauc_dist.fit(train, "default"), test).auc
+    seconds, result = timed(lambda: fsauc_dist.sweep(train, "default", num_samples=12))
+    best = fsauc_dist.evaluate(result.best_model, test).auc
+    print(
+        f"12 trials on credit: {seconds:.0f} s, {sum(result.trials.status == 'stopped')} stopped "
+        f"early; test AUC {best:.4f}, default {default:.4f}"
+    )
+
+
+PARTS = {part.__name__: part for part in (growth, twenty_gigabytes, planning, order, auc, sweep)}
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--fit"]:
+        fit_once(sys.argv[2])
+    else:
+        for name in sys.argv[1:] or PARTS:
+            PARTS[name]()
