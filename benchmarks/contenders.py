@@ -34,7 +34,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def decode(folder: Path, stack: ExitStack) -> Train:
-    """The floor: every file decoded once, the fastest way that we know, and thrown away."""
+    """The floor: every file decoded once, on every core, and thrown away."""
 
     def one(path: Path) -> int:
         file = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**18)

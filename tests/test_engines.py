@@ -87,6 +87,25 @@ def test_a_workers_error_arrives_plain(engine, tmp_path):
         fit(tmp_path, engine=engine)
 
 
+@pytest.mark.parametrize("engine", ["dask", "ray"], indirect=True)
+def test_workers_with_another_version_are_refused(engine, monkeypatch):
+    monkeypatch.setattr("fsauc_dist.engines.base.__version__", "99.0")
+    message = f"has fsauc_dist {fsauc_dist.__version__}, but this process has 99.0"
+    with pytest.raises(FsaucError, match=message):
+        fit(numbers(), engine=engine)
+
+
+@pytest.mark.parametrize("engine", ["dask"], indirect=True)
+def test_workers_without_the_package_are_refused(engine):
+    client, hide = active_client(), "sys.kept = fsauc_dist; sys.modules['fsauc_dist'] = None"
+    client.run(exec, f"import sys, fsauc_dist; {hide}", {})
+    try:
+        with pytest.raises(FsaucError, match="does not have fsauc_dist"):
+            fit(numbers(), engine=engine)
+    finally:
+        client.run(exec, "import sys; sys.modules['fsauc_dist'] = sys.kept", {})
+
+
 def test_scores_are_written_by_the_workers(engine, tmp_path):
     frame = mixed(9000).assign(id=np.arange(9000) % 7)
     model = fit(frame, solver="exact", engine="local")
