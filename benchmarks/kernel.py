@@ -1,4 +1,7 @@
-"""The kernel alone, in nanoseconds a row, on synthetic rows in memory."""
+"""The kernel alone, in nanoseconds a row, on synthetic rows in memory.
+
+The kernel takes the rows in shuffled order, as in training. scikit-learn takes them in order.
+"""
 
 from functools import partial
 from typing import Any
@@ -14,6 +17,7 @@ from fsauc_dist.core.precondition import Preconditioner
 from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.core.solver import Solver
+from fsauc_dist.training.stages import BLOCK_BYTES
 
 
 def nanoseconds(function: Any, rows: int) -> float:
@@ -32,7 +36,7 @@ def kernel(rows: Rows, y: np.ndarray) -> float:
     solver = Solver.build(
         problem, pre, ridge=ridge, radius=None, step_size="auto", passes=1, streams=1
     )
-    block = BlockBuilder(np.arange(len(y)), pre)
+    block = BlockBuilder(np.random.default_rng(0).permutation(len(y)), pre)
     block.add(rows, y, ones)
     return nanoseconds(partial(solver.advance, solver.start(), [block.finish()]), len(y))
 
@@ -41,7 +45,7 @@ def main() -> None:
     rng = np.random.default_rng(0)
     print_row("Columns", "Kernel", "Averaged `SGDClassifier`", "Ratio", header=True)
     for d in 28, 100, 1000:
-        n = 30_000_000 // d
+        n = BLOCK_BYTES // (4 * d)
         y = rng.random(n) < 0.1
         x = rng.standard_normal((n, d), np.float32) + (y[:, None] / np.sqrt(d)).astype(np.float32)
         ours = kernel(Rows(np.ascontiguousarray(x.T), no_terms(n)), y)

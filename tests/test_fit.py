@@ -27,7 +27,7 @@ def test_fsauc_approaches_the_exact_solution(precondition):
         "seconds",
     ]
     assert history.rows.sum() == 300_000 and history.positives.sum() == 6 * frame.y.sum()
-    assert history.gap.iloc[-1] < 1e-3 < history.gap.iloc[0] * 50
+    assert history.gap.iloc[-1] < min(1e-4, history.gap.iloc[0] / 3)
     np.testing.assert_allclose(history.radius, history.radius[1] / 2 ** np.arange(len(history)))
     np.testing.assert_allclose(model.w, fit(frame, **EXACT).w, atol=0.04)
 
@@ -165,8 +165,9 @@ def test_second_moments_of_wide_data_are_refused(option):
         fit(np.zeros((4, 3000)), [0, 1, 0, 1], **option)
 
 
-def test_wide_dense_data_is_only_standardised():
-    frame = numbers(6000, 300)
-    model = fit(frame, refine=0, passes=3)
+@pytest.mark.parametrize("passes", [1, 2, 3])
+def test_wide_dense_data_is_only_standardised(passes):
+    frame = numbers(6000, 300)  # Classes this far apart make the stages oscillate if α lags.
+    model = fit(frame, refine=0, passes=passes)
     assert model.history.gap.isna().all()
     assert np.corrcoef(model.w, fit(frame, **EXACT).w)[0, 1] > 0.9

@@ -54,16 +54,19 @@ def slow_projection(u, anchor, r, R, box):
 def slow_fsauc(solver, z, y, weight):
     p, R, kappa, ridge = solver.constants[:4]
     mean, rows, results = np.zeros(z.shape[1] + 2), iter(zip(z, y, weight, strict=True)), []
-    for (step, r, D), quota in zip(solver.stages, solver.quotas, strict=True):
+    for (step, r, D, boost), quota in zip(solver.stages, solver.quotas, strict=True):
         v, iterates = mean, []
         alpha = first_alpha = -mean[:-2] @ solver.q
         for _, (x, positive, row_weight) in zip(range(quota), rows, strict=False):
             c, dv, dalpha = gradient(v, alpha, x, positive, p)
             dv[:-2] += ridge * v[:-2]
             eta = step * row_weight / max(1, step * row_weight * c * max(x @ x, 1))
-            v = slow_projection(v - eta * dv, mean, r, R, R * kappa)
+            scalar_eta = min(boost * eta, 1 / c)
+            v = slow_projection(
+                v - np.r_[eta * dv[:-2], scalar_eta * dv[-2:]], mean, r, R, R * kappa
+            )
             low, high = max(-2 * R * kappa, first_alpha - D), min(2 * R * kappa, first_alpha + D)
-            alpha = np.clip(alpha + eta * dalpha, low, high)
+            alpha = np.clip(alpha + scalar_eta * dalpha, low, high)
             iterates.append(v)
         mean = np.mean(iterates, axis=0)
         results.append(mean[:-2])
@@ -104,12 +107,13 @@ def test_gradients_match_finite_differences(positive):
         ({"radius": 0.2, "ridge": 0.05}, 1),
         ({"radius": 0.1}, 0.02),
         ({"radius": 2.0, "step_size": "paper"}, 1),
+        ({"method": "whiten", "step_size": "auto"}, 1),
     ],
-    ids=["free", "whitened", "capped", "L1 binds", "all bind", "paper"],
+    ids=["free", "whitened", "capped", "L1 binds", "all bind", "paper", "default"],
 )
 def test_kernel_matches_its_slow_twin(options, shrink):
     solver, block = set_up(**options)
-    stages = [schedule.Stage(eta, r * shrink, D * shrink**2) for eta, r, D in solver.stages]
+    stages = [schedule.Stage(eta, r * shrink, D * shrink**2, k) for eta, r, D, k in solver.stages]
     solver = replace(solver, stages=stages)
     z = block.dense[block.order].astype(float)
     expected = slow_fsauc(solver, z, block.positive, block.weight.astype(float))

@@ -81,9 +81,10 @@ def run_rows(
         # The cap keeps a long or heavy row from overshooting. In a and b a row has length 1.
         eta = stage.step * weights[i]
         eta /= max(1.0, eta * c * max(norm2, 1.0))
-        pull = eta * c * (s - w[own])
-        move = sign * eta * c * (1 + alpha) - pull
-        alpha -= eta * (sign * c * s + 2 * p * (1 - p) * alpha)
+        scalar_eta = min(eta * stage.boost, 1 / c)
+        pull = scalar_eta * c * (s - w[own])
+        move = eta * c * (sign * (1 + alpha) - s + w[own])
+        alpha -= scalar_eta * (sign * c * s + 2 * p * (1 - p) * alpha)
         alpha = min(max(alpha, alpha_low), alpha_high)
 
         age = np.float64(t)

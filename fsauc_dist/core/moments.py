@@ -103,7 +103,7 @@ def _ranges(dense: Array, member: Array) -> tuple[Array, Array, Array]:
     bits = dense.view(f"i{dense.itemsize}")
     ends = _extremes(bits, member, bits.dtype.type(np.iinfo(bits.dtype).max))
     low, high = ends.view(dense.dtype).astype(float)
-    binary = (low * (low - 1) == 0) & (high * (high - 1) == 0)
+    binary = ((low == 0) | (low == 1)) & ((high == 0) | (high == 1))
     for j in np.flatnonzero(binary & (low < high)):
         binary[j] = not np.any((dense[j] > 0) & (dense[j] < 1) & member)
     return low, high, binary

@@ -10,6 +10,7 @@ class Stage(NamedTuple):
     step: float  # η
     radius: float  # r, for (w, a, b) about the stage's start
     dual_radius: float  # D, for α
+    boost: float = 1.0  # The step of a, b and α over that of w
 
 
 def stage_count(n: int) -> int:
@@ -41,6 +42,14 @@ def default_steps(
     # 1/k gives every stage's rows the same say. Rare sparse terms learn far more slowly.
     floor = min(first, natural * (50 if sparse else 0.75))
     return [max(step, floor / k) for k, step in enumerate(halving(first, m), 1)]
+
+
+def boosted(stage: Stage, n0: float, p: float) -> Stage:
+    """Let a, b and α settle early in the stage, however short a step wide rows force on w.
+
+    If they lag, w overshoots along q, and on well-separated classes each stage undoes the last.
+    """
+    return stage._replace(boost=max(1.0, 3 / (p * (1 - p) * n0 * stage.step)))
 
 
 def stages(

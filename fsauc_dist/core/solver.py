@@ -92,6 +92,8 @@ class Solver:
         # Parallel streams end a stage together, when the driver averages them.
         quotas = [n0] * (m - 1) + [n - n0 * (m - 1)] if streams == 1 else [n + 1] * m
         stages = schedule.stages(m, n0, p, R, kappa, steps)
+        if step_size == "auto":
+            stages = [schedule.boosted(stage, n0, p) for stage in stages]
         return cls(stages, quotas, constants, preconditioner.forward(problem.q), d)
 
     def start(self, stage: int = 0, v: Array | None = None) -> State:
