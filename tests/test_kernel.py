@@ -165,8 +165,8 @@ def test_schedule_follows_the_paper():
     root = 2 + math.sqrt(2 * ell)
     beta = 1 + 8 * k * k + 32 * k * k * (1 + 2 * k) ** 2 * root**2 / xi
     D = 2**1.5 * k * r0 / 2 + 2**2.5 * k * root * (1 + 2 * k) * R / math.sqrt(xi * n0)
-    assert first == pytest.approx(
+    assert first[:3] == pytest.approx(
         (math.sqrt((1 + 8 * k * k) / 3 / n0) * r0 / G, r0, 2**1.5 * k * r0)
     )
-    assert second == pytest.approx((math.sqrt(beta / 3 / n0) * r0 / 2 / G, r0 / 2, D))
+    assert second[:3] == pytest.approx((math.sqrt(beta / 3 / n0) * r0 / 2 / G, r0 / 2, D))
     assert schedule.stages(2, n0, 0.001, R, k, None)[1].dual_radius == math.inf
