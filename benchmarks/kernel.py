@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse as sp
 from sklearn.linear_model import SGDClassifier
 
@@ -20,11 +21,13 @@ from fsauc_dist.core.solver import Solver
 from fsauc_dist.training.stages import BLOCK_BYTES
 
 
-def nanoseconds(function: Any, rows: int) -> float:
-    return float(np.median([timed(function)[0] for _ in range(6)][1:])) / rows * 1e9
+def nanoseconds(functions: list[Any], rows: int) -> np.ndarray:
+    """Medians over rounds that run each function in turn, so that all meet the same noise."""
+    rounds = [[timed(function)[0] for function in functions] for _ in range(16)]
+    return np.median(rounds[1:], axis=0) / rows * 1e9
 
 
-def kernel(rows: Rows, y: np.ndarray) -> float:
+def kernel(rows: Rows, y: np.ndarray) -> Any:
     ones, classes = np.ones(len(y)), []
     for k in 0, 1:
         builder = MomentsBuilder(rows.sparse.shape[1], full=False)
@@ -36,9 +39,9 @@ def kernel(rows: Rows, y: np.ndarray) -> float:
     solver = Solver.build(
         problem, pre, ridge=ridge, radius=None, step_size="auto", passes=1, streams=1
     )
-    block = BlockBuilder(np.random.default_rng(0).permutation(len(y)), pre)
+    block = BlockBuilder(np.random.default_rng(0).permutation(len(y)), pre, pa.allocate_buffer)
     block.add(rows, y, ones)
-    return nanoseconds(partial(solver.advance, solver.start(), [block.finish()]), len(y))
+    return partial(solver.advance, solver.start(), [block.finish()])
 
 
 def main() -> None:
@@ -48,20 +51,23 @@ def main() -> None:
         n = BLOCK_BYTES // (4 * d)
         y = rng.random(n) < 0.1
         x = rng.standard_normal((n, d), np.float32) + (y[:, None] / np.sqrt(d)).astype(np.float32)
-        ours = kernel(Rows(np.ascontiguousarray(x.T), no_terms(n)), y)
+        run = kernel(Rows(np.ascontiguousarray(x.T), no_terms(n)), y)
         peer = SGDClassifier("log_loss", average=True, shuffle=False)
-        theirs = nanoseconds(partial(peer.partial_fit, x, y, classes=[False, True]), n)
+        ours, theirs = nanoseconds([run, partial(peer.partial_fit, x, y, classes=[0, 1])], n)
         print_row(d, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}")
 
-    print_row("Terms, 26 Zipf non-zeros a row", "Kernel", header=True)
-    n = 2_000_000
+    n, runs = 2_000_000, []
     for bits in 16, 22:
         size = 2**bits // 26
         levels = (size ** rng.random((n, 26))).astype(np.int32) - 1 + size * np.arange(26)
         indices = rng.permutation(2**bits).astype(np.int32)[levels.ravel()]
         csr = np.ones(26 * n), indices, np.arange(n + 1, dtype=np.int32) * 26
         rows = Rows(np.empty((0, n), np.float32), sp.csr_array(csr, shape=(n, 2**bits)))
-        print_row(f"2^{bits}", f"{kernel(rows, rng.random(n) < 0.05):.0f}")
+        runs.append(kernel(rows, rng.random(n) < 0.05))
+    few, many = nanoseconds(runs, n)
+    print(
+        f"26 Zipf non-zeros a row: {few:.0f} at 2^16 terms, {many:.0f} at 2^22 (×{many / few:.1f})"
+    )
 
 
 if __name__ == "__main__":

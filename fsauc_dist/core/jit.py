@@ -34,7 +34,7 @@ def _prefetch(typing: Any, array: Any, index: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 2, 1))])  # read, into L2, data
 
     return numba.void(array, numba.int64), generate
 

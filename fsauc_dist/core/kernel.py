@@ -54,7 +54,7 @@ def run_rows(
     alpha_high = min(2 * fixed.R * fixed.kappa, scalars[1] + stage.dual_radius)
     largest_ridge = ridge[:d].max() if d else 0.0
     next_sweep = (t // fixed.period + 1) * fixed.period if fixed.period else -1
-    final, lead = len(order) - 1, 2 + 256 // (d + 32)
+    final, lead = len(order) - 1, 4 + 512 // (d + 32)
     slack = reach = 0.0
 
     for i in range(start, stop):
