@@ -77,8 +77,8 @@ class Solver:
 
         strength = 2 * p * (1 - p) * ridge
         links, height = problem.links[problem.links >= d], preconditioner.scale * problem.unit
-        # A sweep costs as much as the rows between sweeps, but a stage has at least 16.
-        period = min(max((terms - d) / max(problem.entries_per_row, 1e-9), 64), n0 / 16 + 1)
+        # A sweep costs as much as the rows between sweeps, but a stage has at least 8.
+        period = min(max((terms - d) / max(problem.entries_per_row, 1e-9), 64), n0 / 8 + 1)
         constants = Constants(
             p=p,
             R=float(R),
