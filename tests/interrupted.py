@@ -28,10 +28,10 @@ class Watcher(Progress):
         self.callback(self.name, self.counts[self.name])
 
 
-def fit_watched(data, callback, engine="local", checkpoint=None, **options):
+def fit_watched(data, callback, engine="local", checkpoint=None, validation=None, **options):
     options = Options.of(**options)
     with open_session(engine) as session:
-        dataset = Dataset.open(data, None, options, session)
+        dataset = Dataset.open(data, validation, options, session)
         return fit_dataset(dataset, options, session, Watcher(callback), checkpoint)
 
 

@@ -47,7 +47,7 @@ def choose_streams(asked: int | str, rows: int, rare: int, stages: int) -> int:
     if streams > 1 and rare < 300 * stages * streams:
         warn(
             f"streams={asked} leaves each stream about {math.ceil(rare / stages / streams):,} rows "
-            f"of the rare class in a stage, which may lower the AUC. Use at most "
-            f"{max(rare // (300 * stages), 1)} streams."
+            f"of the rare class in a stage, which may lower the AUC. Lower it to "
+            f"{max(rare // (300 * stages), 1)}."
         )
     return streams
