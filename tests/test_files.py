@@ -163,6 +163,19 @@ def test_a_title_above_the_header_is_named_and_can_be_skipped(tmp_path, table):
     same_terms(fit(path, csv_options={"skiprows": 1}, **EXACT), fit(table, **EXACT))
 
 
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda text: text.replace("\n", "\r\n", 9), "mixed line ends"),
+        (lambda text: text + "  \n" + text.split("\n", 1)[1], "line of spaces"),
+    ],
+)
+def test_an_uneven_csv_names_the_cause(tmp_path, table, spoil, cause):
+    (path := tmp_path / "a.csv").write_bytes(spoil(table.to_csv(index=False)).encode())
+    with pytest.raises(FsaucError, match=cause):
+        fit(path)
+
+
 def test_csv_codes_stay_text_in_scoring(tmp_path):
     frame = numbers(400).assign(code=["1.50", "A", "B", "C"] * 100)
     model = fit(frame, **EXACT)

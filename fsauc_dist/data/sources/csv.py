@@ -1,5 +1,6 @@
 """CSV and TSV, converted to temporary Parquet by DuckDB."""
 
+import re
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -60,11 +61,12 @@ class CsvSource(ParquetSource):
             rows = self._database.read_csv(sources, union_by_name=len(sources) > 1, **options)
             rows.write_parquet(self._converted)
         except (duckdb.Error, TypeError) as error:
-            detail = storage.redact(error).split("Possible fixes")[0].strip()[:600]
+            detail = re.split("Possible fixes|The search space", storage.redact(error))[0]
             raise FsaucError(
-                f"Cannot read {place} as CSV. If it has a title, another separator or another "
-                f"encoding, or is not compressed with gzip or zstd, set skiprows, sep or encoding "
-                f"{_HOW}, or unpack it. DuckDB says: {detail}"
+                f"Cannot read {place} as CSV. For a title, another separator or another encoding, "
+                f"set skiprows, sep or encoding {_HOW}. Save it again if it has mixed line ends, "
+                "rows with more or fewer cells than the header, or compression other than gzip "
+                f"or zstd. DuckDB says: {detail.strip()[:600]}"
             ) from None
         super().__init__(list_files([target], session.storage_options), place, session.engine)
         self.stamp = f"{stamp_of_files(files)}:{sorted((session.csv_options or {}).items())}"
@@ -80,7 +82,10 @@ class CsvSource(ParquetSource):
         return [_Renamed(partition, self.place) for partition in super()._partitions(columns)]
 
     def listing(self) -> str:
-        return f"{super().listing()} If the header was misread, set skiprows or sep {_HOW}."
+        return (
+            f"{super().listing()} If the header was misread, set skiprows or sep {_HOW}, and "
+            "remove any row with too few cells, such as a line of spaces."
+        )
 
     def check_text(self, columns: list[str]) -> None:
         for name in columns:
@@ -93,7 +98,7 @@ class CsvSource(ParquetSource):
                            avg(fits::INT),
                            approx_count_distinct(value) FILTER (fits)
                                / (approx_count_distinct(value) + 1)),
-                       approx_top_k(value, 4) FILTER (try_cast(value AS DOUBLE) IS NULL),
+                       approx_top_k(value, 4) FILTER (NOT fits OR try_cast(value AS DOUBLE) IS NULL),
                        approx_top_k(value, 4)
                 FROM (SELECT value, regexp_full_match(value, $pattern) AS fits FROM cells)
                 """,
