@@ -98,7 +98,8 @@ class CsvSource(ParquetSource):
                            avg(fits::INT),
                            approx_count_distinct(value) FILTER (fits)
                                / (approx_count_distinct(value) + 1)),
-                       approx_top_k(value, 4) FILTER (NOT fits OR try_cast(value AS DOUBLE) IS NULL),
+                       approx_top_k(value, 4)
+                           FILTER (NOT fits OR try_cast(value AS DOUBLE) IS NULL),
                        approx_top_k(value, 4)
                 FROM (SELECT value, regexp_full_match(value, $pattern) AS fits FROM cells)
                 """,
