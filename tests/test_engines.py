@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import dask.dataframe as dd
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import fsauc_dist
 from fsauc_dist import FsaucError, fit
-from fsauc_dist.engines.session import active_client
+from fsauc_dist.engines.session import active_client, open_session
 from tests import interrupted
 from tests.helpers import assert_identical, mixed, numbers, write
 
@@ -37,6 +38,19 @@ def test_the_model_is_identical(engine, tmp_path, frame, files, options):
     with local_engine(1) as one_thread:
         expected = fit(folder, passes=1, engine=one_thread, **options)
     assert_identical(fit(folder, passes=1, engine=engine, **options), expected)
+
+
+@pytest.mark.parametrize("engine", ["dask"], indirect=True)
+def test_tasks_do_not_follow_a_shared_value_to_one_worker(engine):
+    def process(shared):
+        time.sleep(0.2)
+        return os.getpid()
+
+    active_client().run(exec, "import fsauc_dist.engines.dask", {})
+    with open_session(engine) as session:
+        shared = session.engine.share(bytes(10**6))
+        session.engine.result(shared)
+        assert len(set(session.engine.map(process, [(shared,)] * 2))) == 2
 
 
 def test_a_frame_in_memory_is_sent_to_the_workers(engine):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from dask._task_spec import Task, parse_input
 from distributed import Client, KilledWorker, LocalCluster
 
 from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
@@ -46,9 +47,14 @@ class DaskEngine(Engine):
 
     def _submit(self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool) -> Handle:
         key = f"fsauc_{getattr(args[0], '__name__', 'share')}-{uuid.uuid4().hex}"
+        task = Task(key, function, *map(parse_input, args))
+        # Dask sends a task to a worker that holds its inputs, so all would follow the shared
+        # value to one worker. A producer, as Dask marks its own reads, goes to the least busy.
+        if not urgent and len(task.dependencies) == 1:
+            task = Task(key, function, *task.args, _data_producer=True)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(function, *args, key=key, priority=int(urgent))
+            return self.client.get({key: task}, key, sync=False, priority=int(urgent))
 
     def _fetch(self, handle: Handle) -> Any:
         try:
