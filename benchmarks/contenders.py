@@ -4,6 +4,7 @@ That function returns another, which scores a pandas DataFrame. Run as a module,
 """
 
 import json
+import math
 import os
 import statistics
 import sys
@@ -185,12 +186,14 @@ CONTENDERS: dict[str, Callable[[Path, ExitStack], Train]] = {
 }
 
 
-def main(name: str, folder: str, test: str, repeats: str) -> None:
+def main(name: str, folder: str, test: str) -> None:
     with ExitStack() as stack:
         start_up, train = timed(lambda: CONTENDERS[name](Path(folder), stack))
         first, score = timed(train)
-        seconds = statistics.median(timed(train)[0] for _ in range(int(repeats)))
-        auc = None
+        times: list[float] = []
+        while len(times) < 3 and sum(times) < 8:
+            times.append(timed(train)[0])
+        seconds, auc = statistics.median(times), math.nan
         if score:
             y, scores = [], []
             for frame in map(pd.read_parquet, _files(Path(test))):

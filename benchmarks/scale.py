@@ -43,6 +43,7 @@ def growth() -> None:
         "Files of 250,000 rows: 8, then 80": lambda k: files(250_000, 8 * k),
         "One row group: 1.5M rows, then 15M": lambda k: _one_row_group(k * 1_500_000),
         "Files of 400 rows: 1,000, then 10,000": lambda k: files(400, 1000 * k),
+        "Files of 1,500 rows: 1,000, then 10,000": lambda k: files(1500, 1000 * k),
     }
     print_row("Ten times the rows", "Peak MB", "Seconds", header=True)
     for name, layout in layouts.items():
