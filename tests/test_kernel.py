@@ -59,6 +59,8 @@ def slow_fsauc(solver, z, y, weight):
         alpha = first_alpha = -mean[:-2] @ solver.q
         for _, (x, positive, row_weight) in zip(range(quota), rows, strict=False):
             c, dv, dalpha = gradient(v, alpha, x, positive, p)
+            if solver.constants.known_q:
+                dv[:-2] += (1 + alpha) * ((c if positive else -c) * x - 2 * p * (1 - p) * solver.q)
             dv[:-2] += ridge * v[:-2]
             eta = step * row_weight / max(1, step * row_weight * c * max(x @ x, 1))
             scalar_eta = min(boost * eta, 1 / c)
@@ -108,8 +110,9 @@ def test_gradients_match_finite_differences(positive):
         ({"radius": 0.1}, 0.02),
         ({"radius": 2.0, "step_size": "paper"}, 1),
         ({"method": "whiten", "step_size": "auto"}, 1),
+        ({"method": "scale", "step_size": "auto", "radius": 0.5}, 1),
     ],
-    ids=["free", "whitened", "capped", "L1 binds", "all bind", "paper", "default"],
+    ids=["free", "whitened", "capped", "L1 binds", "all bind", "paper", "default", "known q"],
 )
 def test_kernel_matches_its_slow_twin(options, shrink):
     solver, block = set_up(**options)

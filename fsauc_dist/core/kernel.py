@@ -6,6 +6,9 @@ With s = wᵀz, a row's gradient is
     positive  2(1 − p)  c(s − a − 1 − α)z   −c(s − a), 0  −cs − 2p(1 − p)α
     negative  2p        c(s − b + 1 + α)z   0, −c(s − b)   cs − 2p(1 − p)α
 
+Over all rows, the part of ∂w in 1 + α has the mean −2p(1 − p)(1 + α)q. With `known_q` the kernel
+uses that mean, which removes most of the noise.
+
 Beside each value the kernel keeps its *lag*, Σ t·Δₜ over the steps t = 0, 1, …. The mean of T
 iterates is then value − lag/T, and a step touches only the row's non-zeros.
 """
@@ -28,6 +31,8 @@ class Constants(NamedTuple):
     links: Array  # Sparse coordinates j that are tied to j + 1 by the smoothness penalty
     link_scale: Array  # (links, 2): the two ends' heights per unit of their values
     link_ridge: float
+    known_q: bool  # Only where every term is dense
+    q: Array
     period: int  # Rows between sweeps of the sparse terms, or 0 if there are none
 
 
@@ -55,6 +60,8 @@ def run_rows(
     largest_ridge = ridge[:d].max() if d else 0.0
     next_sweep = (t // fixed.period + 1) * fixed.period if fixed.period else -1
     final, lead = len(order) - 1, 4 + 512 // (d + 32)
+    sampled, known = (0.0, 2 * p * (1 - p)) if fixed.known_q else (1.0, 0.0)
+    q, q_length = fixed.q, np.sqrt(np.sum(fixed.q * fixed.q))
     slack = reach = 0.0
 
     for i in range(start, stop):
@@ -83,14 +90,15 @@ def run_rows(
         eta /= max(1.0, eta * c * max(norm2, 1.0))
         scalar_eta = min(eta * stage.boost, 1 / c)
         pull = scalar_eta * c * (s - w[own])
-        move = eta * c * (sign * (1 + alpha) - s + w[own])
+        move = eta * c * (sampled * sign * (1 + alpha) - s + w[own])
+        drift = eta * known * (1 + alpha)
         alpha -= scalar_eta * (sign * c * s + 2 * p * (1 - p) * alpha)
         alpha = min(max(alpha, alpha_low), alpha_high)
 
         age = np.float64(t)
         shrink = min(eta, 1 / largest_ridge)
         for j in range(d):
-            change = move * z[j] - shrink * ridge[j] * w[j]
+            change = move * z[j] + drift * q[j] - shrink * ridge[j] * w[j]
             w[j] += change
             lag[j] += age * change
         for k in range(first, last):
@@ -109,7 +117,8 @@ def run_rows(
                 owed, next_sweep = 0.0, t + fixed.period
         else:
             # No constraint can bind until the steps' lengths add up to the slack.
-            slack -= abs(move) * np.sqrt(norm2) + abs(pull) + shrink * largest_ridge * reach
+            slack -= abs(move) * np.sqrt(norm2) + abs(drift) * q_length
+            slack -= abs(pull) + shrink * largest_ridge * reach
             if slack <= 0:
                 slack, reach = _constrain(iterate, age, stage, fixed)
     scalars[0], scalars[2] = alpha, owed

@@ -40,7 +40,7 @@ def default_steps(
     first = min(0.25 / norm2, 100 * settled, confined)
     # Wide rows force a short first step, and halving it would freeze the later stages. Falling as
     # 1/k gives every stage's rows the same say. Rare sparse terms learn far more slowly.
-    floor = min(first, natural * (50 if sparse else 0.75))
+    floor = min(first, natural * (50 if sparse else 0.5))
     return [max(step, floor / k) for k, step in enumerate(halving(first, m), 1)]
 
 

@@ -75,6 +75,7 @@ class Solver:
         elif step_size != "paper":
             steps = schedule.halving(float(step_size), m)
 
+        q = preconditioner.forward(problem.q)
         strength = 2 * p * (1 - p) * ridge
         links, height = problem.links[problem.links >= d], preconditioner.scale * problem.unit
         # A sweep costs as much as the rows between sweeps, but a stage has at least 8.
@@ -87,6 +88,8 @@ class Solver:
             links=links - d,
             link_scale=np.column_stack([height[links], height[links + 1]]),
             link_ridge=strength * SMOOTHNESS,
+            known_q=step_size == "auto" and preconditioner.whitener is None and terms == d,
+            q=q[:d],
             period=int(period) if terms > d else 0,
         )
         # Parallel streams end a stage together, when the driver averages them.
@@ -94,7 +97,7 @@ class Solver:
         stages = schedule.stages(m, n0, p, R, kappa, steps)
         if step_size == "auto":
             stages = [schedule.boosted(stage, n0, p) for stage in stages]
-        return cls(stages, quotas, constants, preconditioner.forward(problem.q), d)
+        return cls(stages, quotas, constants, q, d)
 
     def start(self, stage: int = 0, v: Array | None = None) -> State:
         """The state that begins a stage at v = (w, a, b), with α = wᵀ(μ₋ − μ₊)."""
