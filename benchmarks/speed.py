@@ -26,7 +26,7 @@ WORK = {
     ),
     "wide": (
         (synthetic.gaussian, (1000,), 1_000_000, 200_000),
-        ["FSAUC", "decode only", "default fit", "scikit-learn SGD", "dask-ml Incremental"],
+        ["FSAUC", "decode only", "exact solver", "scikit-learn SGD"],
     ),
     "sparse": (
         (synthetic.clicks, (), 4_000_000, 400_000),
