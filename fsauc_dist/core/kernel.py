@@ -59,23 +59,29 @@ def run_rows(
     alpha_high = min(2 * fixed.R * fixed.kappa, scalars[1] + stage.dual_radius)
     largest_ridge = ridge[:d].max() if d else 0.0
     next_sweep = (t // fixed.period + 1) * fixed.period if fixed.period else -1
-    final, lead = len(order) - 1, 4 + 512 // (d + 32)
+    final, lead = np.uint64(len(order) - 1), np.uint64(4 + 512 // (d + 32))
     sampled, known = (0.0, 2 * p * (1 - p)) if fixed.known_q else (1.0, 0.0)
     q, q_length = fixed.q, np.sqrt(np.sum(fixed.q * fixed.q))
+    # For each class: its sign, c, 1/c and the place of its mean score, a or b.
+    as_positive = 1.0, 2 * (1 - p), 0.5 / (1 - p), np.uint64(d)
+    as_negative = -1.0, 2 * p, 0.5 / p, np.uint64(d + 1)
     slack = reach = 0.0
 
-    for i in range(start, stop):
-        far, near = min(i + lead, final), min(i + 2, final)
+    # Unsigned indices spare numba's checks for negative ones: a tenth of a narrow row's time.
+    for i in range(np.uint64(start), np.uint64(stop)):
+        far, near = min(i + lead, final), min(i + np.uint64(2), final)
         for j in range(0, d + 15 if d else 0, 16):
             prefetch(dense, np.int64(order[far]) * d + j)
+        first = last = np.uint64(0)
         if len(indices):
+            first, last = np.uint64(starts[i]), np.uint64(stops[i])
             for j in range(np.int64(starts[far]), np.int64(stops[far]) + 15, 16):
                 prefetch(indices, j)
                 prefetch(values, j)
             for k in range(np.uint64(starts[near]), np.uint64(stops[near])):
                 prefetch(tail, 2 * np.int64(indices[k]))
 
-        z, first, last = dense[order[i]], np.uint64(starts[i]), np.uint64(stops[i])
+        z = dense[order[i]]
         s = norm2 = 0.0
         for j in range(d):
             s += w[j] * z[j]
@@ -84,11 +90,12 @@ def run_rows(
             s += tail[indices[k], 0] * values[k]
             norm2 += np.float64(values[k]) * values[k]
 
-        sign, c, own = (1.0, 2 * (1 - p), d) if positive[i] else (-1.0, 2 * p, d + 1)
+        sign, c, limit, own = as_positive if positive[i] else as_negative
         # The cap keeps a long or heavy row from overshooting. In a and b a row has length 1.
-        eta = stage.step * weights[i]
-        eta /= max(1.0, eta * c * max(norm2, 1.0))
-        scalar_eta = min(eta * stage.boost, 1 / c)
+        eta, curvature = stage.step * weights[i], c * max(norm2, 1.0)
+        if eta * curvature > 1:
+            eta = 1 / curvature
+        scalar_eta = min(eta * stage.boost, limit)
         pull = scalar_eta * c * (s - w[own])
         move = eta * c * (sampled * sign * (1 + alpha) - s + w[own])
         drift = eta * known * (1 + alpha)
@@ -98,7 +105,9 @@ def run_rows(
         age = np.float64(t)
         shrink = min(eta, 1 / largest_ridge)
         for j in range(d):
-            change = move * z[j] + drift * q[j] - shrink * ridge[j] * w[j]
+            change = move * z[j] - shrink * ridge[j] * w[j]
+            if fixed.known_q:
+                change += drift * q[j]
             w[j] += change
             lag[j] += age * change
         for k in range(first, last):
