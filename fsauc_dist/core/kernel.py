@@ -60,6 +60,8 @@ def run_rows(
     largest_ridge = ridge[:d].max() if d else 0.0
     next_sweep = (t // fixed.period + 1) * fixed.period if fixed.period else -1
     final, lead = np.uint64(len(order) - 1), np.uint64(4 + 512 // (d + 32))
+    # A coming row is asked for in two halves, as a long burst of requests stalls the core.
+    half, span = d // 32 * 16, d + 15 if d else 0
     sampled, known = (0.0, 2 * p * (1 - p)) if fixed.known_q else (1.0, 0.0)
     q, q_length = fixed.q, np.sqrt(np.sum(fixed.q * fixed.q))
     # For each class: its sign, c, 1/c and the place of its mean score, a or b.
@@ -70,8 +72,9 @@ def run_rows(
     # Unsigned indices spare numba's checks for negative ones: a tenth of a narrow row's time.
     for i in range(np.uint64(start), np.uint64(stop)):
         far, near = min(i + lead, final), min(i + np.uint64(2), final)
-        for j in range(0, d + 15 if d else 0, 16):
-            prefetch(dense, np.int64(order[far]) * d + j)
+        coming = np.int64(order[far]) * d
+        for j in range(0, half, 16):
+            prefetch(dense, coming + j)
         first = last = np.uint64(0)
         if len(indices):
             first, last = np.uint64(starts[i]), np.uint64(stops[i])
@@ -102,6 +105,8 @@ def run_rows(
         alpha -= scalar_eta * (sign * c * s + 2 * p * (1 - p) * alpha)
         alpha = min(max(alpha, alpha_low), alpha_high)
 
+        for j in range(half, span, 16):
+            prefetch(dense, coming + j)
         age = np.float64(t)
         shrink = min(eta, 1 / largest_ridge)
         for j in range(d):
