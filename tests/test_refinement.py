@@ -99,3 +99,31 @@ def test_cross_validation_finds_a_ridge_for_noisy_columns_without_another_read()
     chosen, slight = (fsauc_dist.fit(train, l2=l2, solver="exact", refine=0) for l2 in ("cv", 1e-4))
     assert chosen.training.reads == 1
     assert fsauc_dist.evaluate(chosen, test).auc > fsauc_dist.evaluate(slight, test).auc + 0.01
+
+
+def skewed(rows, seed, effect):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"amount": rng.lognormal(0, 2, rows), "x": rng.standard_normal(rows)})
+    return frame.assign(y=rng.random(rows) < expit(frame.x + effect(frame.amount) - 3.5))
+
+
+@pytest.mark.parametrize("max_fpr", [0.01, 0.1])
+def test_a_weak_model_does_not_shrink_to_nothing_under_max_fpr(max_fpr):
+    for seed in range(3):
+        frame = skewed(20_000, seed, lambda amount: 0.3 * np.log(amount))
+        default, partial = (
+            fsauc_dist.evaluate(fsauc_dist.fit(frame, passes=1, max_fpr=m), frame, max_fpr=max_fpr)
+            for m in (None, max_fpr)
+        )
+        assert partial.partial_auc > default.partial_auc - 0.001
+        assert partial.auc > default.auc - 0.03
+
+
+@pytest.mark.parametrize("refine", ["auto", 20])
+def test_a_ridge_chosen_for_heavy_tails_does_not_undo_the_refinement(refine):
+    train, test = (skewed(30_000, k, lambda amount: 0.05 * amount.clip(0, 200)) for k in (0, 1))
+    default, chosen = (
+        fsauc_dist.fit(train, l2=l2, passes=1, refine=refine) for l2 in ("auto", "cv")
+    )
+    assert chosen.training.l2 > 100 * default.training.l2
+    assert fsauc_dist.evaluate(chosen, test).auc > fsauc_dist.evaluate(default, test).auc - 0.005

@@ -14,11 +14,13 @@ from fsauc_dist.core.rows import Rows
 
 # Gives a named loss and its gradient at w, in the user's units.
 Objective = Callable[[str, Array], tuple[float, Array]]
+_Function = Callable[[Array], tuple[float, Array]]
 
 # Each loss, its share of the ridge, and the stretch of its starting point.
 PHASES = (("logistic", 0.05, 1.0), ("sigmoid", 0.005, 3.0))
-# Few pairs count towards a partial AUC, so it needs a sharper sigmoid and more ridge.
-PARTIAL_PHASES = (PHASES[0], ("sigmoid", 0.015, 6.0))
+# Few pairs count towards a partial AUC, so it needs a sharper sigmoid. The stretch
+# multiplies the ridge by its square.
+PARTIAL_PHASES = (PHASES[0], ("sigmoid", 0.0015, 20.0))
 METRIC_LIMIT = 2048
 
 
@@ -44,6 +46,11 @@ class Metric:
             # A term too rare for the sample still has its variance from the whole data.
             covariance += np.diag(np.maximum(spread - np.diag(covariance), 0))
         return cls(cholesky(covariance + ridge * problem.penalty.toarray()))
+
+    def times(self, u: Array, transposed: bool = False) -> Array:
+        if self.root.ndim == 1:
+            return u * self.root
+        return (self.root.T if transposed else self.root) @ u
 
     def solve(self, y: Array, transposed: bool = False) -> Array:
         if self.root.ndim == 1:
@@ -72,17 +79,37 @@ def refine(
             pull = share * ridge * (problem.penalty @ u)
             return value + u @ pull, gradient / problem.unit + 2 * pull
 
-        u = _descend(penalised, u * stretch, metric, budget)
+        u = u * stretch
+        function: _Function = penalised
+        if partial and loss == "sigmoid":
+            function = _at_fixed_length(penalised, u, metric)
+        u = _descend(function, u, metric, budget)
     return u / problem.unit
+
+
+def _at_fixed_length(function: _Function, start: Array, metric: Metric) -> _Function:
+    """A function of the direction alone, so that the scores keep their spread.
+
+    A weak model loses most pairs with the top negatives, and could lower its loss by shrinking to
+    w = 0, where every pair is a tie.
+    """
+    length = np.linalg.norm(metric.times(start))
+
+    def fixed(u: Array) -> tuple[float, Array]:
+        y = metric.times(u)
+        squared = max(y @ y, 1e-300)
+        scale = length / np.sqrt(squared)
+        value, gradient = function(scale * u)
+        return value, scale * (gradient - gradient @ u / squared * metric.times(y, transposed=True))
+
+    return fixed
 
 
 class _BudgetSpent(Exception):
     """SciPy checks its own limit only between line searches."""
 
 
-def _descend(
-    function: Callable[[Array], tuple[float, Array]], start: Array, metric: Metric, budget: int
-) -> Array:
+def _descend(function: _Function, start: Array, metric: Metric, budget: int) -> Array:
     best_value, best, used = np.inf, start, 0
 
     def evaluate(y: Array) -> tuple[float, Array]:

@@ -38,25 +38,52 @@ def refine_model(run: Run, w: Array) -> Refined:
         return Refined(w, "the solver's own: refinement would break the radius")
     partial = [sample for sample in samples if sample.threshold < 1]
     if not partial:
-        return Refined(_refine_on(run, run.sample, w), "refined on all rows, which fit in memory")
+        refined = _refine_on(run, run.sample, w, _ridge(run, w))
+        return Refined(refined, "refined on all rows, which fit in memory")
     if any(20 * len(w) > len(sample) and sample.threshold < 0.25 for sample in partial):
         return Refined(w, f"the solver's own: the sample is too small to refine {len(w):,} terms")
 
-    checking = [run.dataset.reader.draw(s.unit, "check") < _CHECK_SHARE for s in samples]
-    if not all(mask.any() and not mask.all() for mask in checking):
+    kept, held = _split(run)
+    if not held:
         return Refined(w, "the solver's own: a class has too few rows to check a refinement")
-    pairs = list(zip(run.sample, checking, strict=True))
-    refined = _refine_on(run, [part.take(np.flatnonzero(~mask)) for part, mask in pairs], w)
-    held = [part.take(np.flatnonzero(mask)) for part, mask in pairs]
-    problem = run.statistics.problem
+    problem, ridge = run.statistics.problem, _ridge(run, w)
+    refined = _refine_on(run, kept, w, ridge)
     before, after = (Labelled.roc(held, v, problem, options.max_fpr) for v in (w, refined))
     metric = "partial AUC" if options.max_fpr else "AUC"
     figures = f"{metric} {after.partial_auc:.4f} against {before.partial_auc:.4f} on held-out rows"
     if after.partial_auc <= before.partial_auc:
         return Refined(w, f"the solver's own: refining on a sample did not win ({figures})")
     if len(partial) == 1:  # The sample has all of one class, whose rows are too few to spare.
-        refined = _refine_on(run, run.sample, w)
+        refined = _refine_on(run, run.sample, w, ridge)
     return Refined(refined, f"refined on a sample, which won ({figures})")
+
+
+def _split(run: Run) -> tuple[list[Labelled], list[Labelled]]:
+    """The sample's rows to refine on and to check on, or nothing if a class is too small."""
+    draw = run.dataset.reader.draw
+    checking = [draw(s.unit, "check") < _CHECK_SHARE for s in run.statistics.samples]
+    if not all(mask.any() and not mask.all() for mask in checking):
+        return [], []
+    pairs = list(zip(run.sample, checking, strict=True))
+    kept = [part.take(np.flatnonzero(~mask)) for part, mask in pairs]
+    return kept, [part.take(np.flatnonzero(mask)) for part, mask in pairs]
+
+
+def _ridge(run: Run, w: Array) -> float | None:
+    """The ridge to refine with, or None for the default rule.
+
+    Cross-validation judges the square loss, for which heavy tails call for a ridge so large that
+    it would undo the refinement. So its choice must beat the default on held-out rows.
+    """
+    if run.options.l2 != "cv":
+        return None if run.options.l2 == "auto" else run.ridge
+    kept, held = _split(run)
+
+    def score(ridge: float | None) -> float:
+        refined = _refine_on(run, kept, w, ridge)
+        return Labelled.roc(held, refined, run.statistics.problem, run.options.max_fpr).partial_auc
+
+    return max((run.ridge, None), key=score) if held else run.ridge
 
 
 def _start(run: Run, w: Array, ridge: float) -> tuple[Array, Metric]:
@@ -70,7 +97,7 @@ def _start(run: Run, w: Array, ridge: float) -> tuple[Array, Metric]:
     return slope * w, Metric.build(problem, ridge, Rows.concatenate([part.rows for part in few]))
 
 
-def _refine_on(run: Run, parts: list[Labelled], w: Array) -> Array:
+def _refine_on(run: Run, parts: list[Labelled], w: Array, ridge: float | None) -> Array:
     problem = run.statistics.problem
 
     def objective(loss: str, w: Array) -> tuple[float, Array]:
@@ -82,8 +109,7 @@ def _refine_on(run: Run, parts: list[Labelled], w: Array) -> Array:
         gradients = [part.gradient(scores, pairs.slopes, scorer.centre) for part, scores in scored]
         return pairs.value, np.sum(gradients, axis=0)
 
-    ridge = run.ridge
-    if run.options.l2 == "auto":  # The default rule, for the rows that are in hand
+    if ridge is None:  # The default rule, for the rows that are in hand
         ridge = problem.ridge_for(min(p.weight.sum() ** 2 / (p.weight @ p.weight) for p in parts))
     evaluations = 30 if sum(len(part.rows) for part in parts) < 50_000 else 20
     run.progress.phase("refining", evaluations, "evaluations")
@@ -153,8 +179,10 @@ def _refine_on_all(run: Run, w: Array, evaluations: int) -> Refined:
         run.progress.advance(1)
         return journal.evaluations[number]
 
+    ridge = _ridge(run, w)
+    ridge = problem.default_ridge if ridge is None else ridge
     run.progress.phase("refining", evaluations, "evaluations")
-    start, metric = _start(run, w, run.ridge)
-    refined = refine(objective, start, problem, metric, run.ridge, evaluations, run.options.partial)
+    start, metric = _start(run, w, ridge)
+    refined = refine(objective, start, problem, metric, ridge, evaluations, run.options.partial)
     used = len(journal.evaluations)
     return Refined(refined, f"refined on all rows, in {used} evaluations", reads=2 * used)
