@@ -23,7 +23,7 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
     Attributes:
         model_: The `fsauc_dist.Model`.
         classes_: The two labels. The second is the positive class.
-        coef_: (1, terms). For plain numbers or a sparse matrix, a term is a column.
+        coef_: (1, terms). For plain numbers or a sparse matrix, the columns come first, in order.
     """
 
     def __init__(
@@ -70,6 +70,7 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
             raise FsaucError("FSAUCClassifier requires y to be passed, but the target y is None.")
         X = self._checked(X, reset=True)
         if is_dask(y):
+            y = _one_column(y)
             self.classes_ = _lazy_classes(y)
         else:
             y = column_or_1d(y, warn=True)
@@ -82,7 +83,7 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
             sample_weight = np.asarray(sample_weight)
         options = self.get_params() | {"weight": sample_weight, "progress": False}
         self.model_ = fit(X, y == self.classes_[-1], **options)
-        self.coef_ = self.model_.w[None]
+        self.coef_ = self._coefficients(X)[None]
         self.intercept_ = np.array([self.model_.intercept])
         return self
 
@@ -91,7 +92,10 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
         scores = self.model_.decision_function(self._checked(X, reset=False))
         if not is_dask(scores):
             return scores
-        return scores.to_dask_array(lengths=_known_lengths(X))
+        from fsauc_dist.data.sources.dask_columns import unfused
+
+        with unfused():
+            return scores.to_dask_array(lengths=_known_lengths(X))
 
     def predict_proba(self, X: Any) -> Any:
         scores = self.decision_function(X)
@@ -102,6 +106,28 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
         if is_dask(chosen):
             return chosen.map_blocks(self.classes_.take, meta=self.classes_[:0])
         return self.classes_[chosen]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, as for any scikit-learn classifier."""
+        if not (is_dask(X) and hasattr(X, "columns")):
+            return super().score(X, y, sample_weight)
+        check_is_fitted(self)
+        chosen = self.model_.decision_function(self._checked(X, reset=False)) > 0
+        right = chosen == (_one_column(y) == self.classes_[-1])
+        if sample_weight is None:
+            return float(right.mean().compute())
+        return float(((right * sample_weight).sum() / sample_weight.sum()).compute())
+
+    def _coefficients(self, X: Any) -> Any:
+        """A number column with no values has no term. It gets a zero, so that no other moves."""
+        model, names = self.model_, self._names(X)
+        if not model.training.left_out or model.encoding.sparse:
+            return model.w
+        added = model.coefficients.index.difference(names, sort=False)
+        return model.coefficients.reindex([*names, *added], fill_value=0.0).to_numpy()
+
+    def _names(self, X: Any) -> Any:
+        return getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """Columns get the names that they had in `fit`, since scikit-learn goes by position."""
@@ -116,12 +142,16 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
             X = validate_data(
                 self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
             )
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
+        names = self._names(X)
         if hasattr(X, "columns"):
             return X.rename(columns=dict(zip(X.columns, names, strict=True)))
         if isinstance(X, np.ndarray) and hasattr(self, "feature_names_in_"):
             return pd.DataFrame(X, columns=names)
         return X
+
+
+def _one_column(y: Any) -> Any:
+    return y[y.columns[0]] if y.ndim == 2 and len(getattr(y, "columns", ())) == 1 else y
 
 
 def _lazy_classes(y: Any) -> Any:

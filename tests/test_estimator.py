@@ -51,3 +51,10 @@ def test_frames_with_text_and_dask_collections():
     expected = estimator.fit(x, y).predict(x)
     estimator.fit(da.from_array(x, 900), da.from_array(y.to_numpy(str), 900))
     np.testing.assert_array_equal(estimator.predict(da.from_array(x, 700)).compute(), expected)
+
+
+def test_a_column_with_no_values_keeps_its_place_among_the_coefficients():
+    x = numbers(1000, 2)
+    y = x.pop("y")
+    whole = FSAUCClassifier().fit(np.insert(x.to_numpy(), 1, np.nan, axis=1), y)
+    np.testing.assert_allclose(whole.coef_[0], np.insert(FSAUCClassifier().fit(x, y).coef_, 1, 0))

@@ -12,6 +12,7 @@ from distributed.shuffle._core import P2PBarrierTask
 
 from fsauc_dist.data.columns import Batch, conflict
 from fsauc_dist.data.sources.base import Partition, Scorer, Source
+from fsauc_dist.data.sources.dask_columns import unfused
 from fsauc_dist.data.sources.memory import TablePartition, frame_to_partition, frame_to_table
 from fsauc_dist.data.sources.staging import stage_source
 from fsauc_dist.engines.dask import DaskEngine
@@ -66,8 +67,7 @@ class DaskSource(Source):
 
     def _partitions(self, columns: list[str]) -> list[Partition]:
         schema = pa.schema(self.schema.field(name) for name in columns)
-        # Dask would fuse partitions by the share of columns selected, and so change the model.
-        with dask.config.set({"optimization.tune.active": False}):
+        with unfused():  # Fusing would change the model.
             frame = self._frame[columns].optimize()
             keys, graph = frame.__dask_keys__(), convert_legacy_graph(dict(frame.__dask_graph__()))
             if (graphs := _independent(graph, keys)) is not None:

@@ -49,7 +49,9 @@ def engine_for(data: Any, engine: Any) -> Any:
 def with_columns(data: Any, **given: Any) -> tuple[Any, dict[str, Any]]:
     """Turn labels and weights given as arrays into columns. Return the data and their names."""
     arrays = {role: v for role, v in given.items() if not isinstance(v, str | int | None)}
-    names = {role: None if value is None else str(value) for role, value in given.items()}
+    names: dict[str, Any] = {
+        role: None if value is None else str(value) for role, value in given.items()
+    }
     names |= {role: f"__{role}__" for role in arrays}
     if arrays and in_memory(data):
         data = open_memory(data)
@@ -57,8 +59,11 @@ def with_columns(data: Any, **given: Any) -> tuple[Any, dict[str, Any]]:
         for role, values in arrays.items():
             table = attach(table, f"__{role}__", values.compute() if is_dask(values) else values)
         data = TableSource(table, data.place, data.flaws)
-    elif arrays and is_dask(data) and all(map(is_dask, arrays.values())):
-        data = _as_dask_frame(data).assign(**{f"__{role}__": v for role, v in arrays.items()})
+    elif arrays and is_dask(data):
+        from fsauc_dist.data.sources import dask_columns
+
+        columns = {names[role]: values for role, values in arrays.items()}
+        data = dask_columns.attach(data, _as_dask_frame(data), columns)
     elif arrays:
         raise FsaucError(f"For this data, {next(iter(arrays))} must be the name of a column.")
     return data, names

@@ -31,6 +31,10 @@ class ParquetPartition(Partition):
         for piece in self.pieces:
             yield from piece.batches(columns, rows)
 
+    def index(self, alone: bool) -> pd.Index:
+        first, *others = [piece.index(alone) for piece in self.pieces] or [pd.RangeIndex(0)]
+        return first.append(others)
+
 
 class ParquetSource(Source):
     def __init__(self, files: list[File], place: str, engine: Engine) -> None:
@@ -62,19 +66,24 @@ class ParquetSource(Source):
         self.optional.update(dict.fromkeys(above - stored, ""))
         for schema in known:
             self.optional.update(stored_index(schema))
-        self._parts: list[Partition] = list(_group(entries)) or [ParquetPartition([])]
+        self._parts = list(_group(entries)) or [ParquetPartition([])]
 
     def _partitions(self, columns: list[str]) -> list[Partition]:
-        return self._parts
+        return list(self._parts)
 
     def map_rows(self, scorer: Scorer, columns: list[str], rows: int, name: str) -> Any:
         import dask.dataframe as dd
 
-        def score(partition: Partition) -> pd.Series:
-            return pd.Series(scorer(partition.batches(columns, rows)), name=name)
+        alone = len({piece.file.path for part in self._parts for piece in part.pieces}) == 1
 
-        meta = pd.Series(name=name, dtype=float)
-        return dd.from_map(score, self.partitions(columns), meta=meta, enforce_metadata=False)
+        def score(partition: Partition, stored: ParquetPartition) -> pd.Series:
+            scores = scorer(partition.batches(columns, rows))
+            return pd.Series(scores, stored.index(alone), name=name)
+
+        first = ParquetPartition(self._parts[0].pieces[:1])
+        meta = pd.Series([], first.index(alone)[:0], float, name)
+        parts = self.partitions(columns)
+        return dd.from_map(score, parts, self._parts, meta=meta, enforce_metadata=False)
 
 
 def stamp_of_files(files: list[File]) -> str:

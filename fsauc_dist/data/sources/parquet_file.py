@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -54,6 +55,24 @@ class RowGroups:
                 for start in range(0, table.num_rows, rows):
                     yield Batch(table.slice(start, rows), self.file.place)
         _check_unchanged(self.file)
+
+    def index(self, alone: bool) -> pd.Index:
+        """The index that pandas and Dask give these rows, for assigning scores to their frame.
+
+        Row numbers repeat if the file is not `alone`, and Dask would then pair the wrong rows.
+        The file's name stands in for them, which Dask refuses to align.
+        """
+        with _opened(self.file) as stream:
+            parquet = pq.ParquetFile(stream)
+            stored = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+            if len(stored) == 1 and stored[0] in parquet.schema_arrow.names:
+                return pd.Index(parquet.read_row_groups(self.numbers, stored)[0].to_pandas().array)
+            sizes = [parquet.metadata.row_group(k).num_rows for k in range(self.numbers[-1] + 1)]
+        rows = pd.RangeIndex(sum(sizes[: self.numbers[0]]), sum(sizes))
+        if not alone:
+            return pd.CategoricalIndex([self.file.place]).repeat(len(rows))
+        span = stored[0] if stored and isinstance(stored[0], dict) else {"start": 0, "step": 1}
+        return rows * span["step"] + span["start"]
 
     def _tables(
         self, stream: pa.NativeFile, columns: list[str], rows: int

@@ -1,0 +1,104 @@
+"""Putting separate Dask columns side by side, without mixing up their rows."""
+
+import uuid
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from fsauc_dist.errors import FsaucError
+
+
+def unfused() -> Any:
+    """Dask would otherwise fuse partitions by the share of the file's columns that is read."""
+    return dask.config.set({"optimization.tune.active": False})
+
+
+def _lowered(column: Any) -> Any:
+    return column.optimize() if isinstance(column, dd.DataFrame | dd.Series) else column
+
+
+def check_same_order(*columns: Any) -> None:
+    """Each run of a shuffle may order the rows anew, so all columns must come from the same run."""
+
+    def shuffles(column: Any) -> frozenset[str]:
+        keys = _lowered(column).__dask_graph__() if dask.is_dask_collection(column) else ()
+        names = (key[0] if isinstance(key, tuple) else key for key in keys)
+        return frozenset(n for n in names if str(n).startswith(("zpartd-", "shuffle-barrier-")))
+
+    if len(set(map(shuffles, columns))) > 1:
+        raise FsaucError(
+            "These columns are computed apart, after a merge, sort or shuffle, so their rows may "
+            "not line up. Pass Series of one DataFrame, or call persist() on it first."
+        )
+
+
+def attach(data: Any, frame: dd.DataFrame, columns: dict[str, Any]) -> dd.DataFrame:
+    """Add columns to `frame`, which is `data` as a DataFrame. Series are matched by index."""
+    for name, values in columns.items():
+        role = name.strip("_")
+        if isinstance(values, dd.DataFrame) and len(values.columns) == 1:
+            values = values[values.columns[0]]
+        if not isinstance(values, dd.Series):
+            check_same_order(data, values)
+        try:
+            if isinstance(data, da.Array) and not np.isnan(data.shape[0]):
+                values = _as_array(values).reshape(-1).rechunk(data.chunks[:1])
+            elif not dask.is_dask_collection(values):
+                raise ValueError("it is not a Dask collection")
+            frame = frame.assign(**{name: values})
+        except ValueError as error:
+            raise FsaucError(
+                f"Cannot match the {role} to the data's rows ({error}). Pass a column of the same "
+                "Dask DataFrame, or for a Dask array, one value for each row."
+            ) from None
+    return frame
+
+
+def _as_array(values: Any) -> da.Array:
+    if isinstance(values, dd.Series):
+        return values.to_dask_array(lengths=True)
+    return da.asarray(values)
+
+
+def side_by_side(columns: dict[str, Any]) -> dd.DataFrame:
+    """Join by position. Dask's own joins go by the index, which may repeat or be unknown."""
+    if any(values.ndim != 1 for values in columns.values()):
+        raise FsaucError("Labels, scores and weights must each be one column.")
+    arrays = [values for values in columns.values() if isinstance(values, da.Array)]
+    meta = pd.DataFrame({name: pd.Series(dtype=values.dtype) for name, values in columns.items()})
+    with unfused():
+        if arrays:
+            check_same_order(*columns.values())
+        if len(arrays) == len(columns) and all(a.shape[0] == arrays[0].shape[0] for a in arrays):
+            columns = {name: values.rechunk(arrays[0].chunks) for name, values in columns.items()}
+        counts = {name: _lowered(values).npartitions for name, values in columns.items()}
+        if len(set(counts.values())) > 1:
+            shown = ", ".join(f"{name} {count}" for name, count in counts.items())
+            raise FsaucError(
+                f"The partition counts differ: {shown}. Pass Series of one DataFrame, or call "
+                "persist() on it first."
+            )
+        join = partial(_join, list(columns))
+        if not arrays:  # As one expression, the Series share any shuffle.
+            return dd.map_partitions(join, *columns.values(), meta=meta, enforce_metadata=False)
+        pieces = [list(values.to_delayed()) for values in columns.values()]
+    graph: dict[Any, Any] = {}
+    for parts in pieces:  # Each part carries its whole column's graph.
+        graph.update(parts[0].__dask_graph__())
+    keys = [(f"fsauc-join-{uuid.uuid4().hex}", k) for k in range(len(pieces[0]))]
+    for key, *parts in zip(keys, *pieces, strict=True):
+        graph[key] = (join, *(part.key for part in parts))
+    return dd.from_graph(graph, meta, (None,) * (len(keys) + 1), keys, "fsauc-join")
+
+
+def _join(names: list[str], *parts: Any) -> pd.DataFrame:
+    if len(set(map(len, parts))) > 1:
+        raise FsaucError(
+            f"Partitions of {', '.join(names)} differ in length. Take them from one DataFrame."
+        )
+    return pd.DataFrame({n: getattr(p, "array", p) for n, p in zip(names, parts, strict=True)})
