@@ -186,3 +186,10 @@ def test_other_writers_files_are_encoded_as_pyarrow_reads_them(shared):
                         tokens = {t.decode() if isinstance(t, bytes) else t for t in tokens}
                         assert {feature.levels[j] for j in np.flatnonzero(row)} == tokens
                 assert not isinstance(feature, Vector)
+
+
+def test_bands_from_pandas_are_levels_and_mixed_objects_get_a_warning():
+    frame = numbers(1000, 1).assign(odd=[1, "a"] * 500)
+    frame["x0"] = pd.cut(frame.x0, [-9, 0, 9])
+    with pytest.warns(FsaucWarning, match="'odd'.*mixed.*left out"):
+        assert list(fit(frame, **EXACT).coefficients.index) == ["x0=(-9, 0]", "x0=(0, 9]"]

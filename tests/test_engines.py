@@ -146,6 +146,11 @@ def test_a_ray_dataset(engine, tmp_path):
     scores = model.decision_function(data).to_pandas()["score"]
     np.testing.assert_allclose(scores, model.decision_function(frame))
 
+    early, late = frame[:2000].assign(job=None), frame[2000:]
+    assert "job=cook" in fit(ray.data.from_pandas([early, late]), solver="exact").coefficients
+    with pytest.raises(FsaucError, match=r"(?s)same columns.*job"):
+        fit(ray.data.from_pandas([late, early.drop(columns="job")]))
+
 
 def worker_processes(engine):
     if engine == "dask":

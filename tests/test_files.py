@@ -183,3 +183,29 @@ def test_csv_codes_stay_text_in_scoring(tmp_path):
     np.testing.assert_allclose(
         model.decision_function(tmp_path / "a.csv").compute(), model.decision_function(frame[::4])
     )
+
+
+def test_a_category_scores_alike_whatever_type_its_source_gives_it(tmp_path):
+    frame = numbers(2000, 2)
+    frame = frame.assign(new=frame.x0 > 0, month=np.where(frame.x1 > 0, "01", "10"))
+    frame = frame[["new", "month", "y"]].sort_values("month", kind="stable")
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_parquet(tmp_path / "hive", partition_cols=["month"], index=False)
+    sources = [frame, tmp_path / "a.csv", tmp_path / "hive"]
+    expected = fit(frame, categorical=["new", "month"], **EXACT).decision_function(frame)
+    for train in sources:
+        model = fit(train, categorical=["new", "month"], **EXACT)
+        for data in *sources, frame.astype({"new": int, "month": float}):
+            np.testing.assert_allclose(np.asarray(model.decision_function(data)), expected)
+
+
+def test_a_csv_as_pandas_saves_it_with_its_index_and_long_ids(tmp_path):
+    frame = numbers(500).assign(id=[10**19 + k for k in range(500)])
+    frame.to_csv(tmp_path / "a.csv")
+    model = fit(tmp_path / "a.csv", exclude="id", **EXACT)
+    same_terms(model, fit(frame, exclude="id", **EXACT))
+    assert "index" in model.training.left_out["column0"]
+    fsauc_dist.predict(model, tmp_path / "a.csv", tmp_path / "out", keep="id")
+    assert pd.read_parquet(tmp_path / "out").id.tolist() == frame.id.tolist()
+    with pytest.warns(fsauc_dist.FsaucWarning):
+        assert len(fit(tmp_path / "a.csv", features="id", categorical="id", **EXACT).w) == 500

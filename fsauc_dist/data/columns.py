@@ -52,6 +52,12 @@ def kind_of(dtype: pa.DataType) -> Kind:
     return Kind.OTHER
 
 
+def level_kind(dtype: pa.DataType) -> str:
+    """As a category, whether a column holds text, numbers, booleans or tokens."""
+    values = dtype.value_type if types.is_dictionary(dtype) else dtype
+    return "boolean" if types.is_boolean(values) else kind_of(dtype).name.lower()
+
+
 def is_list(dtype: pa.DataType) -> bool:
     return types.is_list(dtype) or types.is_large_list(dtype) or types.is_fixed_size_list(dtype)
 
@@ -143,7 +149,7 @@ class Batch:
             array = array.dictionary_decode()
         if array.type in (pa.string(), pa.large_string()):
             return array
-        if types.is_floating(array.type) or types.is_decimal(array.type):
+        if types.is_floating(array.type) or (types.is_decimal(array.type) and array.type.scale):
             x = array.cast(pa.float64())
             x = pc.if_else(pc.is_nan(x), None, x)
             whole = pc.and_(pc.equal(pc.floor(x), x), pc.less(pc.abs(x), 2.0**63))

@@ -1,5 +1,6 @@
 """The ways that columns become terms. The fields of these classes are saved in models."""
 
+import re
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +13,10 @@ from scipy import sparse as sp
 
 from fsauc_dist.core.hashing import buckets
 from fsauc_dist.core.jit import Array, jit
-from fsauc_dist.data.columns import Batch, Kind, Vectors, hash_text, kind_of
+from fsauc_dist.data.columns import Batch, Kind, Vectors, hash_text, kind_of, level_kind
 from fsauc_dist.errors import FsaucError
+
+_BOOLEANS = {"true": "1", "false": "0"}
 
 
 class GapsFound(FsaucError):
@@ -149,15 +152,39 @@ class Levels(OneColumn):
         return pa.array(self.levels, pa.large_string())
 
     def _find(self, text: pa.Array) -> Array:
-        found = pc.index_in(text, value_set=self._table, skip_nulls=False)
-        return (found.fill_null(-1) if found.null_count else found).to_numpy()
+        return _places(text, self._table)
+
+    def _find_by_value(self, text: pa.Array) -> Array:
+        """For a column of another type than in training: a CSV's True, or a Hive key's 01."""
+        coded = text.dictionary_encode(null_encoding="encode")
+        places = _places(_by_value(coded.dictionary.to_pylist()), _by_value(self.levels))
+        return places[coded.indices.to_numpy()]
 
     def entries(self, batch: Batch) -> list[Entries]:
         indptr, flat = batch.flat(self.column)
-        found = batch.map_text(self.column, flat, self._find)
+        same = level_kind(batch.table[self.column].type) == self.kind
+        found = batch.map_text(self.column, flat, self._find if same else self._find_by_value)
         if found.min(initial=0) >= 0:
             return [_counted(indptr, found, None, self.size)]
         return [_counted(indptr, np.maximum(found, 0), (found >= 0).astype(float), self.size)]
+
+
+def _places(text: pa.Array, levels: pa.Array) -> Array:
+    found = pc.index_in(text, value_set=levels, skip_nulls=False)
+    return (found.fill_null(-1) if found.null_count else found).to_numpy()
+
+
+def _by_value(levels: list[str | None]) -> pa.Array:
+    """
+    >>> _by_value(["True", "01", "-20.0", "0", "1.5", "a", None]).to_pylist()
+    ['1', '1', '-20', '0', '1.5', 'a', None]
+    """
+
+    def plain(level: str) -> str:
+        whole = re.fullmatch(r"(-?)0*(\d+)(?:\.0*)?", level)
+        return "".join(whole.groups()) if whole else _BOOLEANS.get(level.casefold(), level)
+
+    return pa.array([level and plain(level) for level in levels], pa.large_string())
 
 
 @dataclass(frozen=True)

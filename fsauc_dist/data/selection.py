@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fsauc_dist.data.columns import Kind, kind_of
+from fsauc_dist.data.columns import Kind, kind_of, level_kind
 from fsauc_dist.data.sources.base import Partition, Source
 from fsauc_dist.engines.base import Engine
-from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.errors import FsaucError, listing, warn
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,8 @@ def select_features(
         elif kind in (Kind.OTHER, Kind.EMPTY):
             reason = "it has no values" if kind is Kind.EMPTY else f"its type is {dtype}"
             leave_out(selection, name, source.flaws.get(name, reason))
+            if name in source.flaws:
+                warn(f"{source.flaws[name]} It is left out.")
         elif kind is Kind.VECTOR:
             if name in categorical:
                 raise FsaucError(f"Column {name!r} is {kind.value}, so it cannot be categorical.")
@@ -95,9 +97,7 @@ def select_features(
         elif kind is Kind.NUMBER and name not in categorical and not pa.types.is_dictionary(dtype):
             selection.numbers.append(name)
         else:
-            values = dtype.value_type if pa.types.is_dictionary(dtype) else dtype
-            boolean = pa.types.is_boolean(values)
-            selection.categories[name] = "boolean" if boolean else kind.name.lower()
+            selection.categories[name] = level_kind(dtype)
     source.check_text([name for name in selection.categories if name not in categorical])
     return selection
 

@@ -17,10 +17,11 @@ from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError, listing, require
 
 _DEFAULTS: dict[str, Any] = {
+    "header": True,
     "sample_size": -1,  # Types from every row: from a sample, a later 2.5 would be rounded.
     "na_values": ["", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"],
     # Without BOOLEAN, so that yes and no stay text, as they would in Parquet.
-    "auto_type_candidates": ["BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"],
+    "auto_type_candidates": ["BIGINT", "HUGEINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"],
 }
 _HOW = "in csv_options, or with --csv-options NAME=VALUE"
 # Numbers as people write them: with group separators, a currency, a percent sign or brackets.
@@ -59,7 +60,7 @@ class CsvSource(ParquetSource):
             raise FsaucError(f"There are no rows in {place}: it is empty. Check the path.")
         try:
             rows = self._database.read_csv(sources, union_by_name=len(sources) > 1, **options)
-            rows.write_parquet(self._converted)
+            rows.project(_exact(rows)).write_parquet(self._converted)
         except (duckdb.Error, TypeError) as error:
             detail = re.split("Possible fixes|The search space", storage.redact(error))[0]
             raise FsaucError(
@@ -69,6 +70,8 @@ class CsvSource(ParquetSource):
                 f"or zstd. DuckDB says: {detail.strip()[:600]}"
             ) from None
         super().__init__(list_files([target], session.storage_options), place, session.engine)
+        if options["header"] and re.fullmatch("column0+|Unnamed: 0", first := self.schema.names[0]):
+            self.optional[first] = "it has no name, like a stored index"
         self.stamp = f"{stamp_of_files(files)}:{sorted((session.csv_options or {}).items())}"
 
     def _address(self, fs: Any, path: str) -> str:
@@ -120,6 +123,15 @@ class CsvSource(ParquetSource):
         cells = f"WITH cells AS (FROM ({cells}) WHERE trim(value) <> '') "
         parameters = {"file": self._converted, "pattern": _NUMBER_LIKE}
         return self._database.execute(cells + query, parameters).fetchall()[0]
+
+
+def _exact(rows: Any) -> str:
+    """The columns as SQL. DuckDB would write integers beyond 64 bits, such as ids, as doubles."""
+    names = ['"' + name.replace('"', '""') + '"' for name in rows.columns]
+    return ", ".join(
+        f"{name}::DECIMAL(38, 0) AS {name}" if dtype == "HUGEINT" else name
+        for name, dtype in zip(names, map(str, rows.types), strict=True)
+    )
 
 
 class _Renamed(Partition):

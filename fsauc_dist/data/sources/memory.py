@@ -70,6 +70,8 @@ def frame_to_table(frame: pd.DataFrame, place: str) -> tuple[pa.Table, dict[str,
     for name, (_, column) in zip(names, frame.items(), strict=True):
         if isinstance(column.dtype, pd.SparseDtype):
             column = column.sparse.to_dense()
+        if isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex):  # From pd.cut
+            column = column.cat.rename_categories(str)
         try:
             arrays.append(pa.array(column, from_pandas=True))
         except _UNCONVERTIBLE as error:

@@ -1,6 +1,7 @@
 """A Ray Dataset."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.sources.base import Partition, Scorer, Source, table_batches
 from fsauc_dist.data.sources.memory import TablePartition
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.storage import redact
 
 _PLACE = "the Ray Dataset"
 
@@ -34,7 +36,17 @@ class RaySource(Source):
         tables = list(head)
         if not tables:
             raise FsaucError(f"There are no rows in {_PLACE}. Check its filters.")
-        super().__init__(_PLACE, _plain(tables[0]).schema)
+        types = {field.name: field.type for field in _plain(tables[0]).schema}
+        # A column that begins with missing values has no type until its first value.
+        if untyped := [name for name, dtype in types.items() if dtype == pa.null()]:
+            with _computing():
+                for table in self._select(untyped).iter_batches(
+                    batch_size=None, batch_format="pyarrow"
+                ):
+                    types |= {f.name: f.type for f in _plain(table).schema if f.type != pa.null()}
+                    if pa.null() not in types.values():
+                        break
+        super().__init__(_PLACE, pa.schema(types))
 
     def _select(self, columns: list[str]) -> Any:
         selected = self._dataset.select_columns(columns)
@@ -44,7 +56,8 @@ class RaySource(Source):
     def _partitions(self, columns: list[str]) -> list[Partition]:
         # Ray Data has no way to compute one block alone, so the blocks are made once and kept in
         # the object store, which spills them to disk.
-        blocks = self._select(columns).materialize().to_arrow_refs()
+        with _computing():
+            blocks = self._select(columns).materialize().to_arrow_refs()
         parts: list[Partition] = [BlockPartition(block, k) for k, block in enumerate(blocks)]
         return parts or [TablePartition(self.schema.empty_table(), _PLACE)]
 
@@ -54,6 +67,17 @@ class RaySource(Source):
 
         self.require(columns)
         return self._select(columns).map_batches(score, batch_format="pyarrow", batch_size=None)
+
+
+@contextmanager
+def _computing() -> Iterator[None]:
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        raise FsaucError(
+            f"Cannot compute {_PLACE}. Check its functions, and that every block has the same "
+            f"columns. Ray says: {redact(error).strip()[-600:]}"
+        ) from None
 
 
 def _plain(table: pa.Table) -> pa.Table:
