@@ -44,6 +44,13 @@ def is_local(fs: AbstractFileSystem) -> bool:
     return isinstance(fs, LocalFileSystem)
 
 
+def make_folder(fs: AbstractFileSystem, path: str) -> None:
+    """Object stores need no folders, and asking for one would create a mistyped bucket."""
+    protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
+    if not protocols & {"s3", "gs", "abfs"}:
+        fs.makedirs(path, exist_ok=True)
+
+
 def join(folder: Location, name: str) -> str:
     return f"{os.fspath(folder).rstrip('/')}/{name}"
 

@@ -67,3 +67,10 @@ def test_passing_read_errors_are_retried(monkeypatch):
     Flaky.script = iter([True] * 3)
     with pytest.raises(FsaucError, match=r"Cannot read .*a.parquet: reset by https://store/"):
         fit("flaky://data")
+
+
+def test_a_mistyped_bucket_is_not_created(s3):
+    (fs, options), frame = s3, numbers(500)
+    with pytest.raises(FsaucError, match="typo"):
+        fsauc_dist.predict(fit(frame, passes=1), frame, "s3://typo/out", storage_options=options)
+    assert not fs.exists("typo")

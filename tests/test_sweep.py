@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import psutil
 import pytest
 from ray import tune
-from ray.tune.schedulers import FIFOScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
 import fsauc_dist
 from fsauc_dist.engines.ray import embedded_ray
@@ -98,3 +98,25 @@ def test_a_killed_sweep_resumes_without_repeating_finished_trials(one_cpu, tmp_p
     first = min(files)
     assert len(after[name]) == len(before[0][1]) > len(files)
     assert after[name][first] == files[first]  # It went on, and did not start again.
+
+
+@pytest.mark.parametrize("axis", [tune.uniform(0.01, 0.1), tune.grid_search([0.1])])
+def test_a_scheduler_that_names_its_own_metric(one_cpu, axis):
+    scheduler = ASHAScheduler(metric="auc", mode="max")
+    result = fsauc_dist.sweep(
+        mixed(), space={"l2": axis}, num_samples=1, scheduler=scheduler, passes=1
+    )
+    assert list(result.trials.status) == ["finished"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"space": {"l2": [0.1, 1]}}, "tune.choice"),
+        ({"space": SPACE, "l2": 1}, "both fixed and in the space"),
+        ({"checkpoint": "run"}, "storage_path"),
+    ],
+)
+def test_mistakes_in_a_sweep_are_named_before_it_starts(options, message):
+    with pytest.raises(fsauc_dist.FsaucError, match=message):
+        fsauc_dist.sweep(mixed(), **options)

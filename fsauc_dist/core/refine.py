@@ -97,7 +97,7 @@ def _at_fixed_length(function: _Function, start: Array, metric: Metric) -> _Func
 
     def fixed(u: Array) -> tuple[float, Array]:
         y = metric.times(u)
-        squared = max(y @ y, 1e-300)
+        squared = max(float(y @ y), 1e-300)
         scale = length / np.sqrt(squared)
         value, gradient = function(scale * u)
         return value, scale * (gradient - gradient @ u / squared * metric.times(y, transposed=True))

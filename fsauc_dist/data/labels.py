@@ -114,7 +114,7 @@ class Labels:
         else:
             raise FsaucError(
                 f"Label column {column!r} holds {shown}. Say which is the positive class, "
-                f"as in positive={next(iter(met.values()))!r}."
+                f"as in positive={next(iter(met.values()))!r} when fitting, or map them to 0 and 1."
             )
         (other,) = met.keys() - {chosen}
         return cls(column, met[other], met[chosen])

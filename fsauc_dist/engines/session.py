@@ -31,7 +31,7 @@ class Session:
             return self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fsauc-"))
         folder = storage.join(self.scratch, f"fsauc-{uuid.uuid4().hex}")
         fs, path = storage.resolve(folder, self.storage_options)
-        fs.makedirs(path, exist_ok=True)
+        storage.make_folder(fs, path)
         self.cleanup.callback(lambda: fs.exists(path) and fs.rm(path, recursive=True))
         return folder
 

@@ -61,7 +61,7 @@ def predict(
             fields = [_decoded(source.schema.field(name)) for name in keep]
             schema = pa.schema([*fields, *((name, pa.float64()) for name in _OUTPUTS)])
             partitions = source.partitions(list(dict.fromkeys([*model.encoding.columns, *keep])))
-            fs.makedirs(draft, exist_ok=True)
+            storage.make_folder(fs, draft)
             rows = _write_all(model, partitions, schema, fs, draft, session.engine)
         _check_target(fs, path, storage.redact(out), overwrite)
         _publish(fs, draft, path)
@@ -86,7 +86,12 @@ def _visible(fs: AbstractFileSystem, path: str) -> list[str]:
 
 
 def _check_target(fs: AbstractFileSystem, path: str, shown: str, overwrite: bool) -> None:
-    found = _visible(fs, path)
+    try:
+        found = _visible(fs, path)
+    except Exception as error:  # Each object store has exception classes of its own.
+        raise StorageError(
+            f"Cannot list {shown}: {storage.redact(error)}. Check the path and storage_options."
+        ) from None
     if found and not overwrite:
         raise PathExists(f"{shown} already exists. Choose another path, or pass overwrite=True.")
     if not all(_OURS.fullmatch(posixpath.basename(entry)) for entry in found):

@@ -63,7 +63,9 @@ class Dataset:
         reader = Reader(selection.columns, label, options.weight, group, holdout, options.seed)
         separate = None
         if validation is not None and not holdout:
-            if isinstance(validation, tuple) and len(validation) == 2 and label == "__label__":
+            if label == "__label__":
+                if not isinstance(validation, tuple) or len(validation) != 2:
+                    raise FsaucError("With labels as an array, pass validation=(data, labels).")
                 validation, _ = with_columns(validation[0], label=validation[1])
             text = [name for name, kind in selection.categories.items() if kind == "text"]
             held = open_source(validation, session, text)

@@ -16,6 +16,7 @@ from fsauc_dist.training.progress import Progress
 from fsauc_dist.tuning.trial import REPORTS
 
 _EXPERIMENT = "trials"
+_GOAL: dict[str, Any] = {"metric": "auc", "mode": "max"}
 _SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "0",  # A killed sweep must know of every trial that finished.
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
@@ -32,7 +33,7 @@ def default_searcher(space: dict[str, Any], first: list[dict[str, Any]] | None, 
         return None
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=6)
-    return OptunaSearch(sampler=sampler, points_to_evaluate=first)
+    return OptunaSearch(**_GOAL, sampler=sampler, points_to_evaluate=first)
 
 
 def default_scheduler() -> Any:
@@ -69,7 +70,9 @@ def search(
         if _resumable(experiment):
             tuner = tune.Tuner.restore(experiment, trainable, param_space=space)
         else:
-            config = tune.TuneConfig(metric="auc", mode="max", reuse_actors=True, **settings)
+            # Tune refuses a goal if the scheduler has one already.
+            goal = {} if getattr(settings["scheduler"], "metric", None) else _GOAL
+            config = tune.TuneConfig(**goal, reuse_actors=True, **settings)
             run = tune.RunConfig(_EXPERIMENT, folder, verbose=0, callbacks=[_Counter(progress)])
             tuner = tune.Tuner(trainable, param_space=space, tune_config=config, run_config=run)
         results = list(tuner.fit())

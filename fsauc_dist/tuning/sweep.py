@@ -89,6 +89,13 @@ def sweep(
     if not isinstance(num_samples, int) or num_samples < 1:
         raise FsaucError(f"num_samples must be a whole number of 1 or more, not {num_samples!r}.")
     check_searchable(space or {})
+    for name, axis in (space or {}).items():
+        if name in options:
+            raise FsaucError(f"Option {name!r} is both fixed and in the space. Remove one.")
+        if isinstance(axis, list | tuple):
+            raise FsaucError(f"Write the space's {name!r} as ray.tune.choice({list(axis)}).")
+    if "checkpoint" in options:
+        raise FsaucError("A sweep resumes from its storage_path. Pass that instead of checkpoint.")
     engine = engine_for(data, engine)
     data, fixed = _fixed(data, label, options)
     with ExitStack() as stack:

@@ -33,7 +33,7 @@ def write_tables(fs: AbstractFileSystem, path: str, tables: Iterable[pa.RecordBa
     except OSError as error:
         raise StorageError(
             f"A worker cannot write {storage.redact(path)}: {storage.redact(error)}. Check the "
-            "free space, and that all workers share that storage (for temporary files, scratch)."
+            "path, the free space, and that all workers share it (for temporary files, scratch)."
         ) from None
     return rows
 
