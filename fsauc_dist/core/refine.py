@@ -18,9 +18,9 @@ _Function = Callable[[Array], tuple[float, Array]]
 
 # Each loss, its share of the ridge, and the stretch of its starting point.
 PHASES = (("logistic", 0.05, 1.0), ("sigmoid", 0.005, 3.0))
-# Few pairs count towards a partial AUC, so it needs a sharper sigmoid. The stretch
-# multiplies the ridge by its square.
-PARTIAL_PHASES = (PHASES[0], ("sigmoid", 0.0015, 20.0))
+# Few pairs count towards a partial AUC, so it needs a sharper sigmoid. At a fixed spread a
+# ridge only favours the directions of most variance, so it is slight.
+PARTIAL_PHASES = (PHASES[0], ("sigmoid", 0.0001, 20.0))
 METRIC_LIMIT = 2048
 
 
