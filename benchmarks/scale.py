@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -149,6 +150,8 @@ PARTS = {part.__name__: part for part in (growth, twenty_gigabytes, planning, or
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--fit"]:
         fit_once(sys.argv[2])
-    else:
+    elif len(sys.argv) == 2:
+        PARTS[sys.argv[1]]()
+    else:  # A process for each part, so that none is charged for another's memory.
         for name in sys.argv[1:] or PARTS:
-            PARTS[name]()
+            subprocess.run([sys.executable, "-m", "benchmarks.scale", name], check=True)
