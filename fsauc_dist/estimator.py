@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from fsauc_dist.data.sources.base import one_column
 from fsauc_dist.data.sources.open import is_dask
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.training.fit import fit
@@ -70,7 +71,7 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
             raise FsaucError("FSAUCClassifier requires y to be passed, but the target y is None.")
         X = self._checked(X, reset=True)
         if is_dask(y):
-            y = _one_column(y)
+            y = one_column(y)
             self.classes_ = _lazy_classes(y)
         else:
             y = column_or_1d(y, warn=True)
@@ -113,7 +114,7 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
             return super().score(X, y, sample_weight)
         check_is_fitted(self)
         chosen = self.model_.decision_function(self._checked(X, reset=False)) > 0
-        right = chosen == (_one_column(y) == self.classes_[-1])
+        right = chosen == (one_column(y) == self.classes_[-1])
         if sample_weight is None:
             return float(right.mean().compute())
         return float(((right * sample_weight).sum() / sample_weight.sum()).compute())
@@ -148,10 +149,6 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
         if isinstance(X, np.ndarray) and hasattr(self, "feature_names_in_"):
             return pd.DataFrame(X, columns=names)
         return X
-
-
-def _one_column(y: Any) -> Any:
-    return y[y.columns[0]] if y.ndim == 2 and len(getattr(y, "columns", ())) == 1 else y
 
 
 def _lazy_classes(y: Any) -> Any:

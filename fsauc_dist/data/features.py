@@ -151,13 +151,17 @@ class Levels(OneColumn):
     def _table(self) -> pa.Array:
         return pa.array(self.levels, pa.large_string())
 
+    @cached_property
+    def _table_by_value(self) -> pa.Array:
+        return _by_value(self.levels)
+
     def _find(self, text: pa.Array) -> Array:
         return _places(text, self._table)
 
     def _find_by_value(self, text: pa.Array) -> Array:
         """For a column of another type than in training: a CSV's True, or a Hive key's 01."""
         coded = text.dictionary_encode(null_encoding="encode")
-        places = _places(_by_value(coded.dictionary.to_pylist()), _by_value(self.levels))
+        places = _places(_by_value(coded.dictionary.to_pylist()), self._table_by_value)
         return places[coded.indices.to_numpy()]
 
     def entries(self, batch: Batch) -> list[Entries]:

@@ -31,23 +31,28 @@ def roc_auc_score(
     reader = Reader(["y_score"], "y_true", None if sample_weight is None else "sample_weight")
     if any(map(is_ray, columns.values())):
         raise FsaucError("Ray Datasets cannot be matched by position. Use fsauc_dist.evaluate.")
-    if any(map(is_dask, columns.values())):
-        from fsauc_dist.data.sources import dask_columns
-    if all(map(is_dask, columns.values())):
-        data: Any = dask_columns.side_by_side(columns)
-    else:
-        if any(map(is_dask, columns.values())):
-            dask_columns.check_same_order(*columns.values())
-        values = {name: v.compute() if is_dask(v) else v for name, v in columns.items()}
-        table = pa.table({"": pa.nulls(len(values["y_true"]))})
-        for name, column in values.items():
-            table = attach(table, name, column)
-        data = TableSource(table, "the arguments")
-        engine = "local" if engine == "auto" else engine
+    data = _as_table(columns)
+    if engine == "auto" and not is_dask(data):
+        engine = "local"
     with open_session(engine) as session:
         source = open_source(data, session)
         partitions = source.partitions(reader.columns)
         return rank(partitions, source.place, reader, _given, None, 1.0, session.engine).roc.auc
+
+
+def _as_table(columns: dict[str, Any]) -> Any:
+    """A Dask DataFrame if every column is lazy, and otherwise a table in memory."""
+    if lazy := [name for name, values in columns.items() if is_dask(values)]:
+        from fsauc_dist.data.sources import dask_columns
+
+        if len(lazy) == len(columns):
+            return dask_columns.side_by_side(columns)
+        dask_columns.check_same_order(*columns.values())
+        columns = columns | {name: columns[name].compute() for name in lazy}
+    table = pa.table({"": pa.nulls(len(columns["y_true"]))})
+    for name, column in columns.items():
+        table = attach(table, name, column)
+    return TableSource(table, "the arguments")
 
 
 def _given(batch: Batch) -> Array:

@@ -46,12 +46,11 @@ def refine_model(run: Run, w: Array) -> Refined:
     kept, held = _split(run)
     if not held:
         return Refined(w, "the solver's own: a class has too few rows to check a refinement")
-    problem, ridge = run.statistics.problem, _ridge(run, w)
-    refined = _refine_on(run, kept, w, ridge)
-    before, after = (Labelled.roc(held, v, problem, options.max_fpr) for v in (w, refined))
+    before = _score(run, held, w)
+    after, ridge, refined = _best_refinement(run, kept, held, w)
     metric = "partial AUC" if options.max_fpr else "AUC"
-    figures = f"{metric} {after.partial_auc:.4f} against {before.partial_auc:.4f} on held-out rows"
-    if after.partial_auc <= before.partial_auc:
+    figures = f"{metric} {after:.4f} against {before:.4f} on held-out rows"
+    if after <= before:
         return Refined(w, f"the solver's own: refining on a sample did not win ({figures})")
     if len(partial) == 1:  # The sample has all of one class, whose rows are too few to spare.
         refined = _refine_on(run, run.sample, w, ridge)
@@ -69,21 +68,33 @@ def _split(run: Run) -> tuple[list[Labelled], list[Labelled]]:
     return kept, [part.take(np.flatnonzero(mask)) for part, mask in pairs]
 
 
-def _ridge(run: Run, w: Array) -> float | None:
-    """The ridge to refine with, or None for the default rule.
+def _ridges(run: Run) -> list[float | None]:
+    """The ridges to try in refinement, where None is the default rule.
 
     Cross-validation judges the square loss, for which heavy tails call for a ridge so large that
     it would undo the refinement. So its choice must beat the default on held-out rows.
     """
-    if run.options.l2 != "cv":
-        return None if run.options.l2 == "auto" else run.ridge
-    kept, held = _split(run)
+    if run.options.l2 == "cv":
+        return [run.ridge, None]
+    return [None if run.options.l2 == "auto" else run.ridge]
 
-    def score(ridge: float | None) -> float:
-        refined = _refine_on(run, kept, w, ridge)
-        return Labelled.roc(held, refined, run.statistics.problem, run.options.max_fpr).partial_auc
 
-    return max((run.ridge, None), key=score) if held else run.ridge
+def _ridge(run: Run, w: Array) -> float | None:
+    first, *others = _ridges(run)
+    kept, held = _split(run) if others else ([], [])
+    return _best_refinement(run, kept, held, w)[1] if held else first
+
+
+def _best_refinement(
+    run: Run, kept: list[Labelled], held: list[Labelled], w: Array
+) -> tuple[float, float | None, Array]:
+    """The held-out score, the ridge and the model of the best refinement on the kept rows."""
+    tried = [(ridge, _refine_on(run, kept, w, ridge)) for ridge in _ridges(run)]
+    return max(((_score(run, held, v), ridge, v) for ridge, v in tried), key=lambda t: t[0])
+
+
+def _score(run: Run, held: list[Labelled], w: Array) -> float:
+    return Labelled.roc(held, w, run.statistics.problem, run.options.max_fpr).partial_auc
 
 
 def _start(run: Run, w: Array, ridge: float) -> tuple[Array, Metric]:

@@ -82,3 +82,9 @@ def table_batches(table: pa.Table, rows: int, place: str) -> Iterable[Batch]:
     for start in range(0, table.num_rows, rows):
         pieces = table.slice(start, rows).to_batches()
         yield Batch(pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces), place)
+
+
+def one_column(values: Any) -> Any:
+    """A DataFrame of one column as a Series, and anything else as it is."""
+    single = getattr(values, "ndim", 0) == 2 and len(getattr(values, "columns", ())) == 1
+    return values[values.columns[0]] if single else values

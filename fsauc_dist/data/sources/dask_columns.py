@@ -10,6 +10,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from fsauc_dist.data.sources.base import one_column
 from fsauc_dist.errors import FsaucError
 
 
@@ -39,10 +40,8 @@ def check_same_order(*columns: Any) -> None:
 
 def attach(data: Any, frame: dd.DataFrame, columns: dict[str, Any]) -> dd.DataFrame:
     """Add columns to `frame`, which is `data` as a DataFrame. Series are matched by index."""
-    for name, values in columns.items():
-        role = name.strip("_")
-        if isinstance(values, dd.DataFrame) and len(values.columns) == 1:
-            values = values[values.columns[0]]
+    for name, given in columns.items():
+        role, values = name.strip("_"), one_column(given)
         if not isinstance(values, dd.Series):
             check_same_order(data, values)
         try:
