@@ -1,6 +1,7 @@
+import signal
 import subprocess
 import sys
-import time
+from collections import Counter
 from contextlib import suppress
 
 import dask.dataframe as dd
@@ -13,8 +14,6 @@ import fsauc_dist
 from fsauc_dist.engines.ray import embedded_ray
 from tests.helpers import ROOT, assert_identical, mixed, write
 
-SPACE = {"l2": tune.grid_search([0.001, 0.01, 0.1, 1.0])}
-
 
 @pytest.fixture(scope="module")
 def one_cpu():
@@ -22,14 +21,30 @@ def one_cpu():
         yield
 
 
-def resumable_sweep(folder):
+class KillMidTrial(FIFOScheduler):
+    """Kills this process and its Ray, between two checkpoints, after `ended` trials."""
+
+    def __init__(self, ended):
+        super().__init__()
+        self.ended, self.driver = ended, psutil.Process().pid
+
+    def on_trial_result(self, tune_controller, trial, result):
+        driver = psutil.Process()
+        ended = sum(other.is_finished() for other in tune_controller.get_trials())
+        if (driver.pid, ended, result["progress"]) == (self.driver, self.ended, 6):
+            for process in [*driver.children(recursive=True), driver]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        return self.CONTINUE
+
+
+def resumable_sweep(folder, searcher, scheduler):
+    search = {
+        "grid": {"space": {"l2": tune.grid_search([-1, 0.01, 0.1, 1])}, "num_samples": 1},
+        "optuna": {"space": {"l2": tune.loguniform(0.01, 1)}, "num_samples": 4},
+    }[searcher]
     return fsauc_dist.sweep(
-        f"{folder}/data",
-        space=SPACE,
-        num_samples=1,
-        scheduler=FIFOScheduler(),
-        storage_path=f"{folder}/sweep",
-        passes=2,
+        f"{folder}/data", scheduler=scheduler, storage_path=f"{folder}/sweep", passes=2, **search
     )
 
 
@@ -70,34 +85,40 @@ def test_a_trainable_in_the_users_tuner(one_cpu, tmp_path):
         assert result.metrics_dataframe.progress.tolist() == list(range(1, 11))
 
 
-def test_a_killed_sweep_resumes_without_repeating_finished_trials(one_cpu, tmp_path):
+@pytest.mark.filterwarnings("ignore:1 of 4 trials failed")
+@pytest.mark.parametrize(("searcher", "failures"), [("grid", 1), ("optuna", 0)])
+def test_a_killed_sweep_resumes_without_repeating_finished_trials(
+    one_cpu, tmp_path, searcher, failures
+):
     write(mixed(200_000), tmp_path / "data")
+    experiment = tmp_path / "sweep" / "trials"
 
     def checkpoints():
-        trials = sorted((tmp_path / "sweep" / "trials").glob("fsauc_trial*"))
-        return {t.name: {p: p.stat().st_mtime_ns for p in t.glob("*/journal.npz")} for t in trials}
+        return {path: path.stat().st_mtime_ns for path in experiment.glob("*/*/journal.npz")}
 
     script = (
         "from tests.test_sweep import *\n"
-        f"with embedded_ray(1):\n    resumable_sweep({str(tmp_path)!r})"
+        "with embedded_ray(1):\n"
+        f"    resumable_sweep({str(tmp_path)!r}, {searcher!r}, KillMidTrial(ended=2))"
     )
-    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT) as driver:
-        while [len(found) >= 2 for found in checkpoints().values()].count(True) < 3:
-            assert driver.poll() is None
-            time.sleep(0.02)
-        for process in [driver, *psutil.Process(driver.pid).children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-    before = list(checkpoints().items())
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == -signal.SIGKILL
+    # A kill can cut short any file that Tune was copying, even the first of a later run.
+    state = [*experiment.glob("*state-*"), *experiment.glob("*/error.*")]
+    for path in [*state, experiment / "experiment_state-2999-01-01_00-00-00.json"]:
+        path.write_bytes(b"")
+    before = checkpoints()
+    assert len({path.parents[1] for path in before}) == 3 - failures
 
-    result = resumable_sweep(tmp_path)
+    result = resumable_sweep(tmp_path, searcher, FIFOScheduler())
     after = checkpoints()
-    assert list(result.trials.status) == ["finished"] * 4
-    assert all(after[name] == files for name, files in before[:2])
-    name, files = before[2]
-    first = min(files)
-    assert len(after[name]) == len(before[0][1]) > len(files)
-    assert after[name][first] == files[first]  # It went on, and did not start again.
+    assert list(result.trials.status) == ["finished"] * (4 - failures) + ["failed"] * failures
+    assert result.trials.error.dropna().str.contains("l2 must be").sum() == failures
+    assert before.items() <= after.items()  # No stage that had been saved ran again.
+    by_trial = Counter(path.parents[1] for path in after)
+    assert len(by_trial) == 4 - failures and len(set(by_trial.values())) == 1
+
+    again = resumable_sweep(tmp_path, searcher, FIFOScheduler())
+    assert checkpoints() == after and again.best_options == result.best_options
 
 
 @pytest.mark.parametrize("axis", [tune.uniform(0.01, 0.1), tune.grid_search([0.1])])
@@ -113,7 +134,7 @@ def test_a_scheduler_that_names_its_own_metric(one_cpu, axis):
     ("options", "message"),
     [
         ({"space": {"l2": [0.1, 1]}}, "tune.choice"),
-        ({"space": SPACE, "l2": 1}, "both fixed and in the space"),
+        ({"space": {"l2": tune.choice([0.1, 1])}, "l2": 1}, "both fixed and in the space"),
         ({"checkpoint": "run"}, "storage_path"),
     ],
 )

@@ -13,12 +13,13 @@ from ray.tune.search.optuna import OptunaSearch
 
 from fsauc_dist import storage
 from fsauc_dist.training.progress import Progress
+from fsauc_dist.tuning.resume import Keeper
 from fsauc_dist.tuning.trial import REPORTS
 
 _EXPERIMENT = "trials"
 _GOAL: dict[str, Any] = {"metric": "auc", "mode": "max"}
 _SETTINGS = {
-    "TUNE_GLOBAL_CHECKPOINT_S": "0",  # A killed sweep must know of every trial that finished.
+    "TUNE_GLOBAL_CHECKPOINT_S": "0",  # The Keeper needs Tune's state as of each step.
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Or Ctrl-C would return a partial search as if complete.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -44,15 +45,15 @@ def default_scheduler() -> Any:
 
 class _Counter(tune.Callback):
     def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+        self._progress, self._ended = progress, 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Counter, (Progress(),)  # Tune saves its callbacks, and a live bar cannot be saved.
+        return _Counter, (Progress(),)  # Ray Client sends callbacks, and a live bar cannot be sent.
 
-    def on_trial_complete(self, *args: Any, **info: Any) -> None:
-        self._progress.advance(1)
-
-    on_trial_error = on_trial_complete
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        ended = sum(trial.is_finished() for trial in trials)
+        self._progress.advance(ended - self._ended)
+        self._ended = ended
 
 
 def search(
@@ -60,31 +61,30 @@ def search(
     space: dict[str, Any],
     settings: dict[str, Any],
     folder: str,
+    keeper: Keeper | None,
     progress: Progress,
 ) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
-    """A row and a configuration for each trial. `settings` are for `tune.TuneConfig`."""
-    experiment = storage.join(folder, _EXPERIMENT)
+    """A row and a configuration for each trial. `settings` are for `tune.run`."""
     progress.phase("searching", settings["num_samples"], "trials")
+    # Tune refuses a goal if the scheduler has one already.
+    goal = {} if getattr(settings["scheduler"], "metric", None) else _GOAL
     with mock.patch.dict(os.environ, _SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="ray|optuna")
-        if _resumable(experiment):
-            tuner = tune.Tuner.restore(experiment, trainable, param_space=space)
-        else:
-            # Tune refuses a goal if the scheduler has one already.
-            goal = {} if getattr(settings["scheduler"], "metric", None) else _GOAL
-            config = tune.TuneConfig(**goal, reuse_actors=True, **settings)
-            run = tune.RunConfig(_EXPERIMENT, folder, verbose=0, callbacks=[_Counter(progress)])
-            tuner = tune.Tuner(trainable, param_space=space, tune_config=config, run_config=run)
-        results = list(tuner.fit())
+        analysis = tune.run(  # A Tuner would resume with pickled copies of the callbacks.
+            trainable,
+            config=space,
+            name=_EXPERIMENT,
+            storage_path=folder,
+            resume=keeper is not None and keeper.restore(storage.join(folder, _EXPERIMENT)),
+            callbacks=[_Counter(progress), *([keeper] if keeper else [])],
+            reuse_actors=True,
+            raise_on_failed_trial=False,
+            verbose=0,
+            **goal | settings,
+        )
+        results = list(tune.ResultGrid(analysis))
     configs = [result.config or {} for result in results]
     return pd.DataFrame([c | _row(r) for c, r in zip(configs, results, strict=True)]), configs
-
-
-def _resumable(experiment: str) -> bool:
-    """Tune writes its first file before it has any state to restore."""
-    if not tune.Tuner.can_restore(experiment):
-        return False
-    return "://" in experiment or any("experiment_state" in n for n in os.listdir(experiment))
 
 
 def _row(result: Any) -> dict[str, Any]:

@@ -20,7 +20,6 @@ from fsauc_dist.engines.session import (
 )
 from fsauc_dist.errors import FsaucError, require, warn
 from fsauc_dist.model.model import Model
-from fsauc_dist.training.checkpoint import Checkpoint
 from fsauc_dist.training.dataset import Dataset, Table
 from fsauc_dist.training.fit import fit_dataset
 from fsauc_dist.training.options import Options
@@ -83,6 +82,7 @@ def sweep(
 
     from fsauc_dist.engines.ray import RayEngine, embedded_ray
     from fsauc_dist.tuning import search
+    from fsauc_dist.tuning.resume import Keeper
     from fsauc_dist.tuning.space import default_space, describe
     from fsauc_dist.tuning.trial import check_searchable
 
@@ -114,12 +114,15 @@ def sweep(
         dataset = Dataset.open(data, validation, base, session)
         folder = os.fspath(storage_path or session.temporary_folder())
         folder = folder if "://" in folder else os.path.abspath(folder)
+        keeper = None
         if storage_path is not None:
-            asked = {"space": space and describe(space), "num_samples": num_samples}
+            asked = {
+                "space": space and describe(space),
+                "num_samples": num_samples,
+                "searcher": searcher and type(searcher).__name__,
+            }
             identity = base.to_dict() | asked | dataset.identity(session.engine)
-            store = Checkpoint(folder, storage_options, identity)
-            if store.load("sweep") is None:
-                store.save("sweep", True)
+            keeper = Keeper(folder, storage_options, identity)
 
         job, first = _job(dataset, fixed, space or {}, session, bar), None
         if space is None:
@@ -133,7 +136,7 @@ def sweep(
             "scheduler": scheduler or search.default_scheduler(),
         }
         trials, configs = search.search(
-            job.as_trainable(cpus_per_trial), space, settings, folder, bar
+            job.as_trainable(cpus_per_trial), space, settings, folder, keeper, bar
         )
         trials = _ranked(trials, "partial_auc" if base.max_fpr else "validation_auc")
         best = configs[trials.index[0]]
