@@ -1,5 +1,6 @@
 """The scikit-learn estimator."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,11 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
         self.categorical = categorical
         self.engine = engine
         self.seed = seed
+
+    def __sklearn_clone__(self) -> "FSAUCClassifier":
+        """Clones share the engine, since a Dask client cannot be copied."""
+        detached = copy(self).set_params(engine="auto")
+        return BaseEstimator.__sklearn_clone__(detached).set_params(engine=self.engine)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

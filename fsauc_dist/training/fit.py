@@ -131,6 +131,8 @@ def fit_dataset(
         statistics = gather(dataset, options, engine, progress)
         if store:
             store.save("statistics", statistics)
+    if options.knots and not dataset.selection.numbers:
+        warn("knots has no effect: it bends number columns, not categories or sparse rows.")
     for message in statistics.warnings:
         warn(message)
     listener = store or Listener()
