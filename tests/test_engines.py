@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import ExitStack
 
 import dask.dataframe as dd
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import ray
+from distributed import Event
 from sklearn.metrics import roc_auc_score
 
 import fsauc_dist
@@ -42,15 +44,26 @@ def test_the_model_is_identical(engine, tmp_path, frame, files, options):
 
 @pytest.mark.parametrize("engine", ["dask"], indirect=True)
 def test_tasks_do_not_follow_a_shared_value_to_one_worker(engine):
-    def process(shared):
-        time.sleep(0.2)
-        return os.getpid()
+    def wait(shared, gate):
+        gate.wait()
 
-    active_client().run(exec, "import fsauc_dist.engines.dask", {})
-    with open_session(engine) as session:
+    def placed():
+        return [len(keys) for keys in client.processing().values()]
+
+    client, gate = active_client(), Event()
+    stealing = client.cluster.scheduler.extensions["stealing"]  # It would mend a bad placement.
+    with open_session(engine) as session, ExitStack() as stack:
+        client.sync(stealing.stop)
+        stack.callback(client.sync, stealing.start)
+        stack.callback(gate.set)
         shared = session.engine.share(bytes(10**6))
         session.engine.result(shared)
-        assert len(set(session.engine.map(process, [(shared,)] * 2))) == 2
+        while any(placed()):
+            time.sleep(0.01)
+        handles = [session.engine.submit(wait, shared, gate) for _ in range(2)]
+        while sum(placed()) < len(handles):
+            time.sleep(0.01)
+        assert placed() == [1, 1]
 
 
 def test_a_frame_in_memory_is_sent_to_the_workers(engine):
