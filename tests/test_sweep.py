@@ -26,12 +26,12 @@ class KillMidTrial(FIFOScheduler):
 
     def __init__(self, ended):
         super().__init__()
-        self.ended, self.driver = ended, psutil.Process().pid
+        self.ended = ended
 
     def on_trial_result(self, tune_controller, trial, result):
-        driver = psutil.Process()
         ended = sum(other.is_finished() for other in tune_controller.get_trials())
-        if (driver.pid, ended, result["progress"]) == (self.driver, self.ended, 6):
+        if (ended, result["progress"]) == (self.ended, 6):
+            driver = psutil.Process()
             for process in [*driver.children(recursive=True), driver]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
@@ -107,7 +107,8 @@ def test_a_killed_sweep_resumes_without_repeating_finished_trials(
     for path in [*state, experiment / "experiment_state-2999-01-01_00-00-00.json"]:
         path.write_bytes(b"")
     before = checkpoints()
-    assert len({path.parents[1] for path in before}) == 3 - failures
+    cut_off, *whole = sorted(Counter(path.parents[1] for path in before).values())
+    assert len(whole) == 2 - failures and cut_off < min(whole)
 
     result = resumable_sweep(tmp_path, searcher, FIFOScheduler())
     after = checkpoints()
