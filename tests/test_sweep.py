@@ -71,6 +71,16 @@ def test_a_failing_trial_does_not_end_a_sweep(one_cpu, tmp_path, monkeypatch):
         fsauc_dist.sweep("data", storage_path="sweep", seed=1, **options)
 
 
+def test_a_sweep_leaves_the_users_files_in_its_folder(one_cpu, tmp_path):
+    data, notes = write(mixed(), tmp_path / "data"), tmp_path / "trials" / "notes.json"
+    notes.parent.mkdir()
+    notes.write_text("{}")
+    options = {"space": {"l2": tune.grid_search([0.1])}, "num_samples": 1, "passes": 1}
+    for _ in "new", "resumed":
+        fsauc_dist.sweep(data, storage_path=tmp_path, **options)
+        assert notes.read_text() == "{}"
+
+
 def test_a_trainable_in_the_users_tuner(one_cpu, tmp_path):
     frame = mixed()
     results = tune.Tuner(

@@ -5,6 +5,7 @@ those files cut short or out of step, and Tune then starts the search again. So 
 kept as one atomic record, from which the files are put back before a search resumes.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from fsauc_dist import storage
 from fsauc_dist.training.checkpoint import Checkpoint
 
 _RECORD = "sweep"
+_STATE_FILE = re.compile(r".+[-_]state-\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d\.(json|pkl)")
 
 
 class Keeper(tune.Callback):
@@ -29,13 +31,15 @@ class Keeper(tune.Callback):
 
     def restore(self, experiment: str) -> bool:
         """Put Tune's files back as they were kept. False if there is nothing to resume."""
+        if not self._files:
+            return False
         fs, path = storage.resolve(experiment, self._options)
         for file in fs.ls(path, detail=False) if fs.exists(path) else []:
-            if file.endswith((".json", ".pkl")):  # Tune would read the newest, whole or not.
+            if _STATE_FILE.fullmatch(Path(file).name):  # Tune would read the newest, whole or not.
                 fs.rm_file(file)
         for name, content in self._files.items():
             storage.write_bytes(storage.join(experiment, name), content.tobytes(), self._options)
-        return bool(self._files)
+        return True
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         """Tune has just written its state to its staging folder, on this thread."""
