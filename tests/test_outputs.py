@@ -115,3 +115,16 @@ def test_predict_never_overwrites_unasked_or_leaves_a_part(tmp_path, small_block
     assert sorted(os.listdir(tmp_path)) == ["data", "out"] and len(pd.read_parquet(out)) == 10
     predict(model, frame[:0], out, ["y"], overwrite=True)
     assert pd.read_parquet(out).shape == (0, 3)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_predict_removes_only_what_it_wrote(tmp_path, overwrite):
+    frame, mine = numbers(300), [tmp_path / "out" / "notes.tmp", tmp_path / "mine.tmp"]
+    model = fit(frame, solver="exact")
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    for out in tmp_path / "out", mine[1]:
+        with pytest.raises(FileExistsError):
+            predict(model, frame, out, overwrite=overwrite)
+    assert [path.read_text() for path in mine] == ["mine", "mine"]

@@ -22,6 +22,7 @@ from fsauc_dist.model.model import Model, as_model
 
 _OUTPUTS = ("score", "probability")
 _OURS = re.compile(r"scores-\d+\.parquet|_SUCCESS")
+_DRAFT = re.compile(r"\.fsauc-draft-[0-9a-f]{32}")
 
 
 def predict(
@@ -49,9 +50,9 @@ def predict(
         )
     fs, path = storage.resolve(out, storage_options)
     _check_target(fs, path, storage.redact(out), overwrite)
-    parent, name = posixpath.split(path)
+    parent = posixpath.dirname(path)
     # At the top of a bucket there is no folder above, so the draft goes within.
-    draft = f"{parent if storage.is_local(fs) else path}/.{name}.{uuid.uuid4().hex[:8]}.tmp"
+    draft = f"{parent if storage.is_local(fs) else path}/.fsauc-draft-{uuid.uuid4().hex}"
     try:
         with open_session(
             engine_for(data, engine), storage_options, csv_options, scratch
@@ -82,7 +83,7 @@ def _decoded(field: pa.Field) -> tuple[str, pa.DataType]:
 
 def _visible(fs: AbstractFileSystem, path: str) -> list[str]:
     entries = fs.ls(path, detail=False) if fs.exists(path) else []
-    return [entry for entry in entries if not entry.rstrip("/").endswith(".tmp")]
+    return [entry for entry in entries if not _DRAFT.fullmatch(posixpath.basename(entry))]
 
 
 def _check_target(fs: AbstractFileSystem, path: str, shown: str, overwrite: bool) -> None:
@@ -144,7 +145,7 @@ def _kept(batch: Batch, field: pa.Field) -> pa.Array:
 
 def _publish(fs: AbstractFileSystem, draft: str, path: str) -> None:
     if storage.is_local(fs):
-        old = f"{draft}.old.tmp"
+        old = f"{draft}.old"
         if fs.exists(path):
             fs.mv(path, old, recursive=True)
         fs.mv(draft, path, recursive=True)
