@@ -50,6 +50,33 @@ def test_a_stored_checkpoint_resumes(tmp_path, version):
     np.testing.assert_allclose(resumed.w, fresh.w, atol=1e-3)
 
 
+def test_a_stored_narrow_model_gives_its_stored_scores():
+    rows = pd.read_parquet(ROWS).assign(grade=lambda rows: rows.x2.round() / 2)
+    scores = fsauc_dist.load(FIXTURES / "model-1-narrow.json").decision_function(rows)
+    np.testing.assert_allclose(scores, np.load(FIXTURES / "scores-1-narrow.npy"), atol=1e-9)
+
+
+def resume(tmp_path, name, **options):
+    folder, events = shutil.copytree(FIXTURES / name, tmp_path / "run"), Counter()
+    rows = pd.read_parquet(ROWS)[["x0", "x1", "x2", "job", "y"]]
+    model = fit_watched(rows, lambda at, _: events.update([at]), checkpoint=folder, **options)
+    return rows, model, events
+
+
+def test_a_finished_checkpoint_gives_its_model(tmp_path):
+    rows, model, events = resume(tmp_path, "checkpoint-1-finished", passes=4, refine=4)
+    assert "training" not in events
+    expected = np.load(FIXTURES / "scores-1-finished.npy")
+    np.testing.assert_allclose(model.decision_function(rows), expected, atol=1e-6)
+
+
+def test_a_checkpoint_cut_off_within_a_stage_keeps_its_finished_stage(tmp_path):
+    rows, model, _ = resume(tmp_path, "checkpoint-1-one-stream", passes=4, refine=0)
+    assert model.history.seconds[1] == 0.00947407600006045  # As stored: it did not run again.
+    assert model.history.rows.sum() == 4 * len(rows)
+    np.testing.assert_allclose(model.w, fsauc_dist.fit(rows, passes=4, refine=0).w, atol=1e-3)
+
+
 if __name__ == "__main__":
     rows, version = pd.read_parquet(ROWS), model_file.VERSION
     if not (path := FIXTURES / f"model-{version}.json").exists():
