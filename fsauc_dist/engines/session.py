@@ -24,6 +24,7 @@ class Session:
     csv_options: dict[str, Any] | None
     scratch: storage.Location | None
     cleanup: ExitStack
+    where: Any = None  # A row filter, in pyarrow's `filters` form
 
     def temporary_folder(self) -> str:
         """A new folder, which the workers can see if they can see `scratch`."""
@@ -42,12 +43,13 @@ def open_session(
     storage_options: storage.StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
     scratch: storage.Location | None = None,
+    where: Any = None,
 ) -> Iterator[Session]:
     """Start the engine if need be. Whatever is started here is stopped here."""
     with ExitStack() as stack:
         stack.enter_context(exit_on_sigterm())
         stack.enter_context(one_blas_thread())
-        yield Session(_start(engine, stack), storage_options, csv_options, scratch, stack)
+        yield Session(_start(engine, stack), storage_options, csv_options, scratch, stack, where)
 
 
 def active_client() -> Any:

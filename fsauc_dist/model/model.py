@@ -4,7 +4,7 @@ import atexit
 import re
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.encoding import Encoding, batch_rows
 from fsauc_dist.data.features import Hashed, Levels
 from fsauc_dist.data.labels import Labels
-from fsauc_dist.data.sources.base import Source
+from fsauc_dist.data.sources.base import Expected, Source
 from fsauc_dist.data.sources.memory import SPARSE_COLUMN
 from fsauc_dist.data.sources.open import in_memory, is_matrix, open_memory, open_source
 from fsauc_dist.engines.local import local_engine
@@ -105,7 +105,7 @@ class Model:
     def score_batch(self, batch: Batch) -> Array:
         return self.encoding.encode(batch).scores(self.w) + self.intercept
 
-    def open(self, data: Any, session: Session) -> Source:
+    def open(self, data: Any, session: Session, expected: Expected | None = None) -> Source:
         """Open data to be scored, reading it as the training data was read."""
         text = [
             column
@@ -114,7 +114,13 @@ class Model:
             or (isinstance(feature, Levels) and feature.kind == "text")
             for column in feature.columns
         ]
-        return open_source(self.conform(data), session, text)
+        return open_source(
+            self.conform(data),
+            session,
+            replace(
+                expected or Expected(), needed=self.encoding.columns, levels=dict.fromkeys(text, ())
+            ),
+        )
 
     def conform(self, data: Any) -> Any:
         """A matrix has no names to match, so check its width. Either storage will do."""

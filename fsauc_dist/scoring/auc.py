@@ -8,6 +8,7 @@ import pyarrow as pa
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Reader
+from fsauc_dist.data.sources.base import Expected
 from fsauc_dist.data.sources.memory import TableSource, attach
 from fsauc_dist.data.sources.open import is_dask, is_ray, open_source
 from fsauc_dist.engines.session import open_session
@@ -35,7 +36,7 @@ def roc_auc_score(
     if engine == "auto" and not is_dask(data):
         engine = "local"
     with open_session(engine) as session:
-        source = open_source(data, session)
+        source = open_source(data, session, Expected())
         partitions = source.partitions(reader.columns)
         return rank(partitions, source.place, reader, _given, None, 1.0, session.engine).roc.auc
 

@@ -9,7 +9,7 @@ from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.encoding import Encoding
 from fsauc_dist.data.reader import Chunk, Reader, digest
 from fsauc_dist.data.selection import Selection, find_label, select_features
-from fsauc_dist.data.sources.base import Partition, Source
+from fsauc_dist.data.sources.base import Expected, Partition, Source
 from fsauc_dist.data.sources.open import open_source, with_columns
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
@@ -49,7 +49,7 @@ class Dataset:
     @classmethod
     def open(cls, data: Any, validation: Any, options: Options, session: Session) -> "Dataset":
         holdout = checked("validation", validation) if isinstance(validation, Real) else 0.0
-        source = open_source(data, session)
+        source = open_source(data, session, Expected())
         label = find_label(source, options.label, session.engine)
         selection = select_features(
             source,
@@ -68,7 +68,7 @@ class Dataset:
                     raise FsaucError("With labels as an array, pass validation=(data, labels).")
                 validation, _ = with_columns(validation[0], label=validation[1])
             text = [name for name, kind in selection.categories.items() if kind == "text"]
-            held = open_source(validation, session, text)
+            held = open_source(validation, session, Expected(levels=dict.fromkeys(text, ())))
             separate = Table.of(held, replace(reader, group=None).columns)
         return cls(Table.of(source, reader.columns), selection, reader, separate)
 

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +14,17 @@ from fsauc_dist.errors import FsaucError, listing, suggestion
 
 PARTITION_BYTES = 32 * 2**20  # Small files and row groups are read together up to this size.
 
-Scorer = Callable[[Iterable[Batch]], Array]
+RowMapper = Callable[[Iterable[Batch]], Array]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the caller knows of the columns before the data is opened."""
+
+    needed: Sequence[str] = ()  # A model's own, which every file must have
+    named: Sequence[str] = ()  # Any others that the user named, such as the label
+    levels: Mapping[str, Collection[str | None]] = field(default_factory=dict)  # of categories
+    kept: Sequence[str] = ()  # To be copied to an output
 
 
 class Partition(ABC):
@@ -51,7 +62,7 @@ class Source(ABC):
     def _partitions(self, columns: list[str]) -> list[Partition]: ...
 
     @abstractmethod
-    def map_rows(self, scorer: Scorer, columns: list[str], rows: int, name: str) -> Any:
+    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: str) -> Any:
         """A number for each row, in the form that suits this input: an array, or lazily."""
 
     def check_text(self, columns: list[str]) -> None:  # noqa: B027

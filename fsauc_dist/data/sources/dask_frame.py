@@ -11,7 +11,7 @@ from dask._task_spec import convert_legacy_graph
 from distributed.shuffle._core import P2PBarrierTask
 
 from fsauc_dist.data.columns import Batch, conflict
-from fsauc_dist.data.sources.base import Partition, Scorer, Source
+from fsauc_dist.data.sources.base import Partition, RowMapper, Source
 from fsauc_dist.data.sources.dask_columns import unfused
 from fsauc_dist.data.sources.memory import TablePartition, frame_to_partition, frame_to_table
 from fsauc_dist.data.sources.staging import stage_source
@@ -79,10 +79,10 @@ class DaskSource(Source):
                 return engine.client.compute(parts)  # Futures, which a task sees as partitions
             return stage_source(parts, columns, self._session, delayed=True).partitions(columns)
 
-    def map_rows(self, scorer: Scorer, columns: list[str], rows: int, name: str) -> Any:
+    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: str) -> Any:
         def score(frame: pd.DataFrame) -> pd.Series:
             batches = frame_to_partition(frame, _PLACE).batches(columns, rows)
-            return pd.Series(scorer(batches), frame.index, name=name)
+            return pd.Series(mapper(batches), frame.index, name=name)
 
         self.require(columns)
         meta = pd.Series(index=self._frame._meta.index, name=name, dtype=float)

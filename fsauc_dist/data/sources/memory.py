@@ -12,7 +12,7 @@ from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.sources.base import (
     PARTITION_BYTES,
     Partition,
-    Scorer,
+    RowMapper,
     Source,
     check_names,
     table_batches,
@@ -51,8 +51,8 @@ class TableSource(Source):
         starts = range(0, max(table.num_rows, 1), rows)
         return [TablePartition(table.slice(start, rows), self.place) for start in starts]
 
-    def map_rows(self, scorer: Scorer, columns: list[str], rows: int, name: str) -> Any:
-        return scorer(b for part in self.partitions(columns) for b in part.batches(columns, rows))
+    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: str) -> Any:
+        return mapper(b for part in self.partitions(columns) for b in part.batches(columns, rows))
 
 
 def stored_index(schema: pa.Schema) -> dict[str, str]:

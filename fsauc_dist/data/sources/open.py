@@ -1,7 +1,6 @@
 """From whatever the user passes as data to a `Source`."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse as sp
 
 from fsauc_dist import storage
-from fsauc_dist.data.sources.base import Source
+from fsauc_dist.data.sources.base import Expected, Source
 from fsauc_dist.data.sources.csv import CsvSource
 from fsauc_dist.data.sources.files import list_files
 from fsauc_dist.data.sources.memory import TableSource, attach, frame_to_table, matrix_to_table
@@ -78,8 +77,7 @@ def open_memory(data: Any) -> TableSource:
     return TableSource(pa.table(data), "the table")
 
 
-def open_source(data: Any, session: Session, text: Sequence[str] = ()) -> Source:
-    """`text` names columns that must be read as text, if the data is CSV."""
+def open_source(data: Any, session: Session, expected: Expected) -> Source:
     if isinstance(data, Source):
         return data
     if in_memory(data):
@@ -103,7 +101,7 @@ def open_source(data: Any, session: Session, text: Sequence[str] = ()) -> Source
     place = storage.redact(os.fspath(locations[0])) + others
     files = list_files(locations, session.storage_options)
     if all(file.is_text for file in files):
-        return CsvSource(files, place, session, text)
+        return CsvSource(files, place, session, list(expected.levels))
     return ParquetSource(files, place, session.engine)
 
 

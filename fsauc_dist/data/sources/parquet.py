@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fsauc_dist.data.columns import Batch, Kind, conflict, kind_of
-from fsauc_dist.data.sources.base import PARTITION_BYTES, Partition, Scorer, Source, check_names
+from fsauc_dist.data.sources.base import PARTITION_BYTES, Partition, RowMapper, Source, check_names
 from fsauc_dist.data.sources.files import File, hive_keys
 from fsauc_dist.data.sources.memory import stored_index
 from fsauc_dist.data.sources.parquet_file import Footer, RowGroups, read_footers
@@ -71,13 +71,13 @@ class ParquetSource(Source):
     def _partitions(self, columns: list[str]) -> list[Partition]:
         return list(self._parts)
 
-    def map_rows(self, scorer: Scorer, columns: list[str], rows: int, name: str) -> Any:
+    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: str) -> Any:
         import dask.dataframe as dd
 
         alone = len({piece.file.path for part in self._parts for piece in part.pieces}) == 1
 
         def score(partition: Partition, stored: ParquetPartition) -> pd.Series:
-            scores = scorer(partition.batches(columns, rows))
+            scores = mapper(partition.batches(columns, rows))
             return pd.Series(scores, stored.index(alone), name=name)
 
         first = ParquetPartition(self._parts[0].pieces[:1])

@@ -8,7 +8,7 @@ import pyarrow as pa
 import ray
 
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.sources.base import Partition, Scorer, Source, table_batches
+from fsauc_dist.data.sources.base import Partition, RowMapper, Source, table_batches
 from fsauc_dist.data.sources.memory import TablePartition
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.storage import redact
@@ -61,9 +61,9 @@ class RaySource(Source):
         parts: list[Partition] = [BlockPartition(block, k) for k, block in enumerate(blocks)]
         return parts or [TablePartition(self.schema.empty_table(), _PLACE)]
 
-    def map_rows(self, scorer: Scorer, columns: list[str], rows: int, name: str) -> Any:
+    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: str) -> Any:
         def score(table: pa.Table) -> pa.Table:
-            return pa.table({name: scorer(table_batches(_plain(table), rows, _PLACE))})
+            return pa.table({name: mapper(table_batches(_plain(table), rows, _PLACE))})
 
         self.require(columns)
         return self._select(columns).map_batches(score, batch_format="pyarrow", batch_size=None)
