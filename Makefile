@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo check test lint benchmark
 
 demo: .venv/installed
 	$(BIN)/fsauc demo
+
+check: lint
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m "not cluster"
 
 test: lint
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile

@@ -9,8 +9,8 @@ from scipy.stats import ortho_group
 
 from benchmarks.measure import print_row
 from fsauc_dist.core.block import BlockBuilder
+from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.moments import MomentsBuilder
-from fsauc_dist.core.precondition import Preconditioner
 from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.core.solver import Solver
@@ -71,7 +71,7 @@ def one_run(n: int, seed: int) -> dict[str, np.ndarray]:
     # No ridge: at small n its bias would flatter the slope.
     losses = {"Exact minimiser": [excess(problem.minimiser(0))]}
     for method, name in ("whiten", "whitened"), ("scale", "scaled"):
-        pre = Preconditioner.build(problem, 0, method)
+        pre = Coordinates.build(problem, 0, method)
         solver = Solver.build(
             problem, pre, ridge=0, radius=None, step_size="auto", passes=1, streams=1
         )

@@ -13,12 +13,12 @@ from sklearn.linear_model import SGDClassifier
 
 from benchmarks.measure import print_row, timed
 from fsauc_dist.core.block import BlockBuilder
+from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.moments import MomentsBuilder
-from fsauc_dist.core.precondition import Preconditioner
 from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.core.solver import Solver
-from fsauc_dist.training.stages import BLOCK_BYTES
+from fsauc_dist.training.settings import BLOCK_BYTES
 
 
 def nanoseconds(functions: list[Any], rows: int) -> np.ndarray:
@@ -35,7 +35,7 @@ def kernel(rows: Rows, y: np.ndarray) -> Any:
         classes.append(builder.finish())
     problem = Problem(*classes, len(rows.dense), rows.sparse.shape[1], np.empty(0, int))
     ridge = problem.default_ridge
-    pre = Preconditioner.build(problem, ridge, "scale")
+    pre = Coordinates.build(problem, ridge, "scale")
     solver = Solver.build(
         problem, pre, ridge=ridge, radius=None, step_size="auto", passes=1, streams=1
     )

@@ -1,6 +1,7 @@
 """The scikit-learn estimator."""
 
 from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from fsauc_dist.data.labels import key_of
 from fsauc_dist.data.sources.base import one_column
 from fsauc_dist.data.sources.open import is_dask
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.options import Keywords
 from fsauc_dist.training.fit import fit
 
 
-class FSAUCClassifier(ClassifierMixin, BaseEstimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
     """A binary classifier that maximises AUC. The parameters are those of `fsauc_dist.fit`.
 
     X may be an array, a SciPy sparse matrix, a DataFrame with text and gaps, or a Dask array or
@@ -27,39 +31,6 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
         classes_: The two labels. The second is the positive class.
         coef_: (1, terms). For plain numbers or a sparse matrix, the columns come first, in order.
     """
-
-    def __init__(
-        self,
-        *,
-        solver: str = "fsauc",
-        step_size: float | str = "auto",
-        precondition: str = "auto",
-        l2: float | str = "auto",
-        radius: float | str = "auto",
-        passes: int | str = "auto",
-        streams: int | str = "auto",
-        refine: int | str = "auto",
-        knots: int = 0,
-        max_fpr: float | None = None,
-        hash_bits: int | str = "auto",
-        categorical: list[str] | None = None,
-        engine: Any = "auto",
-        seed: int = 0,
-    ) -> None:
-        self.solver = solver
-        self.step_size = step_size
-        self.precondition = precondition
-        self.l2 = l2
-        self.radius = radius
-        self.passes = passes
-        self.streams = streams
-        self.refine = refine
-        self.knots = knots
-        self.max_fpr = max_fpr
-        self.hash_bits = hash_bits
-        self.categorical = categorical
-        self.engine = engine
-        self.seed = seed
 
     def __sklearn_clone__(self) -> "FSAUCClassifier":
         """Clones share the engine, since a Dask client cannot be copied."""
@@ -88,7 +59,18 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
             raise FsaucError(f"Only binary classification is supported. The target is {kind}.")
         if sample_weight is not None and not is_dask(sample_weight):
             sample_weight = np.asarray(sample_weight)
-        options = self.get_params() | {"weight": sample_weight, "progress": False}
+        if self.positive is not None:
+            matches = [key_of(label) == key_of(self.positive) for label in self.classes_]
+            if not any(matches):
+                raise FsaucError(f"positive={self.positive!r} is not one of {self.classes_}.")
+            self.classes_ = self.classes_[np.argsort(matches)]
+        options = self.get_params(deep=False) | {"positive": None, "progress": bool(self.progress)}
+        if sample_weight is not None:
+            options["weight"] = sample_weight
+        if isinstance(self.validation, tuple):
+            held, labels = self.validation
+            labels = one_column(labels) if is_dask(labels) else column_or_1d(labels)
+            options["validation"] = self._checked(held, reset=False), labels == self.classes_[-1]
         self.model_ = fit(X, y == self.classes_[-1], **options)
         self.coef_ = self._coefficients(X)[None]
         self.intercept_ = np.array([self.model_.intercept])
@@ -126,9 +108,9 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator):
         return float(((right * sample_weight).sum() / sample_weight.sum()).compute())
 
     def _coefficients(self, X: Any) -> Any:
-        """A number column with no values has no term. It gets a zero, so that no other moves."""
+        """A number column that is not used has no term. It gets a zero, so that no other moves."""
         model, names = self.model_, self._names(X)
-        if not model.training.left_out or model.encoding.sparse:
+        if model.encoding.sparse or len(model.encoding.columns) == len(names):
             return model.w
         added = model.coefficients.index.difference(names, sort=False)
         return model.coefficients.reindex([*names, *added], fill_value=0.0).to_numpy()

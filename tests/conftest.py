@@ -15,6 +15,13 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        engine = getattr(item, "callspec", None) and item.callspec.params.get("engine")
+        if engine in ("dask", "ray") or {"s3", "one_cpu"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker("cluster")
+
+
 @pytest.fixture(scope="session")
 def shared():
     if "FSAUC_DATA" not in os.environ:
@@ -41,7 +48,7 @@ def small_blocks(monkeypatch):
     """Makes small data take the paths of large data: many partitions, windows and blocks."""
     for module in "parquet", "memory":
         monkeypatch.setattr(f"fsauc_dist.data.sources.{module}.PARTITION_BYTES", 2**16)
-    monkeypatch.setattr("fsauc_dist.training.stages.BLOCK_BYTES", 2**17)
+    monkeypatch.setattr("fsauc_dist.training.settings.BLOCK_BYTES", 2**17)
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ from collections import Counter
 import psutil
 
 from fsauc_dist.engines.session import open_session
+from fsauc_dist.options import Options
 from fsauc_dist.training.dataset import Dataset
 from fsauc_dist.training.fit import fit_dataset
-from fsauc_dist.training.options import Options
 from fsauc_dist.training.progress import Progress
 
 OPTIONS = {"passes": 1, "refine": 4}
@@ -38,10 +38,10 @@ def fit_watched(data, callback, engine="local", checkpoint=None, validation=None
 if __name__ == "__main__":
     import fsauc_dist.data.sources.parquet
     import fsauc_dist.training.checkpoint
-    import fsauc_dist.training.stages
+    import fsauc_dist.training.settings
 
     fsauc_dist.data.sources.parquet.PARTITION_BYTES = 2**16
-    fsauc_dist.training.stages.BLOCK_BYTES = 2**17
+    fsauc_dist.training.settings.BLOCK_BYTES = 2**17
     fsauc_dist.training.checkpoint._WRITE_SHARE = 1
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     data, checkpoint, engine, name, phase, count = sys.argv[1:]

@@ -11,6 +11,8 @@ import psutil
 import pytest
 
 from fsauc_dist import FsaucError, fit
+from fsauc_dist.options import MODEL_DEFAULTS
+from fsauc_dist.training.checkpoint import Checkpoint
 from tests.helpers import ROOT, assert_identical, mixed, numbers, write
 from tests.interrupted import OPTIONS, fit_watched
 
@@ -102,3 +104,10 @@ def test_another_runs_checkpoint_is_refused(tmp_path):
     (folder / "journal.npz").write_bytes((folder / "journal.npz").read_bytes()[:-50])
     with pytest.raises(FsaucError, match=r"journal.npz is damaged"):
         fit(frame, checkpoint=folder, passes=1)
+
+
+def test_an_option_that_a_checkpoint_lacks_was_at_its_default(tmp_path):
+    Checkpoint(tmp_path, None, {"data": "same"}).save("journal", [1])
+    assert Checkpoint(tmp_path, None, MODEL_DEFAULTS | {"data": "same"}).load("journal") == [1]
+    with pytest.raises(FsaucError, match="knots=0 there, 4 here"):
+        Checkpoint(tmp_path, None, MODEL_DEFAULTS | {"data": "same", "knots": 4}).load("journal")

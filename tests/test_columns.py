@@ -10,7 +10,10 @@ from scipy import sparse as sp
 import fsauc_dist
 from fsauc_dist import FsaucError, FsaucWarning, fit
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.features import Hashed, Levels, Numbers, Vector
+from fsauc_dist.terms.hashed import Hashed
+from fsauc_dist.terms.levels import Levels
+from fsauc_dist.terms.number import Number
+from fsauc_dist.terms.vector import Vector
 from tests.helpers import mixed, numbers, write
 
 EXACT = {"solver": "exact", "refine": 0}
@@ -102,7 +105,7 @@ def test_bags_of_tokens(vocabulary):
         for k, (bag, hit) in enumerate(zip(bags, y, strict=True))
     ]
     model = fit(pd.DataFrame({"tags": bags, "y": y}), passes=3)
-    assert isinstance(model.encoding.sparse[0], Levels if vocabulary == 20 else Hashed)
+    assert isinstance(model.encoding.axes[0], Levels if vocabulary == 20 else Hashed)
     none, empty, once, twice = model.decision_function(
         pd.DataFrame({"tags": [None, [], ["win"], ["win", "win"]]})
     )
@@ -171,21 +174,19 @@ def test_other_writers_files_are_encoded_as_pyarrow_reads_them(shared):
             model.decision_function(path).compute(), model.decision_function(table)
         )
         terms = model.encoding.encode(Batch(table.combine_chunks().to_batches()[0], ""))
-        for feature, span in model.encoding.spans():
-            for k, name in enumerate(feature.columns):
-                values = table[name].to_pylist()
-                if isinstance(feature, Numbers):
-                    expected = pd.Series(values, dtype=float).fillna(feature.fills[k])
-                    np.testing.assert_allclose(terms.dense[span][k], expected, rtol=1e-15)
-                elif isinstance(feature, Levels):
-                    counts = terms.sparse[
-                        :, span.start - len(terms.dense) : span.stop - len(terms.dense)
-                    ]
-                    for row, value in zip(counts.toarray(), values, strict=True):
-                        tokens = (value or []) if feature.kind == "tokens" else [value]
-                        tokens = {t.decode() if isinstance(t, bytes) else t for t in tokens}
-                        assert {feature.levels[j] for j in np.flatnonzero(row)} == tokens
-                assert not isinstance(feature, Vector)
+        for one, span in model.encoding.spans():
+            (axis,) = one.axes
+            values = table[axis.column].to_pylist()
+            if isinstance(axis, Number):
+                expected = pd.Series(values, dtype=float).fillna(axis.fill)
+                np.testing.assert_allclose(terms.dense[span.start], expected, rtol=1e-15)
+            elif isinstance(axis, Levels):
+                counts = terms.all_dense().dense[span].T
+                for row, value in zip(counts, values, strict=True):
+                    tokens = (value or []) if axis.kind == "tokens" else [value]
+                    tokens = {t.decode() if isinstance(t, bytes) else t for t in tokens}
+                    assert {axis.levels[j] for j in np.flatnonzero(row)} == tokens
+            assert not isinstance(axis, Vector)
 
 
 def test_bands_from_pandas_are_levels_and_mixed_objects_get_a_warning():

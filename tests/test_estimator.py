@@ -1,14 +1,17 @@
+from inspect import signature
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
 from scipy import sparse as sp
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fsauc_dist import FSAUCClassifier, FsaucWarning
+from fsauc_dist import FSAUCClassifier, FsaucWarning, fit
 from fsauc_dist.engines.session import active_client
 from tests.helpers import mixed, numbers
 
@@ -76,3 +79,15 @@ def test_cross_validation_on_a_dask_client(engine):
         for where in (active_client(), "local")
     )
     assert list(on_client) == list(local)
+
+
+def test_the_estimator_takes_every_option_of_fit(tmp_path):
+    assert set(FSAUCClassifier().get_params()) == set(signature(fit).parameters) - {"data", "label"}
+    frame, held = numbers(1500), numbers(500, seed=1)
+    y, held_y = (f.pop("y").map({0: "ham", 1: "spam"}) for f in (frame, held))
+    options = {"exclude": ["x1"], "checkpoint": tmp_path, "passes": 1, "positive": "ham"}
+    estimator = FSAUCClassifier(validation=(held, held_y), **options).fit(frame, y)
+    assert list(estimator.classes_) == ["spam", "ham"] and estimator.coef_[0, 1] == 0
+    expected = roc_auc_score(held_y == "ham", estimator.decision_function(held))
+    assert estimator.model_.training.validation_auc == pytest.approx(expected)
+    assert expected > 0.7 and (tmp_path / "journal.npz").exists()

@@ -171,3 +171,17 @@ def test_wide_dense_data_is_only_standardised(passes):
     model = fit(frame, refine=0, passes=passes)
     assert model.history.gap.isna().all()
     assert np.corrcoef(model.w, fit(frame, **EXACT).w)[0, 1] > 0.9
+
+
+def test_an_effect_is_the_spread_of_a_columns_part_of_the_score():
+    frame = mixed(900)
+    model = fit(frame, passes=2)
+    c = model.coefficients
+    parts = {
+        "x0": c["x0"] * frame.x0,
+        "x1": (c["x1"] * frame.x1).fillna(c["x1"] * frame.x1.mean() + c["x1:missing"]),
+        "x2": c["x2"] * frame.x2,
+        "job": ("job=" + frame.job).fillna("job:missing").map(c),
+    }
+    found = {effect.column: effect.spread for effect in model.training.effects}
+    assert found == pytest.approx({name: part.std(ddof=0) for name, part in parts.items()})

@@ -9,9 +9,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime, brentq, minimize
 
-from fsauc_dist.core import schedule
+from fsauc_dist.core import kernel, schedule
 from fsauc_dist.core.block import BlockBuilder
-from fsauc_dist.core.precondition import Preconditioner
+from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.projection import project
 from fsauc_dist.core.solver import Solver
 from tests.helpers import as_rows, problem_of
@@ -80,12 +80,12 @@ def set_up(method="none", sparse=False, ridge=0.0, **options):
     y = rng.random(1500) < 0.3
     x = (rng.standard_normal((1500, 7)) + 0.5 * y[:, None]) * (rng.random((1500, 7)) < 0.5)
     problem = problem_of(x, y, sparse)
-    preconditioner = Preconditioner.build(problem, ridge, method)
+    coordinates = Coordinates.build(problem, ridge, method)
     options = {"radius": None, "step_size": 0.05, "passes": 1, "streams": 1} | options
-    builder = BlockBuilder(rng.permutation(1500), preconditioner)
+    builder = BlockBuilder(rng.permutation(1500), coordinates)
     for part in slice(0, 100), slice(100, 1500):
         builder.add(as_rows(x[part], sparse), y[part], (rng.random(1500) * 2)[part])
-    return Solver.build(problem, preconditioner, ridge=ridge, **options), builder.finish()
+    return Solver.build(problem, coordinates, ridge=ridge, **options), builder.finish()
 
 
 def stage_means(solver, block):
@@ -172,4 +172,20 @@ def test_schedule_follows_the_paper():
         (math.sqrt((1 + 8 * k * k) / 3 / n0) * r0 / G, r0, 2**1.5 * k * r0)
     )
     assert second[:3] == pytest.approx((math.sqrt(beta / 3 / n0) * r0 / 2 / G, r0 / 2, D))
-    assert schedule.stages(2, n0, 0.001, R, k, None)[1].dual_radius == math.inf
+    assert schedule.stages(2, n0, 0.001, R, k, None)[1].dual_ball == math.inf
+
+
+def test_the_sparse_ridge_matches_its_slow_twin():
+    """Each sweep is an implicit step: on every term's own ridge, then on each link in turn."""
+    solver, _ = set_up(sparse=True, ridge=0.3)
+    rng, links, eta, age = np.random.default_rng(3), np.array([0, 1, 4]), 0.7, 11.0
+    fixed = solver.constants._replace(links=links, link_scale=rng.random((3, 2)) + 0.5)
+    before = rng.standard_normal((7, 2))
+    w = np.linalg.solve(np.eye(7) + eta * np.diag(fixed.ridge), before[:, 0])
+    for j, (left, right) in zip(links, fixed.link_scale, strict=True):
+        step = left * np.eye(7)[j] - right * np.eye(7)[j + 1]
+        w = np.linalg.solve(np.eye(7) + eta * fixed.link_ridge * np.outer(step, step), w)
+    tail = before.copy()
+    kernel._apply_ridge(tail, 0, eta, age, fixed)
+    assert fixed.link_ridge > 0
+    np.testing.assert_allclose(tail.T, [w, before[:, 1] + age * (w - before[:, 0])], atol=1e-12)

@@ -152,3 +152,16 @@ def test_a_scheduler_that_names_its_own_metric(one_cpu, axis):
 def test_mistakes_in_a_sweep_are_named_before_it_starts(options, message):
     with pytest.raises(fsauc_dist.FsaucError, match=message):
         fsauc_dist.sweep(mixed(), **options)
+
+
+def test_a_sweep_with_max_fpr_searches_on_the_partial_auc_and_refits_with_its_group(one_cpu):
+    class Recording(FIFOScheduler):
+        def on_trial_result(self, tune_controller, trial, result):
+            assert self.metric == "partial_auc" and result["partial_auc"] < result["auc"]
+            return self.CONTINUE
+
+    frame = mixed().assign(user=lambda f: f.index % 40)
+    options = {"max_fpr": 0.1, "group": "user", "passes": 1, "engine": "local"}
+    space = {"l2": tune.grid_search(["cv"])}
+    result = fsauc_dist.sweep(frame, space=space, num_samples=1, scheduler=Recording(), **options)
+    assert_identical(result.best_model, fsauc_dist.fit(frame, l2="cv", **options))

@@ -1,10 +1,12 @@
 """Flags that several commands share, and the keywords that they stand for."""
 
 import csv
+import inspect
 import json
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated, Any
 
 import typer
@@ -25,16 +27,59 @@ Label = Annotated[str | None, text("The label column.", "COLUMN")]
 Weight = Annotated[str | None, text("A column of row weights.", "COLUMN")]
 NoWeight = Annotated[bool, typer.Option("--no-weight", help="Ignore the model's weight column.")]
 MaxFpr = Annotated[float | None, text("The partial AUC's false-positive rate.", "RATE")]
-Engine = Annotated[str, text("auto, local, dask or ray.", "NAME")]
-Scheduler = Annotated[str | None, text("Run on the Dask cluster with this scheduler.", "ADDRESS")]
-RayAddress = Annotated[str | None, text("Run on the Ray cluster with this head.", "ADDRESS")]
-Scratch = Annotated[str | None, text("A folder that workers share, for temporary files.", "PATH")]
 StorageOptions = Annotated[
     list[str] | None, text("For fsspec. Repeat it, or give one JSON object.", "NAME=VALUE")
 ]
-CsvOptions = Annotated[
-    list[str] | None, text("For DuckDB's read_csv, such as decimal=, or skiprows=2.", "NAME=VALUE")
-]
+
+
+def _access_flags(
+    where: Annotated[
+        list[str] | None, text("Use only rows that pass, as in 'day >= 3'.", "TEST")
+    ] = None,
+    engine: Annotated[str, text("auto, local, dask or ray.", "NAME")] = "auto",
+    scheduler: Annotated[
+        str | None, text("Run on this Dask scheduler's cluster.", "ADDRESS")
+    ] = None,
+    ray_address: Annotated[str | None, text("Run on this Ray head's cluster.", "ADDRESS")] = None,
+    storage_options: StorageOptions = None,
+    csv_options: Annotated[
+        list[str] | None, text("For CSV, such as decimal=, or skiprows=2.", "NAME=VALUE")
+    ] = None,
+    scratch: Annotated[
+        str | None, text("A folder that workers share, for temporary files.", "PATH")
+    ] = None,
+) -> None:
+    """Only the signature is used."""
+
+
+def with_access(*shared: inspect.Parameter) -> Callable[[Any], Any]:
+    """Typer reads flags from a signature, so put these and `access`'s in place of **given."""
+
+    def decorate(command: Any) -> Any:
+        own = list(inspect.signature(command).parameters.values())[:-1]
+        every = *own, *shared, *inspect.signature(_access_flags).parameters.values()
+        command.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in every])
+        command.__annotations__ = {p.name: p.annotation for p in every}
+        return command
+
+    return decorate
+
+
+def row_filter(tests: list[str] | None) -> list[tuple[str, str, Any]] | None:
+    """A value is JSON, or else text.
+
+    >>> row_filter(["day>=3", 'shop in ["a", "b"]', "city == New York"])
+    [('day', '>=', 3), ('shop', 'in', ['a', 'b']), ('city', '==', 'New York')]
+    """
+    found = []
+    for test in tests or ():
+        if not (parts := re.fullmatch(r"(.+?) *([<>=!]=|[<>=]| not in | in ) *(.+)", test)):
+            raise FsaucError(f"Write --where {test!r} as a column, a comparison and a value.")
+        column, comparison, value = parts.groups()
+        with suppress(ValueError):
+            value = json.loads(value)
+        found.append((column, comparison.strip(), value))
+    return found or None
 
 
 def number_or_word(value: str) -> Any:
@@ -92,6 +137,7 @@ def access(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
             "storage_options": settings(flags["storage_options"]),
             "csv_options": settings(flags["csv_options"]),
             "scratch": flags["scratch"],
+            "where": row_filter(flags["where"]),
         }
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
-from fsauc_dist.core.precondition import Preconditioner
 from fsauc_dist.core.rows import Rows
 
 
@@ -17,10 +17,10 @@ class Block(NamedTuple):
     """
 
     dense: Array  # (n, dense terms), float32
-    indices: Array  # The sparse entries, over the live terms
+    indices: Array  # The sparse nonzeros, over the live terms
     values: Array
     order: Array  # Which row of `dense` each step takes
-    starts: Array  # …and where its sparse entries start and stop
+    starts: Array  # …and where its sparse nonzeros start and stop
     stops: Array
     positive: Array
     weight: Array
@@ -32,12 +32,12 @@ class BlockBuilder:
     def __init__(
         self,
         order: Array,
-        preconditioner: Preconditioner,
+        coordinates: Coordinates,
         allocate: Callable[[int], Any] = bytearray,
     ) -> None:
-        n, d = len(order), len(preconditioner.centre)
+        n, d = len(order), len(coordinates.centre)
         self._order = order
-        self._preconditioner = preconditioner
+        self._coordinates = coordinates
         self._allocate = allocate
         self._dense = self._empty(n * d, np.float32).reshape(n, d)
         self._indices, self._values = self._empty(0, np.uint32), self._empty(0, np.float32)
@@ -50,14 +50,14 @@ class BlockBuilder:
         return np.frombuffer(self._allocate(4 * count + 4), dtype)[:count]
 
     def add(self, rows: Rows, positive: Array, weight: Array) -> None:
-        pre, matrix = self._preconditioner, rows.sparse
+        coordinates, matrix = self._coordinates, rows.sparse
         start, stop = self._filled, self._filled + len(rows)
         self._filled = stop
         self._positive[start:stop] = positive
         self._weight[start:stop] = weight
-        whitener = np.empty((0, 0)) if pre.whitener is None else pre.whitener
+        whitener = np.empty((0, 0)) if coordinates.whitener is None else coordinates.whitener
         whitener = np.ascontiguousarray(whitener, np.float32)
-        _place(rows.dense, pre.centre, pre.scale, whitener, self._dense[start:stop])
+        _place(rows.dense, coordinates.centre, coordinates.scale, whitener, self._dense[start:stop])
 
         first = int(self._indptr[start])
         self._indptr[start : stop + 1] = matrix.indptr + first
@@ -66,7 +66,7 @@ class BlockBuilder:
             self._grow(first, max(min(room, 2**24), last + last // 4 * (stop < len(self._order))))
         if matrix.nnz:
             targets = self._indices[first:last], self._values[first:last]
-            _place_sparse(matrix.indices, matrix.data, pre.sparse_table, *targets)
+            _place_sparse(matrix.indices, matrix.data, coordinates.sparse_table, *targets)
 
     def _grow(self, used: int, size: int) -> None:
         indices, values = self._empty(size, np.uint32), self._empty(size, np.float32)
@@ -75,9 +75,9 @@ class BlockBuilder:
 
     def finish(self) -> Block:
         assert self._filled == len(self._order)
-        order, entries = self._order, self._indptr[-1]
+        order, nonzeros = self._order, self._indptr[-1]
         by_row = self._indptr[:-1], self._indptr[1:], self._positive, self._weight
-        stored = self._dense, self._indices[:entries], self._values[:entries]
+        stored = self._dense, self._indices[:nonzeros], self._values[:nonzeros]
         return Block(*stored, order.astype(np.uint32), *(array.take(order) for array in by_row))
 
 

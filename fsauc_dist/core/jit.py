@@ -43,4 +43,4 @@ def _prefetch(typing: Any, array: Any, index: Any) -> Any:
 # row's terms are scattered over tables far larger than the cache, and waiting for each in turn
 # would take most of the time.
 prefetch: Any = _prefetch
-AHEAD = 48  # entries
+AHEAD = 48  # nonzeros

@@ -55,8 +55,8 @@ def run_rows(
     d = dense.shape[1]
     w, lag, ridge, p = head[0], head[1], fixed.ridge, fixed.p
     alpha, owed = scalars[0], scalars[2]
-    alpha_low = max(-2 * fixed.R * fixed.kappa, scalars[1] - stage.dual_radius)
-    alpha_high = min(2 * fixed.R * fixed.kappa, scalars[1] + stage.dual_radius)
+    alpha_low = max(-2 * fixed.R * fixed.kappa, scalars[1] - stage.dual_ball)
+    alpha_high = min(2 * fixed.R * fixed.kappa, scalars[1] + stage.dual_ball)
     largest_ridge = ridge[:d].max() if d else 0.0
     next_sweep = (t // fixed.period + 1) * fixed.period if fixed.period else -1
     final, lead = np.uint64(len(order) - 1), np.uint64(4 + 512 // (d + 32))
@@ -171,7 +171,7 @@ def _constrain(iterate: Iterate, age: float, stage: Stage, fixed: Constants) -> 
         l1 += abs(tail[j, 0])
         distance += (tail[j, 0] - anchor[d + j]) ** 2
     slack = min(
-        (fixed.R - l1) / np.sqrt(terms), stage.radius - np.sqrt(distance), box - max(abs(a), abs(b))
+        (fixed.R - l1) / np.sqrt(terms), stage.ball - np.sqrt(distance), box - max(abs(a), abs(b))
     )
     if slack >= 0:
         return slack, l1 + slack
@@ -181,7 +181,7 @@ def _constrain(iterate: Iterate, age: float, stage: Stage, fixed: Constants) -> 
         v[j if j < d else j + len(tail)] = head[0, j]
     for j in range(len(tail)):
         v[d + j] = tail[j, 0]
-    v = project(v, anchor, stage.radius, fixed.R, box)
+    v = project(v, anchor, stage.ball, fixed.R, box)
     for j in range(d + 2):
         value = v[j if j < d else j + len(tail)]
         head[1, j] += age * (value - head[0, j])

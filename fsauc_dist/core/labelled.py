@@ -14,7 +14,7 @@ from fsauc_dist.core.sample import Sample
 
 
 @dataclass(frozen=True)
-class Scorer:
+class CentredScore:
     """A linear function, shifted so that the two classes' mean scores straddle zero."""
 
     w: Array
@@ -22,7 +22,7 @@ class Scorer:
     offset: float
 
     @classmethod
-    def of(cls, w: Array, problem: Problem) -> "Scorer":
+    def of(cls, w: Array, problem: Problem) -> "CentredScore":
         d = problem.dense_terms
         return cls(w, problem.centre, float((problem.means[:, d:] @ w[d:]).mean()))
 
@@ -59,14 +59,14 @@ class Labelled:
         return Labelled(self.rows.take(index), self.positive[index], self.weight[index])
 
     @staticmethod
-    def scored(parts: Sequence["Labelled"], scorer: Scorer) -> tuple[Array, Array, Array]:
+    def scored(parts: Sequence["Labelled"], score: CentredScore) -> tuple[Array, Array, Array]:
         """The scores, classes and weights of all the parts."""
         return (
-            np.concatenate([scorer(part.rows) for part in parts]),
+            np.concatenate([score(part.rows) for part in parts]),
             np.concatenate([part.positive for part in parts]),
             np.concatenate([part.weight for part in parts]),
         )
 
     @staticmethod
     def roc(parts: Sequence["Labelled"], w: Array, problem: Problem, max_fpr: float | None) -> Roc:
-        return roc_in_memory(*Labelled.scored(parts, Scorer.of(w, problem)), max_fpr or 1.0)
+        return roc_in_memory(*Labelled.scored(parts, CentredScore.of(w, problem)), max_fpr or 1.0)

@@ -49,8 +49,8 @@ class Problem:
         return (3 if len(self.live) else 10) / rare_rows
 
     @property
-    def entries_per_row(self) -> float:
-        return (self.negative.sparse.entries + self.positive.sparse.entries) / self.rows
+    def nonzeros_per_row(self) -> float:
+        return (self.negative.sparse.nonzeros + self.positive.sparse.nonzeros) / self.rows
 
     @property
     def has_closed_form(self) -> bool:
@@ -157,7 +157,7 @@ class Problem:
 
 
 def compact(rows: Rows, slots: Array, live: int) -> Rows:
-    """Rows renumbered to the live terms. Entries of other terms become zeros."""
+    """Rows renumbered to the live terms. Non-zeros of other terms become zeros."""
     matrix = rows.sparse
     if not live:
         return Rows(rows.dense, no_terms(len(rows)))

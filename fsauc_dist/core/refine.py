@@ -39,7 +39,7 @@ class Metric:
         if problem.has_closed_form:
             covariance = problem.covariance / 2
         else:
-            z = (sample.folded().dense - problem.means.mean(axis=0)[:, None]) / problem.unit[
+            z = (sample.all_dense().dense - problem.means.mean(axis=0)[:, None]) / problem.unit[
                 :, None
             ]
             covariance = z @ z.T / len(sample)

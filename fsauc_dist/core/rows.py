@@ -34,7 +34,7 @@ class Rows:
             sp.vstack([part.sparse for part in parts], format="csr"),
         )
 
-    def folded(self) -> "Rows":
+    def all_dense(self) -> "Rows":
         """The same terms, all dense."""
         if not self.sparse.shape[1]:
             return self

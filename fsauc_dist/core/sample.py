@@ -19,7 +19,7 @@ class Sample:
     rows: Rows
     weight: Array
     position: Array  # partition · 2^40 + row
-    unit: Array  # Rows with the same unit stay on one side of any split.
+    split_key: Array  # Rows with the same key stay on one side of any split.
     priority: Array
     threshold: float = 1.0
 
@@ -27,7 +27,12 @@ class Sample:
         return len(self.weight)
 
     def take(self, index: Array) -> "Sample":
-        arrays = self.weight[index], self.position[index], self.unit[index], self.priority[index]
+        arrays = (
+            self.weight[index],
+            self.position[index],
+            self.split_key[index],
+            self.priority[index],
+        )
         return Sample(self.rows.take(index), *arrays, self.threshold)
 
     def thinned(self, most: int) -> "Sample":
@@ -76,7 +81,7 @@ class Reservoir:
             Rows.concatenate([part.rows for part in kept]),
             np.concatenate([part.weight for part in kept]),
             np.concatenate([part.position for part in kept]),
-            np.concatenate([part.unit for part in kept]),
+            np.concatenate([part.split_key for part in kept]),
             np.concatenate([part.priority for part in kept]),
             float(threshold),
         )

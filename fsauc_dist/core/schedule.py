@@ -8,8 +8,8 @@ CONFIDENCE = math.log(12 / 0.1)  # ℓ = ln(12/δ)
 
 class Stage(NamedTuple):
     step: float  # η
-    radius: float  # r, for (w, a, b) about the stage's start
-    dual_radius: float  # D, for α
+    ball: float  # r, for (w, a, b) about the stage's start
+    dual_ball: float  # D, for α
     boost: float = 1.0  # The step of a, b and α over that of w
 
 

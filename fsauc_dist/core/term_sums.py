@@ -12,13 +12,13 @@ from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
 class TermSums:
     terms: Array  # ascending
     sums: Array  # (terms, 3): Σ weight·x, Σ weight·x², max |x|
-    entries: int
+    nonzeros: int
     longest_row: int
 
     def merge(self, other: "TermSums") -> "TermSums":
         terms, sums = _merge(self.terms, self.sums, other.terms, other.sums)
         return TermSums(
-            terms, sums, self.entries + other.entries, max(self.longest_row, other.longest_row)
+            terms, sums, self.nonzeros + other.nonzeros, max(self.longest_row, other.longest_row)
         )
 
     def at(self, terms: Array) -> Array:
@@ -35,19 +35,19 @@ class TermCounter:
         self._slots = np.zeros(size, np.int32)  # 0 marks a term not yet met
         self._sums = np.zeros((1, 3))
         self._used = 1
-        self._entries = 0
+        self._nonzeros = 0
         self._longest_row = 0
 
     def add(self, matrix: sp.csr_array, index: Array, weight: Array) -> None:
         if not matrix.nnz:
             return
         lengths = np.diff(matrix.indptr)[index]
-        entries = int(lengths.sum())
-        self._entries += entries
+        nonzeros = int(lengths.sum())
+        self._nonzeros += nonzeros
         self._longest_row = max(self._longest_row, int(lengths.max()))
         most = len(self._slots) + 1
-        if min(self._used + entries, most) > len(self._sums):
-            grown = np.zeros((min(2 * (self._used + entries), most), 3))
+        if min(self._used + nonzeros, most) > len(self._sums):
+            grown = np.zeros((min(2 * (self._used + nonzeros), most), 3))
             grown[: self._used] = self._sums[: self._used]
             self._sums = grown
         csr = matrix.indptr, matrix.indices, matrix.data
@@ -56,7 +56,7 @@ class TermCounter:
     def finish(self) -> TermSums:
         terms = np.flatnonzero(self._slots > 0).astype(np.int32)
         sums = self._sums.take(self._slots[terms], axis=0)
-        return TermSums(terms, sums, self._entries, self._longest_row)
+        return TermSums(terms, sums, self._nonzeros, self._longest_row)
 
 
 @jit

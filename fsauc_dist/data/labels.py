@@ -45,7 +45,7 @@ def _plain(value: Any) -> Label:
 
 
 def read_labels(batch: Batch, column: str) -> tuple[dict[str, Label], Array]:
-    """The labels met, by key, and each row's place among them: −1 where it is missing."""
+    """The labels met, by key, and each row's place among them."""
     array = batch.table[column]
     if kind_of(array.type) not in (Kind.NUMBER, Kind.TEXT, Kind.EMPTY):
         problem = f"is {array.type}, which cannot be a label"
@@ -70,7 +70,13 @@ def read_labels(batch: Batch, column: str) -> tuple[dict[str, Label], Array]:
         if len(labels) > 8:
             break
     check_two(labels.values(), column, batch.place)
-    return labels, places.take(codes)
+    places = places.take(codes)
+    if unlabelled := np.count_nonzero(places < 0):
+        raise FsaucError(
+            f"Label column {column!r} is missing in {unlabelled:,} rows of {batch.place}, and "
+            "perhaps in more. Filter those rows out, or fill in their labels."
+        )
+    return labels, places
 
 
 def check_two(values: Iterable[Label], column: str, place: str) -> None:
@@ -119,12 +125,13 @@ class Labels:
         (other,) = met.keys() - {chosen}
         return cls(column, met[other], met[chosen])
 
-    def is_positive(self, met: dict[str, Label], codes: Array, place: str) -> Array:
+    def is_positive(self, batch: Batch) -> Array:
+        met, codes = read_labels(batch, self.column)
         known = {key_of(self.negative): False, key_of(self.positive): True}
         if strangers := [value for key, value in met.items() if key not in known]:
             raise FsaucError(
-                f"Label column {self.column!r} in {place} holds {listing(strangers)}, but the "
-                f"classes are {self.negative!r} and {self.positive!r}. Map it to those."
+                f"Label column {self.column!r} in {batch.place} holds {listing(strangers)}, but "
+                f"the classes are {self.negative!r} and {self.positive!r}. Map it to those."
             )
         return np.array([known[key] for key in met], bool).take(codes)
 

@@ -1,6 +1,6 @@
-"""The extra read that finds levels, gaps, vector sizes and quantiles, as a mergeable result."""
+"""Levels, gaps, vector sizes and quantiles, as a mergeable result."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,8 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.core.sample import Reservoir
 from fsauc_dist.data.columns import Batch, ColumnError
-from fsauc_dist.data.reader import Reader
+from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.selection import Selection
-from fsauc_dist.data.sources.base import Partition
 
 MAX_LEVELS = 1000
 MAX_DENSE_VECTOR = 2**16
@@ -40,7 +39,7 @@ class Means:
 @dataclass(frozen=True)
 class CategoryProfile:
     levels: frozenset[str | None] | None  # None once there are too many to list
-    entries: int
+    nonzeros: int
     distinct: bool | None  # Whether the first batch large enough to tell had no repeated value
     examples: tuple[str | None, ...] = ()
     flaw: str = ""
@@ -51,7 +50,7 @@ class CategoryProfile:
             levels = self.levels | other.levels
         return CategoryProfile(
             levels if levels is not None and len(levels) <= MAX_LEVELS else None,
-            self.entries + other.entries,
+            self.nonzeros + other.nonzeros,
             other.distinct if self.distinct is None else self.distinct,
             self.examples or other.examples,
             self.flaw or other.flaw,
@@ -61,7 +60,7 @@ class CategoryProfile:
 @dataclass(frozen=True)
 class VectorProfile:
     sizes: tuple[int, ...]  # the least and the greatest
-    entries: int
+    nonzeros: int
     gaps: bool
     means: Means | None
 
@@ -71,7 +70,7 @@ class VectorProfile:
         if self.means and other.means and len(sizes) == 1:
             means = self.means.merge(other.means)
         ends = (*sizes[:1], *sizes[1:][-1:])
-        return VectorProfile(ends, self.entries + other.entries, self.gaps or other.gaps, means)
+        return VectorProfile(ends, self.nonzeros + other.nonzeros, self.gaps or other.gaps, means)
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,10 @@ class Profile:
     sample: Reservoir = field(default_factory=Reservoir)  # of the numbers, for knots
     categories: dict[str, CategoryProfile] = field(default_factory=dict)
     vectors: dict[str, VectorProfile] = field(default_factory=dict)
+
+    @property
+    def unlisted(self) -> frozenset[str]:
+        return frozenset(name for name, found in self.categories.items() if found.levels is None)
 
     def merge(self, other: "Profile") -> "Profile":
         if not (self.rows and other.rows):
@@ -94,38 +97,34 @@ class Profile:
         )
 
 
-def profile_partition(
-    context: tuple[Reader, Selection],
-    index: int,
-    partition: Partition,
-    threshold: float,
-    unlisted: frozenset[str],
-) -> Profile:
+class ProfileBuilder:
     """`threshold` is the sample's so far, and `unlisted` columns already have too many levels."""
-    reader, selection = context
-    # Of those, plain text has nothing more to tell, so it is not even decoded.
-    skipped = {name for name in unlisted if selection.categories[name] == "text"}
-    reader = replace(reader, features=[c for c in reader.features if c not in skipped])
-    total = Profile(sample=Reservoir(threshold=threshold))
-    for chunk in reader.training_chunks(index, partition):
-        batch, means, sample = chunk.batch, None, Reservoir(threshold=threshold)
+
+    def __init__(
+        self, reader: Reader, selection: Selection, threshold: float, unlisted: frozenset[str]
+    ) -> None:
+        self._reader, self._selection, self._unlisted = reader, selection, unlisted
+        self._total = Profile(sample=Reservoir(threshold=threshold))
+
+    def add(self, chunk: Chunk) -> None:
+        if not len(chunk := chunk.training):
+            return
+        batch, selection, threshold = chunk.batch, self._selection, self._total.sample.threshold
+        means, sample = None, Reservoir(threshold=threshold)
         if selection.numbers:
             values = batch.numbers(selection.numbers)
             batch.check_finite(selection.numbers, values)
             means = Means.of(values)
             if threshold:
                 rows = Rows(values, no_terms(len(batch)))
-                sample = reader.sample(chunk, rows, np.arange(len(rows)), total.sample.threshold)
-        categories = {
-            name: CategoryProfile(None, len(batch), None)
-            if name in skipped
-            else _category(batch, name, name in unlisted)
-            for name in selection.categories
-        }
+                sample = self._reader.sample(chunk, rows, np.arange(len(rows)), threshold)
+        categories = {n: _category(batch, n, n in self._unlisted) for n in selection.categories}
         vectors = {name: _vector(batch, name) for name in selection.vectors}
-        total = total.merge(Profile(len(batch), means, sample, categories, vectors))
-        unlisted |= {name for name, found in total.categories.items() if found.levels is None}
-    return total
+        self._total = self._total.merge(Profile(len(batch), means, sample, categories, vectors))
+        self._unlisted |= self._total.unlisted
+
+    def finish(self) -> Profile:
+        return self._total
 
 
 def _category(batch: Batch, name: str, unlisted: bool) -> CategoryProfile:
@@ -153,5 +152,5 @@ def _vector(batch: Batch, name: str) -> VectorProfile:
         missing = np.bincount(matrix.indices[np.isnan(matrix.data)], minlength=sizes[0])
         sums = np.bincount(matrix.indices, np.nan_to_num(matrix.data), sizes[0])
         means = Means(np.count_nonzero(~vectors.absent) - missing, sums)
-    entries = int(np.count_nonzero(vectors.values))
-    return VectorProfile((*sizes[:1], *sizes[1:][-1:]), entries, bool(vectors.gaps().any()), means)
+    nonzeros = int(np.count_nonzero(vectors.values))
+    return VectorProfile((*sizes[:1], *sizes[1:][-1:]), nonzeros, bool(vectors.gaps().any()), means)

@@ -1,7 +1,7 @@
 """Reading a partition as labelled, weighted rows, the same rows each time."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,25 +11,28 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.core.sample import Reservoir, Sample
 from fsauc_dist.data.columns import Batch, Kind, hash_text, kind_of
-from fsauc_dist.data.labels import Label, read_labels
-from fsauc_dist.data.ledger import Ledger
+from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.errors import FsaucError
 
 POSITION_BITS = 40
+_PURPOSES = "holdout", "fold", "sample", "check"
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """A batch, and what is known of each of its rows."""
+
     batch: Batch
-    labels: dict[str, Label]
-    codes: Array  # each row's place in `labels`
+    positive: Array
     weight: Array
     position: Array  # partition · 2^40 + row
-    unit: Array  # Rows with the same unit stay on one side of any split.
+    split_key: Array  # Rows with the same key stay on one side of any split.
+    held_out: Array
+    digests: dict[int, int]  # Its partition's, if that was computed
 
     def __len__(self) -> int:
-        return len(self.codes)
+        return len(self.weight)
 
     def __getitem__(self, rows: Array | slice) -> "Chunk":
         """The rows in a slice, or under a mask."""
@@ -39,31 +42,12 @@ class Chunk:
             return self
         else:
             table = self.batch.table.filter(rows)
-        arrays = (array[rows] for array in (self.codes, self.weight, self.position, self.unit))
-        return Chunk(Batch(table, self.batch.place), self.labels, *arrays)
+        arrays = self.positive, self.weight, self.position, self.split_key, self.held_out
+        return Chunk(replace(self.batch, table=table), *(a[rows] for a in arrays), self.digests)  # type: ignore
 
-
-@dataclass
-class Receipt:
-    """What reading found, beside the rows."""
-
-    unlabelled: int = 0
-    first_unlabelled: str = ""
-    digests: Ledger = field(default_factory=Ledger)  # of (partition, digest)
-
-    def merge(self, other: "Receipt") -> "Receipt":
-        return Receipt(
-            self.unlabelled + other.unlabelled,
-            self.first_unlabelled or other.first_unlabelled,
-            self.digests.merge(other.digests),
-        )
-
-    def check(self, label: str) -> None:
-        if self.unlabelled:
-            raise FsaucError(
-                f"Label column {label!r} is missing in {self.unlabelled:,} rows, the first of "
-                f"them in {self.first_unlabelled}. Filter those rows out, or fill in their labels."
-            )
+    @property
+    def training(self) -> "Chunk":
+        return self[~self.held_out]
 
 
 @dataclass(frozen=True)
@@ -75,6 +59,7 @@ class Reader:
     holdout: float = 0.0
     seed: int = 0
     batch_rows: int = 32768
+    labels: Labels | None = None  # Until they are settled, no row is positive.
     digests: dict[int, int] = field(default_factory=dict)  # of the partitions, at an earlier read
 
     @property
@@ -82,55 +67,39 @@ class Reader:
         roles = [name for name in (self.label, self.weight, self.group) if name is not None]
         return list(dict.fromkeys([*self.features, *roles]))
 
-    def chunks(
-        self, index: int, partition: Partition, receipt: Receipt | None = None
-    ) -> Iterator[Chunk]:
-        """The rows that have a label and a weight above zero."""
-        receipt = receipt or Receipt()
-        batches = partition.batches(self.columns, self.batch_rows)
+    def chunks(self, index: int, partition: Partition) -> Iterator[Chunk]:
+        """The rows that have a weight above zero."""
+        batches, digests = partition.batches(self.columns, self.batch_rows), {}
         if partition.computed:
             batches = list(batches)
-            found = digest(batches)
-            receipt.digests = Ledger.of([(index, found)])
-            if found != self.digests.get(index, found):
+            digests[index] = digest(batches)
+            if digests[index] != self.digests.get(index, digests[index]):
                 raise changed(partition.place)
         start = index << POSITION_BITS
         for batch in batches:
-            position = np.arange(start, start + len(batch), dtype=np.uint64)
+            key = position = np.arange(start, start + len(batch), dtype=np.uint64)
             start += len(batch)
-            labels, codes = read_labels(batch, self.label)
-            if unlabelled := int(np.count_nonzero(codes < 0)):
-                receipt.unlabelled += unlabelled
-                receipt.first_unlabelled = receipt.first_unlabelled or batch.place
-            unit = position
+            positive = held_out = np.zeros(len(batch), bool)
+            if self.labels:
+                positive = self.labels.is_positive(batch)
             if self.group is not None:
-                unit = batch.map_text(self.group, batch.table[self.group], hash_text)
+                key = batch.map_text(self.group, batch.table[self.group], hash_text)
+            if self.holdout:
+                held_out = self.draw(key, "holdout") < self.holdout
             weight = self._weights(batch)
-            chunk = Chunk(batch, labels, codes, weight, position, unit)[(codes >= 0) & (weight > 0)]
+            chunk = Chunk(batch, positive, weight, position, key, held_out, digests)[weight > 0]
             if len(chunk):
                 yield chunk
-
-    def training_chunks(self, index: int, partition: Partition) -> Iterator[Chunk]:
-        for chunk in self.chunks(index, partition):
-            chunk = chunk[~self.held_out(chunk)]
-            if len(chunk):
-                yield chunk
-
-    def held_out(self, chunk: Chunk) -> Array:
-        if not self.holdout:
-            return np.zeros(len(chunk), bool)
-        return self.draw(chunk.unit, "holdout") < self.holdout
 
     def sample(self, chunk: Chunk, rows: Rows, index: Array, threshold: float) -> Reservoir:
         """Those of rows[index] that may still enter a sample with this threshold."""
         priority = self.draw(chunk.position, "sample")
-        everything = Sample(rows, chunk.weight, chunk.position, chunk.unit, priority)
+        everything = Sample(rows, chunk.weight, chunk.position, chunk.split_key, priority)
         return Reservoir((everything.take(index[priority[index] < threshold]),), threshold)
 
     def draw(self, keys: Array, purpose: str) -> Array:
         """A number in [0, 1) for each key, fixed by the seed and independent between purposes."""
-        salt = 4 * self.seed + ("holdout", "fold", "sample", "check").index(purpose)
-        return hashing.uniform(keys, np.uint64(salt))
+        return hashing.uniform(keys, np.uint64(4 * self.seed + _PURPOSES.index(purpose)))
 
     def _weights(self, batch: Batch) -> Array:
         if self.weight is None:

@@ -16,12 +16,10 @@ from scipy.special import expit
 from fsauc_dist import storage
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.encoding import Encoding, batch_rows
-from fsauc_dist.data.features import Hashed, Levels
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.sources.base import Expected, Source
 from fsauc_dist.data.sources.memory import SPARSE_COLUMN
-from fsauc_dist.data.sources.open import in_memory, is_matrix, open_memory, open_source
+from fsauc_dist.data.sources.open import in_memory, is_matrix, open_source
 from fsauc_dist.engines.local import local_engine
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError
@@ -29,6 +27,7 @@ from fsauc_dist.model import model_file
 from fsauc_dist.model.record import Training
 from fsauc_dist.model.sql import to_sql
 from fsauc_dist.model.summary import Facts, as_html, as_text, model_facts
+from fsauc_dist.terms.encoding import Encoding, batch_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,9 +58,10 @@ class Model:
         *,
         storage_options: storage.StorageOptions = None,
         csv_options: dict[str, Any] | None = None,
+        where: Any = None,
     ) -> Any:
         """Log-odds: an array for data in memory, else a lazy Dask Series or Ray Dataset."""
-        return self._map(data, "score", storage_options, csv_options)
+        return self._map(data, "score", storage_options, csv_options, where)
 
     def predict_proba(
         self,
@@ -69,9 +69,10 @@ class Model:
         *,
         storage_options: storage.StorageOptions = None,
         csv_options: dict[str, Any] | None = None,
+        where: Any = None,
     ) -> Any:
         """The positive class's probability, in the same forms as `decision_function`."""
-        return self._map(data, "probability", storage_options, csv_options)
+        return self._map(data, "probability", storage_options, csv_options, where)
 
     def save(
         self, path: storage.Location, *, storage_options: storage.StorageOptions = None
@@ -107,20 +108,9 @@ class Model:
 
     def open(self, data: Any, session: Session, expected: Expected | None = None) -> Source:
         """Open data to be scored, reading it as the training data was read."""
-        text = [
-            column
-            for feature in self.encoding.sparse
-            if isinstance(feature, Hashed)
-            or (isinstance(feature, Levels) and feature.kind == "text")
-            for column in feature.columns
-        ]
-        return open_source(
-            self.conform(data),
-            session,
-            replace(
-                expected or Expected(), needed=self.encoding.columns, levels=dict.fromkeys(text, ())
-            ),
-        )
+        levels = {a.column: a.known for a in self.encoding.axes if a.known is not None}
+        expected = replace(expected or Expected(), needed=self.encoding.columns, levels=levels)
+        return open_source(self.conform(data), session, expected)
 
     def conform(self, data: Any) -> Any:
         """A matrix has no names to match, so check its width. Either storage will do."""
@@ -143,15 +133,16 @@ class Model:
         name: str,
         storage_options: storage.StorageOptions,
         csv_options: dict[str, Any] | None,
+        where: Any,
     ) -> Any:
         columns = self.encoding.columns
         source: Source
-        if in_memory(data):
-            source = open_memory(self.conform(data))
+        if in_memory(data) and where is None:
+            source = self.open(data, None)  # type: ignore[arg-type]
         else:
             with local_engine() as engine, ExitStack() as cleanup:
                 source = self.open(
-                    data, Session(engine, storage_options, csv_options, None, cleanup)
+                    data, Session(engine, storage_options, csv_options, None, cleanup, where)
                 )
                 atexit.register(cleanup.pop_all().close)  # A lazy result needs CSV's Parquet copy.
         return source.map_rows(partial(_score, self, name), columns, self.batch_rows, name)

@@ -9,31 +9,26 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.encoding import Encoding
-from fsauc_dist.data.features import FEATURES
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.record import Effect, Training
+from fsauc_dist.terms import version1
+from fsauc_dist.terms.encoding import Encoding
 
 FORMAT = "fsauc_dist.model"
-VERSION = 1
+VERSION = 2
 
 
 def dumps(
     encoding: Encoding, w: Array, intercept: float, labels: Labels, training: Training
 ) -> bytes:
-    def features(group: list[Any]) -> list[dict[str, Any]]:
-        return [{"type": type(feature).__name__, **asdict(feature)} for feature in group]
-
     terms = np.flatnonzero(w)
     history = [
         {k: None if math.isnan(v) else v for k, v in row.items()} for row in training.history
     ]
     scoring = {
         "labels": asdict(labels),
-        "dense": features(encoding.dense),
-        "sparse": features(encoding.sparse),
-        "entries": encoding.entries,
+        "encoding": encoding.to_dict(),
         "intercept": intercept,
         "terms": terms.tolist(),
         "coefficients": w[terms].tolist(),
@@ -66,11 +61,14 @@ def loads(content: bytes, place: str) -> tuple[Encoding, Array, float, Labels, T
         scoring, training = document["scoring"], document["training"]
         if document["checksum"] != _checksum(scoring):
             raise ValueError("its checksum does not match")
-        groups: list[Any] = [
-            [FEATURES[fields.pop("type")](**fields) for fields in scoring[group]]
-            for group in ("dense", "sparse")
-        ]
-        encoding = Encoding(groups[0], groups[1], scoring["entries"])
+        if document["version"] == 1:
+            dense, sparse = (
+                [version1.AXES[fields.pop("type")](**fields) for fields in scoring[group]]
+                for group in ("dense", "sparse")
+            )
+            encoding = version1.encoding(dense, sparse, scoring["entries"])
+        else:
+            encoding = Encoding.from_dict(scoring["encoding"])
         w = np.zeros(encoding.terms)
         w[scoring["terms"]] = scoring["coefficients"]
         training["effects"] = [Effect(**effect) for effect in training["effects"]]

@@ -1,12 +1,15 @@
 """The score as one SQL expression."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.encoding import Encoding
-from fsauc_dist.data.features import Feature, Gaps, Hashed, Levels, Numbers, Splines
 from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.terms.axis import Form, NotExportable
+from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.table import Table
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,7 @@ def to_sql(encoding: Encoding, w: Array, intercept: float, dialect: str) -> str:
     if dialect not in _DIALECTS:
         raise FsaucError(f"dialect must be one of {listing(_DIALECTS)}, not {dialect!r}.")
     terms = [_literal(intercept)]
-    for feature, span in encoding.spans():
-        terms += _terms(feature, w[span], _DIALECTS[dialect])
+    terms += [_lookup(t, w[span], _Language(_DIALECTS[dialect])) for t, span in encoding.spans()]
     # Databases limit an expression's depth, so a long sum is bracketed in groups.
     while len(terms) > 100:
         terms = ["(" + "\n+ ".join(terms[k : k + 100]) + ")" for k in range(0, len(terms), 100)]
@@ -57,53 +59,61 @@ def _literal(value: float) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
-def _terms(feature: Feature, w: Array, sql: _Dialect) -> list[str]:
-    if isinstance(feature, Numbers):
-        triples = zip(feature.columns, w, feature.fills or [], strict=True)
-        return [f"{_literal(c)} * COALESCE({sql.number(x)}, {_literal(m)})" for x, c, m in triples]
-    if isinstance(feature, Gaps):
-        pairs = zip(feature.columns, w, strict=True)
-        return [
-            f"CASE WHEN {sql.number(x)} IS NULL THEN {_literal(c)} ELSE 0 END" for x, c in pairs
-        ]
-    if isinstance(feature, Splines):
-        curves, heights = [], iter(w)
-        for column, fill, knots in zip(feature.columns, feature.fills, feature.knots, strict=True):
-            x = f"COALESCE({sql.number(column)}, {_literal(fill)})"
-            curves.append(_curve(x, [(knot, next(heights)) for knot in knots]))
-        return curves
-    if isinstance(feature, Levels) and feature.kind != "tokens":
-        return [_levels(feature, w, sql)]
-    if isinstance(feature, Hashed):
-        reason = "is hashed, having too many levels to list, and SQL cannot repeat the hash"
-    else:
-        reason = "holds lists, which SQL dialects do not treat alike"
-    raise FsaucError(
-        f"This model cannot be written as SQL: column {listing(feature.columns)} {reason}. "
-        "Train without it, or score with `fsauc predict`."
+class _Sql(str):
+    def __add__(self, other: Any) -> "_Sql":
+        return _Sql(f"({self} + {_literal(other)})")
+
+
+@dataclass(frozen=True)
+class _Language:
+    sql: _Dialect
+
+    def number(self, column: str) -> Any:
+        return self.sql.number(column)
+
+    def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any:
+        otherwise = otherwise if isinstance(otherwise, str) else _literal(otherwise)
+        return f"CASE WHEN {x} IS NULL THEN {_literal(then)} ELSE {otherwise} END"
+
+    def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
+        cases = [f"WHEN {x} <= {_literal(knots[0])} THEN 0e0"]
+        for k, (low, high) in enumerate(pairwise(knots)):
+            line = f"{k} + ({x} - {_literal(low)}) / {_literal(high - low)}"
+            cases.append(f"WHEN {x} <= {_literal(high)} THEN {line}")
+        return _Sql(f"CASE {' '.join(cases)} ELSE {len(knots) - 1} END")
+
+    def level(self, column: str, levels: Sequence[str | None], kind: str) -> Any:
+        sql, name, cases = self.sql, self.sql.name(column), []
+        for k, level in enumerate(levels):
+            if level is None:
+                test = f"{sql.number(column) if kind == 'number' else name} IS NULL"
+            elif kind == "text":
+                test = f"{name} = {sql.text(level)}"
+            elif kind == "boolean":
+                test = name if level == "true" else f"NOT {name}"
+            elif level.lstrip("-").isdigit():  # Compared as integers, which a double may not hold.
+                test = f"{name} = {int(level)}"
+            else:
+                test = f"{sql.number(column)} = CAST('{float(level)!r}' AS {sql.double})"
+            cases.append(f"WHEN {test} THEN {k}")
+        return f"CASE {' '.join(cases)} ELSE -1 END"
+
+
+def _lookup(table: Table, w: Array, language: _Language) -> str:
+    try:
+        x = table.axes[0].express(language)
+    except NotExportable as reason:
+        raise FsaucError(
+            f"This model cannot be written as SQL: column {table.name!r} {reason}. "
+            "Train without it, or score with `fsauc predict`."
+        ) from None
+    if table.form is Form.DENSE:
+        return f"{_literal(w[0])} * {x}"
+    if not table.smooth:
+        cases = (f"WHEN {k} THEN {_literal(c)}" for k, c in enumerate(w))
+        return f"CASE {x} {' '.join(cases)} ELSE 0 END"
+    lines = (
+        f"WHEN {x} <= {k + 1} THEN {_literal(a)} + {_literal(b - a)} * ({x} - {k})"
+        for k, (a, b) in enumerate(pairwise(w))
     )
-
-
-def _curve(x: str, points: list[tuple[float, float]]) -> str:
-    cases = [f"WHEN {x} <= {_literal(points[0][0])} THEN {_literal(points[0][1])}"]
-    for (x0, y0), (x1, y1) in pairwise(points):
-        line = f"{_literal(y0)} + {_literal((y1 - y0) / (x1 - x0))} * ({x} - {_literal(x0)})"
-        cases.append(f"WHEN {x} <= {_literal(x1)} THEN {line}")
-    return "CASE\n    " + "\n    ".join(cases) + f"\n    ELSE {_literal(points[-1][1])} END"
-
-
-def _levels(feature: Levels, w: Array, sql: _Dialect) -> str:
-    name, cases = sql.name(feature.column), []
-    for level, coefficient in zip(feature.levels, w, strict=True):
-        if level is None:
-            test = f"{sql.number(feature.column) if feature.kind == 'number' else name} IS NULL"
-        elif feature.kind == "text":
-            test = f"{name} = {sql.text(level)}"
-        elif feature.kind == "boolean":
-            test = name if level == "true" else f"NOT {name}"
-        elif level.lstrip("-").isdigit():  # Compared as integers, which a double may not hold.
-            test = f"{name} = {int(level)}"
-        else:
-            test = f"{sql.number(feature.column)} = CAST('{float(level)!r}' AS {sql.double})"
-        cases.append(f"WHEN {test} THEN {_literal(coefficient)}")
-    return "CASE\n    " + "\n    ".join(cases) + "\n    ELSE 0 END"
+    return f"CASE {' '.join(lines)} END"

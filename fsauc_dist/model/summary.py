@@ -2,9 +2,9 @@
 
 from html import escape
 
-from fsauc_dist.data.encoding import Encoding
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.model.record import Training
+from fsauc_dist.terms.encoding import Encoding
 
 Facts = list[tuple[str, str]]
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist import storage
-from fsauc_dist.data.features import Levels, Numbers, SparseVector, Splines, Vector
 from fsauc_dist.errors import require
 from fsauc_dist.model.model import Model, as_model
 from fsauc_dist.model.record import Effect
@@ -52,22 +51,18 @@ def _column(model: Model, effect: Effect) -> dict[str, Any]:
 
     name = effect.column
     shown: dict[str, Any] = {"name": name, "spread": effect.spread}
-    for feature, span in model.encoding.spans():
-        if name not in feature.columns:
-            continue
-        w, k = model.w[span], feature.columns.index(name)
-        if isinstance(feature, Numbers) and effect.range and feature.fills:
-            heights = [w[k] * (x - feature.fills[k]) for x in effect.range]
-            shown["picture"] = plots.effect(effect.range, heights)
-        elif isinstance(feature, Splines):
-            first = sum(map(len, feature.knots[:k]))
-            shown["picture"] = plots.effect(feature.knots[k], w[first:][: len(feature.knots[k])])
-        elif isinstance(feature, Levels | Vector | SparseVector):
-            largest = sorted(np.argsort(-np.abs(w))[:_BARS], key=lambda term: -w[term])
-            scale = np.abs(w).max() or 1.0
-            levels = feature.levels if isinstance(feature, Levels) else None
-            shown["bars"] = [
-                (levels[t] if levels else f"[{t}]", w[t], w[t] / scale) for t in largest
-            ]
-            shown["others"] = len(w) - len(largest)
+    table, span = max(
+        (p for p in model.encoding.spans() if p[0].name == name), key=lambda p: p[0].size
+    )
+    w, axis = model.w[span], table.axes[0]
+    if effect.range and (centre := axis.centre()):
+        shown["picture"] = plots.effect(
+            effect.range, [w[0] * (x - centre[0]) for x in effect.range]
+        )
+    elif axis.smooth:
+        shown["picture"] = plots.effect(axis.labels(), w)
+    elif axis.known != ():
+        largest = sorted(np.argsort(-np.abs(w))[:_BARS], key=lambda term: -w[term])
+        shown["bars"] = [(axis.labels()[t], w[t], w[t] / (np.abs(w).max() or 1)) for t in largest]
+        shown["others"] = len(w) - len(largest)
     return shown

@@ -1,13 +1,17 @@
 """The exact AUC of any model's scores."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.data.census import count_labels
 from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.labels import Label, Labels
 from fsauc_dist.data.reader import Reader
+from fsauc_dist.data.scan import Scan
 from fsauc_dist.data.sources.base import Expected
 from fsauc_dist.data.sources.memory import TableSource, attach
 from fsauc_dist.data.sources.open import is_dask, is_ray, open_source
@@ -37,8 +41,13 @@ def roc_auc_score(
         engine = "local"
     with open_session(engine) as session:
         source = open_source(data, session, Expected())
-        partitions = source.partitions(reader.columns)
-        return rank(partitions, source.place, reader, _given, None, 1.0, session.engine).roc.auc
+        scan = Scan(session.engine, list(enumerate(source.partitions(reader.columns))))
+        met: dict[str, Label] = {}
+        for counts in count_labels(scan, reader):
+            if len(met := counts.met | met) > 1:
+                break
+        reader = replace(reader, labels=Labels.choose(reader.label, met, None, source.place))
+        return rank(scan, source.place, reader, _given, 1.0).roc.auc
 
 
 def _as_table(columns: dict[str, Any]) -> Any:

@@ -36,6 +36,7 @@ def predict(
     storage_options: storage.StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
     scratch: storage.Location | None = None,
+    where: Any = None,
 ) -> int:
     """Write the kept columns, `score` and `probability` to the folder `out`. Return the row count.
 
@@ -55,7 +56,7 @@ def predict(
     draft = f"{parent if storage.is_local(fs) else path}/.fsauc-draft-{uuid.uuid4().hex}"
     try:
         with open_session(
-            engine_for(data, engine), storage_options, csv_options, scratch
+            engine_for(data, engine), storage_options, csv_options, scratch, where
         ) as session:
             source = model.open(data, session)
             source.require(keep, "keep")

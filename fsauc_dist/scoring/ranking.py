@@ -1,23 +1,22 @@
 """Scoring every row on the workers, and ranking the scores."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import RECORD, Roc, records, roc
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.labels import Label, Labels, check_two, key_of
-from fsauc_dist.data.reader import Reader, Receipt
-from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.engines.base import Engine
+from fsauc_dist.data.reader import Chunk, Reader
+from fsauc_dist.data.scan import Scan
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.scoring.sorting import open_sorter
 
 TASK_ROWS = 2**22  # A partition with more is read again for the rest, so that results stay small.
 
-Score = Callable[[Batch], Array]
+BatchScorer = Callable[[Batch], Array]
 
 
 @dataclass(frozen=True)
@@ -26,77 +25,46 @@ class Ranking:
     rows: int
     positives: int
     totals: Array  # each class's weight
+    digests: dict[int, int]  # of computed partitions
 
 
-@dataclass(frozen=True)
-class _Scored:
-    labels: dict[str, Label]
-    records: dict[str, Array]  # by label, all with positive weights
-    receipt: Receipt
-    more: bool
+@dataclass
+class _ScoredRows:
+    score: BatchScorer
+    skip: int
+    parts: list[Array] = field(default_factory=list)
+    digests: dict[int, int] = field(default_factory=dict)
+    seen: int = 0
+    more: bool = False
 
-
-def _score(context: tuple[Reader, Score], index: int, partition: Partition, skip: int) -> _Scored:
-    reader, score = context
-    labels: dict[str, Label] = {}
-    parts: dict[str, list[Array]] = {}
-    receipt, seen, more = Receipt(), 0, False
-    for chunk in reader.chunks(index, partition, receipt):
-        start, seen = seen, seen + len(chunk)
+    def add(self, chunk: Chunk) -> None:
+        start, self.seen, self.digests = self.seen, self.seen + len(chunk), chunk.digests
         # A computed partition is in memory already, and its rows may come in another order.
-        if more := start >= skip + TASK_ROWS and not partition.computed:
-            break
-        if start >= skip:
-            labels = chunk.labels | labels
-            scored = records(score(chunk.batch), True, chunk.weight)
-            for code, key in enumerate(chunk.labels):
-                parts.setdefault(key, []).append(scored[chunk.codes == code])
-    merged = {key: np.concatenate([np.empty(0, RECORD), *found]) for key, found in parts.items()}
-    return _Scored(labels, merged, Receipt() if more else receipt, more)
+        self.more = start >= self.skip + TASK_ROWS and not chunk.digests
+        if start >= self.skip and not self.more:
+            self.parts.append(records(self.score(chunk.batch), chunk.positive, chunk.weight))
+
+    def finish(self) -> tuple[Array, dict[int, int], bool]:
+        return np.concatenate([np.empty(0, RECORD), *self.parts]), self.digests, self.more
 
 
-def rank(
-    partitions: list[Partition],
-    place: str,
-    reader: Reader,
-    score: Score,
-    labels: Labels | None,
-    max_fpr: float,
-    engine: Engine,
-) -> Ranking:
-    """Without `labels`, the positive class is the larger number, or true or yes."""
-    shared = engine.share((reader, score))
-
-    def results() -> Iterator[_Scored]:
-        calls = ((shared, index, partition, 0) for index, partition in enumerate(partitions))
-        for index, result in enumerate(engine.map(_score, calls)):
-            yield result
-            skip = 0
-            while result.more:
-                skip += TASK_ROWS
-                result = engine.result(
-                    engine.submit(_score, shared, index, partitions[index], skip)
-                )
-                yield result
-
-    met: dict[str, Label] = {}
-    receipt = Receipt()
+def rank(scan: Scan, place: str, reader: Reader, score: BatchScorer, max_fpr: float) -> Ranking:
+    start, digests = partial(_ScoredRows, score), {}
     with open_sorter() as sorter:
-        for result in results():
-            met |= {key: value for key, value in result.labels.items() if key not in met}
-            receipt = receipt.merge(result.receipt)
-            if labels:
-                labels.is_positive(met, np.empty(0, int), place)
-            check_two(met.values(), reader.label, place)
-            # The first label met counts as positive, until both are known.
-            for key, scored in result.records.items():
-                positive = key == next(iter(met))
-                sorter.add(records(scored["score"], positive, scored["weight"]))
-        receipt.check(reader.label)
-        labels = Labels.choose(reader.label, met, labels and labels.positive, place)
-        flip = key_of(labels.positive) != next(iter(met))
-        totals, counts = (a[::-1] if flip else a for a in (sorter.totals, sorter.counts))
-        if not totals.all():
-            raise FsaucError(f"Only one class in {place} has any weight. AUC needs both.")
-        chunks = (records(c["score"], not flip, c["weight"]) for c in sorter.chunks())
-        return Ranking(roc(chunks, totals, max_fpr), int(counts.sum()), int(counts[1]), totals)
+        for part, result in zip(scan.partitions, scan.each(reader, start, 0), strict=True):
+            (scored, found, more), skip = result, 0
+            digests.update(found)
+            sorter.add(scored)
+            while more:
+                skip += TASK_ROWS
+                ((scored, _, more),) = replace(scan, partitions=[part]).each(reader, start, skip)
+                sorter.add(scored)
+        counts, totals = sorter.counts, sorter.totals
+        if not counts.all():
+            raise FsaucError(
+                f"Label column {reader.label!r} in {place} has "
+                f"{'only one class' if counts.any() else 'no rows'} of any weight. "
+                "AUC needs rows of both classes: check the label and any filter."
+            )
+        curve = roc(sorter.chunks(), totals, max_fpr)
+        return Ranking(curve, int(counts.sum()), int(counts[1]), totals, digests)

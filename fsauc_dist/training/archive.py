@@ -1,34 +1,18 @@
-"""Training's records as a NumPy .npz file: arrays, and JSON that says how they nest. No pickle.
-
-The names of the classes below, and of their fields, are part of the checkpoint format.
-"""
+"""Training's records as a NumPy .npz file: arrays, and JSON that says how they nest. No pickle."""
 
 import io
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.kernel import Iterate
-from fsauc_dist.core.moments import DenseMoments, Moments
-from fsauc_dist.core.problem import Problem
-from fsauc_dist.core.rows import Rows
-from fsauc_dist.core.sample import Sample
-from fsauc_dist.core.solver import State
-from fsauc_dist.core.term_sums import TermSums
-from fsauc_dist.data.encoding import Encoding
-from fsauc_dist.data.features import FEATURES
-from fsauc_dist.data.labels import Labels
-from fsauc_dist.training.journal import Journal
-from fsauc_dist.training.statistics import Statistics
+from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.training.schema import RECORDS
 
-_RECORDS = (
-    *(Statistics, Problem, Moments, DenseMoments, TermSums, Sample, Rows, Encoding, Labels),
-    *(Journal, State, Iterate),
-)
-_CLASSES: dict[str, Any] = {cls.__name__: cls for cls in _RECORDS} | FEATURES
+_TAGS = {cls: tag for tag, (cls, _) in RECORDS.items()}
 
 
 def pack(header: dict[str, Any], record: Any) -> bytes:
@@ -40,9 +24,13 @@ def pack(header: dict[str, Any], record: Any) -> bytes:
             return {"array": name}
         if isinstance(value, sp.csr_array):
             return {"csr": plain([value.data, value.indices, value.indptr, value.shape])}
-        if is_dataclass(value) or isinstance(value, Iterate):
-            names = value._fields if isinstance(value, Iterate) else [f.name for f in fields(value)]
-            return {type(value).__name__: {name: plain(getattr(value, name)) for name in names}}
+        if isinstance(value, Encoding):
+            return {"encoding": value.to_dict()}
+        if tag := _TAGS.get(type(value)):
+            parts = (
+                [getattr(value, f.name) for f in fields(value)] if is_dataclass(value) else value
+            )
+            return {tag: dict(zip(RECORDS[tag][1].split(), map(plain, parts), strict=True))}
         if isinstance(value, dict):
             return {"dict": {key: plain(item) for key, item in value.items()}}
         if isinstance(value, list | tuple):
@@ -60,8 +48,8 @@ def read_header(content: bytes) -> dict[str, Any]:
     return json.loads(np.load(io.BytesIO(content), allow_pickle=False)["header"].tobytes())
 
 
-def unpack(content: bytes) -> Any:
-    """Zip checksums make this fail if any byte is damaged."""
+def unpack(content: bytes, older: Mapping[str, Callable[..., Any]]) -> Any:
+    """`older` builds the records of earlier versions. Zip checksums catch any damaged byte."""
     arrays = np.load(io.BytesIO(content), allow_pickle=False)
 
     def rich(value: Any) -> Any:
@@ -75,7 +63,11 @@ def unpack(content: bytes) -> Any:
         if tag == "csr":
             *parts, shape = rich(body)
             return sp.csr_array(tuple(parts), shape=tuple(shape))
+        if tag == "encoding":
+            return Encoding.from_dict(body)
         items = {key: rich(item) for key, item in body.items()}
-        return items if tag == "dict" else _CLASSES[tag](**items)
+        if tag in RECORDS:
+            return RECORDS[tag][0](*(items[name] for name in RECORDS[tag][1].split()))
+        return items if tag == "dict" else older[tag](**items)
 
     return rich(json.loads(arrays["record"].tobytes()))

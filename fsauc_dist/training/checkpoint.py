@@ -6,16 +6,18 @@ from typing import Any
 
 from fsauc_dist import storage
 from fsauc_dist.errors import FsaucError, PathNotFound
+from fsauc_dist.options import MODEL_DEFAULTS
 from fsauc_dist.training import archive
-from fsauc_dist.training.journal import Journal, Listener
+from fsauc_dist.training.schema import VERSION
+from fsauc_dist.training.state import Listener, TrainingState
+from fsauc_dist.training.version1 import OLDER
 
 FORMAT = "fsauc_dist.checkpoint"
-VERSION = 1
 _WRITE_SHARE = 0.05  # of the running time, at most
 
 
 class Checkpoint(Listener):
-    """statistics.npz is written once, and journal.npz as training goes on."""
+    """statistics.npz holds the pilot, and journal.npz the state as training goes on."""
 
     def __init__(
         self, folder: storage.Location, options: storage.StorageOptions, identity: dict[str, Any]
@@ -35,7 +37,7 @@ class Checkpoint(Listener):
         try:
             header = archive.read_header(content)
             problem = self._mismatch(header)
-            record = None if problem else archive.unpack(content)
+            record = None if problem else archive.unpack(content, OLDER)
         except Exception as error:  # Damage shows as an error from zip, NumPy, JSON or a field.
             problem = f"is damaged ({error})"
         if problem:
@@ -43,9 +45,11 @@ class Checkpoint(Listener):
         return record
 
     def _mismatch(self, header: dict[str, Any]) -> str | None:
-        if header["format"] != FORMAT or header["version"] != VERSION:
+        if header["format"] != FORMAT:
+            return "is not one of fsauc_dist's"
+        if header["version"] > VERSION:
             return f"has format version {header['version']}, which needs a newer fsauc_dist"
-        saved = header["identity"]
+        saved = MODEL_DEFAULTS | header["identity"]  # An option added since was at its default.
         differing = [name for name in saved if saved[name] != self._identity.get(name)]
         if options := [name for name in differing if name not in ("data", "validation")]:
             changes = (f"{n}={saved[n]!r} there, {self._identity.get(n)!r} here" for n in options)
@@ -59,8 +63,8 @@ class Checkpoint(Listener):
         path = storage.join(self._folder, f"{name}.npz")
         storage.write_bytes(path, archive.pack(header, record), self._options)
 
-    def update(self, journal: Journal, stages: int, last: bool = False) -> None:
+    def update(self, state: TrainingState, stages: int, last: bool = False) -> None:
         start = time.monotonic()
         if last or start >= self._next_write:
-            self.save("journal", journal)
+            self.save("journal", state)
             self._next_write = start + (time.monotonic() - start) / _WRITE_SHARE

@@ -5,27 +5,25 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from fsauc_dist.core.rows import Rows
-from fsauc_dist.data.encoding import Encoding
-from fsauc_dist.data.reader import Chunk, Reader, digest
+from fsauc_dist.data.reader import Reader, digest
 from fsauc_dist.data.selection import Selection, find_label, select_features
 from fsauc_dist.data.sources.base import Expected, Partition, Source
 from fsauc_dist.data.sources.open import open_source, with_columns
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.training.options import Options, checked
+from fsauc_dist.options import HOLDOUT, Options
 
 
 @dataclass(frozen=True)
-class Table:
+class Partitioned:
     place: str
     stamp: str | None
     partitions: list[Partition]
     portable: bool
 
     @classmethod
-    def of(cls, source: Source, columns: list[str]) -> "Table":
+    def of(cls, source: Source, columns: list[str]) -> "Partitioned":
         return cls(source.place, source.stamp, source.partitions(columns), source.portable)
 
     def identity(self, columns: list[str], engine: Engine) -> str:
@@ -41,22 +39,26 @@ def _digest(partition: Partition, columns: list[str]) -> int:
 
 @dataclass(frozen=True)
 class Dataset:
-    table: Table
+    training: Partitioned
     selection: Selection
     reader: Reader
-    validation: Table | None
+    validation: Partitioned | None
 
     @classmethod
     def open(cls, data: Any, validation: Any, options: Options, session: Session) -> "Dataset":
-        holdout = checked("validation", validation) if isinstance(validation, Real) else 0.0
-        source = open_source(data, session, Expected())
+        holdout = HOLDOUT.checked("validation", validation) if isinstance(validation, Real) else 0.0
+        categorical = options.categorical or []
+        named = options.label, options.weight, options.group, *categorical
+        named += (*(options.features or ()), *(options.exclude or ()))
+        expected = Expected((), [n for n in named if n is not None], dict.fromkeys(categorical, ()))
+        source = open_source(data, session, expected)
         label = find_label(source, options.label, session.engine)
         selection = select_features(
             source,
             {"label": label, "weight": options.weight, "group": options.group},
             options.features,
             options.exclude or [],
-            options.categorical or [],
+            categorical,
         )
         check_usable(selection.columns, selection, source.place)
         group = options.group
@@ -67,16 +69,21 @@ class Dataset:
                 if not isinstance(validation, tuple) or len(validation) != 2:
                     raise FsaucError("With labels as an array, pass validation=(data, labels).")
                 validation, _ = with_columns(validation[0], label=validation[1])
-            text = [name for name, kind in selection.categories.items() if kind == "text"]
-            held = open_source(validation, session, Expected(levels=dict.fromkeys(text, ())))
-            separate = Table.of(held, replace(reader, group=None).columns)
-        return cls(Table.of(source, reader.columns), selection, reader, separate)
+            expected = Expected(
+                selection.columns, reader.columns, dict.fromkeys(selection.categories, ())
+            )
+            held = open_source(validation, session, expected)
+            grouped = group in held.schema.names  # Only a sweep's refit needs it there.
+            separate = Partitioned.of(
+                held, (reader if grouped else replace(reader, group=None)).columns
+            )
+        return cls(Partitioned.of(source, reader.columns), selection, reader, separate)
 
     def identity(self, engine: Engine) -> dict[str, Any]:
         held: Any = self.reader.holdout
         if self.validation:
             held = self.validation.identity(replace(self.reader, group=None).columns, engine)
-        return {"data": self.table.identity(self.reader.columns, engine), "validation": held}
+        return {"data": self.training.identity(self.reader.columns, engine), "validation": held}
 
 
 def check_usable(columns: list[str], selection: Selection, place: str) -> None:
@@ -86,20 +93,3 @@ def check_usable(columns: list[str], selection: Selection, place: str) -> None:
             f"No column of {place} can be a feature{f' ({reasons})' if reasons else ''}. "
             "Add columns of numbers or text."
         )
-
-
-@dataclass(frozen=True)
-class Feed:
-    """How a worker turns a partition into the rows that the mathematics sees."""
-
-    reader: Reader
-    encoding: Encoding
-    folded: bool  # Narrow data is made dense, so that all of it can be whitened.
-
-    def rows(self, chunk: Chunk) -> Rows:
-        rows = self.encoding.encode(chunk.batch)
-        return rows.folded() if self.folded else rows
-
-    @property
-    def width(self) -> float:
-        return self.encoding.terms if self.folded else self.encoding.width

@@ -8,11 +8,11 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.core.sample import Sample
-from fsauc_dist.data.encoding import Encoding
-from fsauc_dist.data.features import Gaps, Levels, Numbers, Splines
 from fsauc_dist.data.profile import Profile
 from fsauc_dist.data.selection import Selection
 from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.terms.axis import Form
+from fsauc_dist.terms.encoding import Encoding
 
 _LEAK_AUC = 0.99
 _ID_NAME = re.compile(r"(^|[^A-Za-z])(?i:id|key|index)$|[a-z]I[dD]$")
@@ -23,8 +23,7 @@ def check_range(problem: Problem, encoding: Encoding) -> None:
     overflowed = np.flatnonzero(~np.isfinite(problem.variances).all(axis=0))
     if len(overflowed):
         term = problem.terms[overflowed[0]]
-        feature, span = next((f, span) for f, span in encoding.spans() if term < span.stop)
-        name = feature.columns[term - span.start if isinstance(feature, Numbers) else 0]
+        name = next(table.name for table, span in encoding.spans() if term < span.stop)
         raise FsaucError(f"Column {name!r} has values too large to square. Rescale or exclude it.")
 
 
@@ -52,25 +51,21 @@ def suspicious_columns(
     few = [sample.thinned(1000) for sample in samples]
     positive = np.repeat([False, True], [len(sample) for sample in few])
     weight = np.concatenate([sample.weight for sample in few])
-    for feature, span in encoding.spans():
-        if isinstance(feature, Numbers | Gaps):
-            values = np.concatenate([sample.rows.dense[span] for sample in few], axis=1)
-            whole = (values == np.round(values)).all(axis=1)
-            # An AUC near 1 needs nearly all of one class on one side of the other's median.
-            side = np.sign(values[:, positive] - np.median(values[:, ~positive], axis=1)[:, None])
-            apart = np.abs(side.mean(axis=1)) > 0.9
-            for k, name in enumerate(feature.columns):
-                if apart[k]:
-                    auc = _auc(values[k], positive, weight)
-                    leaks[name] = max(leaks.get(name, 0), auc, 1 - auc)
-                if whole[k] and _counts_rows(name, values[k], problem.rows):
-                    ids.append(name)
-        elif isinstance(feature, Levels | Splines) and getattr(feature, "kind", "") != "tokens":
-            owners = np.array(feature.owners(), object)
-            for name in feature.columns:
-                terms = span.start + np.flatnonzero(owners == name)
-                if len(terms) < problem.rows / 20:
-                    leaks[name] = _level_auc(problem.means[:, np.isin(problem.terms, terms)])
+    dense = np.concatenate([sample.rows.dense for sample in few], axis=1)
+    whole = (dense == np.round(dense)).all(axis=1)
+    # An AUC near 1 needs nearly all of one class on one side of the other's median.
+    side = np.sign(dense[:, positive] - np.median(dense[:, ~positive], axis=1)[:, None])
+    for table, span in encoding.spans():
+        name, k = table.name, span.start
+        if table.form is Form.DENSE and table.size == 1:
+            if abs(side[k].mean()) > 0.9:
+                auc = _auc(dense[k], positive, weight)
+                leaks[name] = max(leaks.get(name, 0), auc, 1 - auc)
+            if whole[k] and _counts_rows(name, dense[k], problem.rows):
+                ids.append(name)
+        elif table.form is Form.POINT and table.listed and table.size < problem.rows / 20:
+            own = slice(*np.searchsorted(problem.terms, [span.start, span.stop]))
+            leaks[name] = _level_auc(problem.means[:, own])
 
     return [
         *(f"Column {name!r} looks like an id: no value repeats. Exclude it." for name in ids),

@@ -1,22 +1,23 @@
 """Refinement of the solver's model, on the sample or on all of the data."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.labelled import Labelled, Scorer
-from fsauc_dist.core.pairwise import BINS, pair_loss
+from fsauc_dist.core.labelled import CentredScore, Labelled
+from fsauc_dist.core.pairwise import pair_loss
 from fsauc_dist.core.problem import compact
 from fsauc_dist.core.refine import Metric, refine
 from fsauc_dist.core.rows import Rows
-from fsauc_dist.data.labels import Labels
-from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.training.dataset import Feed
+from fsauc_dist.data.reader import Chunk
+from fsauc_dist.data.scan import Scan
 from fsauc_dist.training.run import Run
+from fsauc_dist.training.statistics import Measures
 
 _CHECK_SHARE = 0.25
 
@@ -29,18 +30,18 @@ class Refined:
 
 
 def refine_model(run: Run, w: Array) -> Refined:
-    options, samples = run.options, run.statistics.samples
+    options, samples = run.options, run.pilot.samples
     if options.refine == 0:
         return Refined(w, "the solver's own: refinement is off")
     if options.refine != "auto":
         return _refine_on_all(run, w, int(options.refine))
     if options.radius != "auto":
         return Refined(w, "the solver's own: refinement would break the radius")
-    partial = [sample for sample in samples if sample.threshold < 1]
-    if not partial:
+    cut = [sample for sample in samples if sample.threshold < 1]
+    if not cut:
         refined = _refine_on(run, run.sample, w, _ridge(run, w))
         return Refined(refined, "refined on all rows, which fit in memory")
-    if any(20 * len(w) > len(sample) and sample.threshold < 0.25 for sample in partial):
+    if any(20 * len(w) > len(sample) and sample.threshold < 0.25 for sample in cut):
         return Refined(w, f"the solver's own: the sample is too small to refine {len(w):,} terms")
 
     kept, held = _split(run)
@@ -52,7 +53,7 @@ def refine_model(run: Run, w: Array) -> Refined:
     figures = f"{metric} {after:.4f} against {before:.4f} on held-out rows"
     if after <= before:
         return Refined(w, f"the solver's own: refining on a sample did not win ({figures})")
-    if len(partial) == 1:  # The sample has all of one class, whose rows are too few to spare.
+    if len(cut) == 1:  # The sample has all of one class, whose rows are too few to spare.
         refined = _refine_on(run, run.sample, w, ridge)
     return Refined(refined, f"refined on a sample, which won ({figures})")
 
@@ -60,7 +61,7 @@ def refine_model(run: Run, w: Array) -> Refined:
 def _split(run: Run) -> tuple[list[Labelled], list[Labelled]]:
     """The sample's rows to refine on and to check on, or nothing if a class is too small."""
     draw = run.dataset.reader.draw
-    checking = [draw(s.unit, "check") < _CHECK_SHARE for s in run.statistics.samples]
+    checking = [draw(s.split_key, "check") < _CHECK_SHARE for s in run.pilot.samples]
     if not all(mask.any() and not mask.all() for mask in checking):
         return [], []
     pairs = list(zip(run.sample, checking, strict=True))
@@ -75,8 +76,8 @@ def _ridges(run: Run) -> list[float | None]:
     it would undo the refinement. So its choice must beat the default on held-out rows.
     """
     if run.options.l2 == "cv":
-        return [run.ridge, None]
-    return [None if run.options.l2 == "auto" else run.ridge]
+        return [run.settings.ridge, None]
+    return [None if run.options.l2 == "auto" else run.settings.ridge]
 
 
 def _ridge(run: Run, w: Array) -> float | None:
@@ -94,30 +95,30 @@ def _best_refinement(
 
 
 def _score(run: Run, held: list[Labelled], w: Array) -> float:
-    return Labelled.roc(held, w, run.statistics.problem, run.options.max_fpr).partial_auc
+    return Labelled.roc(held, w, run.pilot.problem, run.options.max_fpr).partial_auc
 
 
 def _start(run: Run, w: Array, ridge: float) -> tuple[Array, Metric]:
     """w scaled to log-odds, and the coordinates in which to search from there."""
-    problem = run.statistics.problem
+    problem = run.pilot.problem
     most = int(np.clip(4 * len(w), 2000, 5000))
     few = [
         part.take(np.arange(0, len(part.rows), len(part.rows) // most + 1)) for part in run.sample
     ]
-    slope, _ = calibrate(*Labelled.scored(few, Scorer.of(w, problem)))
+    slope, _ = calibrate(*Labelled.scored(few, CentredScore.of(w, problem)))
     return slope * w, Metric.build(problem, ridge, Rows.concatenate([part.rows for part in few]))
 
 
 def _refine_on(run: Run, parts: list[Labelled], w: Array, ridge: float | None) -> Array:
-    problem = run.statistics.problem
+    problem = run.pilot.problem
 
     def objective(loss: str, w: Array) -> tuple[float, Array]:
-        scorer = Scorer.of(w, problem)
-        scored = [(part, scorer(part.rows)) for part in parts]
+        score = CentredScore.of(w, problem)
+        scored = [(part, score(part.rows)) for part in parts]
         histograms = np.sum([part.histograms(scores) for part, scores in scored], axis=0)
         pairs = pair_loss(histograms, loss, run.options.max_fpr)
         run.progress.advance(1)
-        gradients = [part.gradient(scores, pairs.slopes, scorer.centre) for part, scores in scored]
+        gradients = [part.gradient(scores, pairs.slopes, score.centre) for part, scores in scored]
         return pairs.value, np.sum(gradients, axis=0)
 
     if ridge is None:  # The default rule, for the rows that are in hand
@@ -129,20 +130,6 @@ def _refine_on(run: Run, parts: list[Labelled], w: Array, ridge: float | None) -
 
 
 @dataclass(frozen=True)
-class _Context:
-    feed: Feed
-    labels: Labels
-    slots: Array
-    live: int
-
-    def parts(self, index: int, partition: Partition) -> Iterator[Labelled]:
-        for chunk in self.feed.reader.training_chunks(index, partition):
-            positive = self.labels.is_positive(chunk.labels, chunk.codes, chunk.batch.place)
-            rows = compact(self.feed.rows(chunk), self.slots, self.live)
-            yield Labelled(rows, positive, chunk.weight)
-
-
-@dataclass(frozen=True)
 class _Sum:
     value: Array
 
@@ -150,50 +137,53 @@ class _Sum:
         return _Sum(self.value + other.value)
 
 
-def _histograms(context: _Context, scorer: Scorer, index: int, partition: Partition) -> _Sum:
-    total = np.zeros((2, BINS))
-    for part in context.parts(index, partition):
-        total += part.histograms(scorer(part.rows))
-    return _Sum(total)
+@dataclass
+class _SumBuilder:
+    """Of the scores' histograms or, given the slopes that follow from them, of the gradient."""
 
+    measures: Measures
+    slots: Array
+    score: CentredScore
+    slopes: Array | None
+    total: Any = 0.0
 
-def _gradient(
-    context: _Context, point: tuple[Scorer, Array], index: int, partition: Partition
-) -> _Sum:
-    scorer, slopes = point
-    total = np.zeros(len(scorer.w))
-    for part in context.parts(index, partition):
-        total += part.gradient(scorer(part.rows), slopes, scorer.centre)
-    return _Sum(total)
+    def add(self, chunk: Chunk) -> None:
+        if len(chunk := chunk.training):
+            rows = self.measures.rows(chunk.batch)
+            rows = compact(rows, self.slots, len(self.score.w) - len(rows.dense))
+            part, scores = Labelled(rows, chunk.positive, chunk.weight), self.score(rows)
+            if self.slopes is None:
+                self.total += part.histograms(scores)
+            else:
+                self.total += part.gradient(scores, self.slopes, self.score.centre)
+
+    def finish(self) -> _Sum:
+        return _Sum(self.total)
 
 
 def _refine_on_all(run: Run, w: Array, evaluations: int) -> Refined:
     """An evaluation reads the data twice: for the scores' histograms, then for the gradient."""
-    problem, engine, journal = run.statistics.problem, run.engine, run.journal
-    shared = engine.share(
-        _Context(run.feed, run.statistics.labels, problem.slots, len(problem.live))
-    )
-    numbers = count()
+    problem, state, numbers = run.pilot.problem, run.state, count()
+    scan = Scan(run.engine, list(enumerate(run.dataset.training.partitions)))
 
-    def total(function: Callable[..., _Sum], point: object) -> Array:
-        handle = engine.share(point)
-        calls = ((shared, handle, *part) for part in enumerate(run.dataset.table.partitions))
-        return engine.reduce(function, calls).value
+    def total(score: CentredScore, slopes: Array | None = None) -> Array:
+        start = partial(_SumBuilder, run.pilot.measures, problem.slots, score, slopes)
+        return scan.total(run.pilot.reader(run.dataset.reader), start).value
 
     def objective(loss: str, w: Array) -> tuple[float, Array]:
         number = next(numbers)
-        if number == len(journal.evaluations):
-            scorer = Scorer.of(w, problem)
-            pairs = pair_loss(total(_histograms, scorer), loss, run.options.max_fpr)
-            journal.evaluations.append((pairs.value, total(_gradient, (scorer, pairs.slopes))))
-            run.listener.update(journal, len(journal.history), last=number + 1 == evaluations)
+        if number == len(state.evaluations):
+            score = CentredScore.of(w, problem)
+            pairs = pair_loss(total(score), loss, run.options.max_fpr)
+            state.evaluations.append((pairs.value, total(score, pairs.slopes)))
+            run.listener.update(state, len(state.history), last=number + 1 == evaluations)
         run.progress.advance(1)
-        return journal.evaluations[number]
+        return state.evaluations[number]
 
     ridge = _ridge(run, w)
     ridge = problem.default_ridge if ridge is None else ridge
     run.progress.phase("refining", evaluations, "evaluations")
     start, metric = _start(run, w, ridge)
     refined = refine(objective, start, problem, metric, ridge, evaluations, run.options.partial)
-    used = len(journal.evaluations)
+    used = len(state.evaluations)
     return Refined(refined, f"refined on all rows, in {used} evaluations", reads=2 * used)

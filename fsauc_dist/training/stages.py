@@ -1,123 +1,100 @@
 """The one training loop: it runs the plan's rounds on any engine."""
 
-import math
 import time
+from bisect import bisect
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import accumulate, chain, islice
 from typing import Any
 
-from fsauc_dist.core.precondition import Preconditioner
-from fsauc_dist.core.schedule import stage_count
+from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.solver import Solver, StageResult
 from fsauc_dist.engines.base import Handle
-from fsauc_dist.training import mixing, windows
+from fsauc_dist.training import windows
 from fsauc_dist.training.plan import Round, Window, make_plan
 from fsauc_dist.training.run import Run
+from fsauc_dist.training.state import TrainingState
 
-BLOCK_BYTES = 64 * 2**20  # Rows are shuffled within a block.
 _LARGEST_PREPARED = 512 * 2**20  # A larger window is decoded by the task that steps through it.
 _MOST_AHEAD = 24  # The kernel cannot keep more decoders than this busy.
 
 
-@dataclass(frozen=True)
-class Outcome:
-    passes: int = 0
-    streams: int = 0
-    reads: float = 0.0
-
-
-def run_stages(run: Run) -> Outcome:
-    """Train FSAUC from wherever the journal stands. The answer is left in `run.journal.w`."""
-    context, plan, outcome = _set_up(run)
-    journal, engine, solver = run.journal, run.engine, context.solver
-    journal.states = journal.states or [solver.start()] * outcome.streams
+def run_stages(run: Run) -> float:
+    """Train from wherever the state stands, leaving the answer there. Return the reads taken."""
+    context, plan = _set_up(run)
+    state, engine, solver = run.state, run.engine, context.solver
     stages = len(solver.stages)
     sizes = [sum(window.rows for window in step.windows if window) for step in plan]
-    run.progress.phase("training", sum(sizes), "rows", done=sum(sizes[: journal.rounds]))
+    if state.rounds is None:
+        _restart_stage(state, solver, plan, sizes)
+    state.streams = state.streams or [solver.start()] * run.settings.streams
+    first = state.rounds or 0
+    run.progress.phase("training", sum(sizes), "rows", done=sum(sizes[:first]))
 
     shared = engine.share(context)
-    tasks = _read_ahead(run, plan, shared, _row_bytes(run))
+    tasks = _read_ahead(run, plan, first, shared)
     clock = time.perf_counter()
-    for number in range(journal.rounds, len(plan)):
+    for number in range(first, len(plan)):
         # The driver keeps the state: a chain of futures would replay from row 0 if a worker died.
         handles = {}
-        for stream, state in enumerate(journal.states):
+        for stream, start in enumerate(state.streams):
             if plan[number].windows[stream]:
                 prepared, arguments = next(tasks)
                 function = windows.step if prepared else windows.stream
                 handles[stream] = engine.submit(
-                    function, shared, state, *arguments, urgent=prepared
+                    function, shared, start, *arguments, urgent=prepared
                 )
                 del arguments
-        states, ended = list(journal.states), []
+        streams, ended = list(state.streams), []
         for stream in list(handles):
-            states[stream], ended = engine.result(handles.pop(stream))
+            streams[stream], ended = engine.result(handles.pop(stream))
         if plan[number].ends_stage:
-            start, result = solver.end_stage(states)
-            states, ended = [start] * len(states), [result]
+            start, result = solver.end_stage(streams)
+            streams, ended = [start] * len(streams), [result]
 
         for result in ended:
             _record(run, context, result, (time.perf_counter() - clock) / len(ended))
         clock = time.perf_counter() if ended else clock
-        journal.states, journal.rounds = states, number + 1
-        run.progress.advance(sizes[number], f"stage {min(states[0].stage + 1, stages)}/{stages}")
-        run.listener.update(journal, stages, last=number + 1 == len(plan))
-    return outcome
+        state.streams, state.rounds = streams, number + 1
+        run.progress.advance(sizes[number], f"stage {min(streams[0].stage + 1, stages)}/{stages}")
+        run.listener.update(state, stages, last=number + 1 == len(plan))
+    rows = run.pilot.census.counts.sum(axis=1).tolist()
+    return sum(rows[k] for _, window in _windows(plan) for k in window.partitions) / sum(rows)
 
 
-def _row_bytes(run: Run) -> float:
-    problem = run.statistics.problem
-    return 4 * problem.dense_terms + 8 * problem.entries_per_row + 13
+def _restart_stage(
+    state: TrainingState, solver: Solver, plan: list[Round], sizes: list[int]
+) -> None:
+    """Go back to the end of the last finished stage, and find that place in this plan."""
+    start = solver.start(len(state.history), state.streams[0].iterate.anchor)
+    if ends := [number + 1 for number, step in enumerate(plan) if step.ends_stage]:
+        state.rounds = [0, *ends][start.stage]
+    else:
+        done = sum(solver.quotas[: start.stage])
+        state.rounds = bisect(list(accumulate(sizes)), done)
+        start = replace(start, rows=sum(sizes[: state.rounds]) - done)
+    state.streams = [start] * len(state.streams)
 
 
-def _set_up(run: Run) -> tuple[windows.Context, list[Round], Outcome]:
-    options, statistics = run.options, run.statistics
-    problem, counts = statistics.problem, statistics.counts
-    automatic = min(20, math.ceil(1e6 / problem.rows))
-    passes = automatic if options.passes == "auto" else int(options.passes)
-    stages = stage_count(problem.rows * passes)
-    rare = int(counts.sum(axis=0).min())
-    streams = mixing.choose_streams(options.streams, problem.rows * passes, rare * passes, stages)
-
-    radius = None if options.radius == "auto" else float(options.radius)
-    method = options.precondition
-    if radius and method != "none":
-        method = "standardise"
-    elif method == "auto":
-        method = "whiten" if problem.positive.dense.scatter.ndim == 2 else "scale"
-    preconditioner = Preconditioner.build(problem, run.ridge, method)
+def _set_up(run: Run) -> tuple[windows.Context, list[Round]]:
+    settings, pilot, problem = run.settings, run.pilot, run.pilot.problem
+    coordinates = Coordinates.build(problem, settings.ridge, settings.precondition)
     solver = Solver.build(
         problem,
-        preconditioner,
-        ridge=run.ridge,
-        radius=radius,
-        step_size=options.step_size,
-        passes=passes,
-        streams=streams,
+        coordinates,
+        ridge=settings.ridge,
+        radius=settings.l1_radius,
+        step_size=run.options.step_size,
+        passes=settings.passes,
+        streams=settings.streams,
     )
-
-    block_rows = max(int(BLOCK_BYTES / _row_bytes(run)), 1)
-    partitions = int((counts.sum(axis=1) > 0).sum())
-    few = partitions * passes < 8 * stages and problem.rows > block_rows
-    plan = make_plan(
-        counts,
-        stages=stages,
-        passes=passes,
-        streams=streams,
-        block_rows=block_rows,
-        uneven=statistics.unevenness > mixing.UNEVEN,
-        drifting=few and any(mixing.is_drifting(s, partitions) for s in statistics.samples),
-        seed=options.seed,
-    )
-    rows = counts.sum(axis=1).tolist()
-    read = sum(rows[index] for _, window in _windows(plan) for index in window.partitions)
+    names = "stages", "passes", "streams", "block_rows", "uneven", "drifting"
+    layout = {name: getattr(settings, name) for name in names}
     mean_weight = (problem.negative.weight + problem.positive.weight) / problem.rows
-    context = windows.Context(
-        run.feed, statistics.labels, preconditioner, solver, mean_weight, block_rows
-    )
-    return context, plan, Outcome(passes, streams, read / problem.rows)
+    reading = pilot.reader(run.dataset.reader), pilot.measures
+    context = windows.Context(*reading, coordinates, solver, mean_weight, settings.block_rows)
+    return context, make_plan(pilot.census.counts, seed=run.options.seed, **layout)
 
 
 def _windows(plan: list[Round], first: int = 0) -> Iterator[tuple[int, Window]]:
@@ -128,7 +105,7 @@ def _windows(plan: list[Round], first: int = 0) -> Iterator[tuple[int, Window]]:
 
 
 def _read_ahead(
-    run: Run, plan: list[Round], shared: Handle, row_bytes: float
+    run: Run, plan: list[Round], first: int, shared: Handle
 ) -> Iterator[tuple[bool, tuple[Any, ...]]]:
     """For each window, whether another task decodes it, and the arguments for its step.
 
@@ -138,9 +115,9 @@ def _read_ahead(
     depth = min(engine.workers, _MOST_AHEAD * streams) if engine.workers > streams else 0
     largest = min(_LARGEST_PREPARED, engine.memory / 8) if depth else 0
     ahead: deque[tuple[bool, tuple[Any, ...]]] = deque()
-    for key, window in _windows(plan, run.journal.rounds):
-        parts = {index: run.dataset.table.partitions[index] for index in window.partitions}
-        if window.rows * row_bytes <= largest:
+    for key, window in _windows(plan, first):
+        parts = {index: run.dataset.training.partitions[index] for index in window.partitions}
+        if window.rows * run.settings.row_bytes <= largest:
             ahead.append((True, (engine.submit(windows.prepare, shared, window, key, parts),)))
         else:
             ahead.append((False, (window, key, parts)))
@@ -152,5 +129,5 @@ def _read_ahead(
 
 def _record(run: Run, context: windows.Context, result: StageResult, seconds: float) -> None:
     stage = context.solver.stages[result.stage]
-    w = context.preconditioner.coefficients(result.v)
-    run.record(w, result.rows, result.positives, stage.step, stage.radius, seconds)
+    w = context.coordinates.coefficients(result.v)
+    run.record(w, result.rows, result.positives, stage.step, stage.ball, seconds)

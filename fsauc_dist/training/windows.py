@@ -8,25 +8,24 @@ import numpy as np
 import pyarrow as pa
 
 from fsauc_dist.core.block import Block, BlockBuilder
+from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.precondition import Preconditioner
-from fsauc_dist.core.solver import Solver, StageResult, State
-from fsauc_dist.data.labels import Labels
-from fsauc_dist.data.reader import Chunk, changed
+from fsauc_dist.core.solver import Solver, StageResult, StreamState
+from fsauc_dist.data.reader import Chunk, Reader, changed
 from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.training.dataset import Feed
 from fsauc_dist.training.plan import BOTH, GOLDEN, Piece, Window
+from fsauc_dist.training.statistics import Measures
 
-Advance = tuple[State, list[StageResult]]
+Advance = tuple[StreamState, list[StageResult]]
 
 
 @dataclass(frozen=True)
 class Context:
     """What stays fixed through the stages. It is sent to each worker once."""
 
-    feed: Feed
-    labels: Labels
-    preconditioner: Preconditioner
+    reader: Reader
+    measures: Measures
+    coordinates: Coordinates
     solver: Solver
     mean_weight: float
     block_rows: int
@@ -36,12 +35,12 @@ def prepare(context: Context, window: Window, key: int, parts: dict[int, Partiti
     return list(_blocks(context, window, key, parts))
 
 
-def step(context: Context, state: State, blocks: list[Block]) -> Advance:
+def step(context: Context, state: StreamState, blocks: list[Block]) -> Advance:
     return context.solver.advance(state, blocks)
 
 
 def stream(
-    context: Context, state: State, window: Window, key: int, parts: dict[int, Partition]
+    context: Context, state: StreamState, window: Window, key: int, parts: dict[int, Partition]
 ) -> Advance:
     """The same as `prepare` and then `step`, with one block in memory at a time."""
     return context.solver.advance(state, _blocks(context, window, key, parts))
@@ -51,17 +50,20 @@ def _blocks(
     context: Context, window: Window, key: int, parts: dict[int, Partition]
 ) -> Iterator[Block]:
     """`key` is the window's number in the plan, and seeds its shuffle."""
-    rng = np.random.default_rng([context.feed.reader.seed, key, 1])
+    rng = np.random.default_rng([context.reader.seed, key, 1])
     strands = [_Strand(context, pieces, parts) for pieces in window.strands]
     count = math.ceil(window.rows / context.block_rows)
     for k in range(count):
         takes = [s.rows * (k + 1) // count - s.rows * k // count for s in strands]
         order = rng.permutation(sum(takes))
-        builder = BlockBuilder(order, context.preconditioner, pa.allocate_buffer)
+        builder = BlockBuilder(order, context.coordinates, pa.allocate_buffer)
         for strand, rows in zip(strands, takes, strict=True):
             for chunk in strand.take(rows):
-                positive = context.labels.is_positive(chunk.labels, chunk.codes, chunk.batch.place)
-                builder.add(context.feed.rows(chunk), positive, chunk.weight / context.mean_weight)
+                builder.add(
+                    context.measures.rows(chunk.batch),
+                    chunk.positive,
+                    chunk.weight / context.mean_weight,
+                )
         yield builder.finish()
         del builder
     for strand in strands:
@@ -91,10 +93,8 @@ class _Strand:
 
 def _read(context: Context, piece: Piece, partition: Partition) -> Iterator[Chunk]:
     seen = 0
-    for chunk in context.feed.reader.training_chunks(piece.partition, partition):
-        if piece.cls != BOTH:
-            positive = context.labels.is_positive(chunk.labels, chunk.codes, chunk.batch.place)
-            chunk = chunk[positive == piece.cls]
+    for chunk in context.reader.chunks(piece.partition, partition):
+        chunk = chunk[~chunk.held_out & ((piece.cls == BOTH) | (chunk.positive == piece.cls))]
         first, seen = seen, seen + len(chunk)
         if seen > piece.total:
             break

@@ -19,7 +19,7 @@ _RECORD = "sweep"
 _STATE_FILE = re.compile(r".+[-_]state-\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d\.(json|pkl)")
 
 
-class Keeper(tune.Callback):
+class TuneStateStore(tune.Callback):
     def __init__(
         self, folder: str, options: storage.StorageOptions, identity: dict[str, Any]
     ) -> None:

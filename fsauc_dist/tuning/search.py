@@ -13,13 +13,12 @@ from ray.tune.search.optuna import OptunaSearch
 
 from fsauc_dist import storage
 from fsauc_dist.training.progress import Progress
-from fsauc_dist.tuning.resume import Keeper
+from fsauc_dist.tuning.resume import TuneStateStore
 from fsauc_dist.tuning.trial import REPORTS
 
 _EXPERIMENT = "trials"
-_GOAL: dict[str, Any] = {"metric": "auc", "mode": "max"}
 _SETTINGS = {
-    "TUNE_GLOBAL_CHECKPOINT_S": "0",  # The Keeper needs Tune's state as of each step.
+    "TUNE_GLOBAL_CHECKPOINT_S": "0",  # The TuneStateStore needs Tune's state as of each step.
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Or Ctrl-C would return a partial search as if complete.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -27,14 +26,16 @@ _SETTINGS = {
 }
 
 
-def default_searcher(space: dict[str, Any], first: list[dict[str, Any]] | None, seed: int) -> Any:
+def default_searcher(
+    space: dict[str, Any], first: list[dict[str, Any]] | None, seed: int, metric: str
+) -> Any:
     if any(isinstance(axis, dict) for axis in space.values()):
         return None  # Optuna has no grids, and Tune's own generator does.
     if not any(isinstance(axis, tune.search.sample.Domain) for axis in space.values()):
         return None
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=6)
-    return OptunaSearch(**_GOAL, sampler=sampler, points_to_evaluate=first)
+    return OptunaSearch(metric=metric, mode="max", sampler=sampler, points_to_evaluate=first)
 
 
 def default_scheduler() -> Any:
@@ -60,14 +61,17 @@ def search(
     trainable: Any,
     space: dict[str, Any],
     settings: dict[str, Any],
+    metric: str,
     folder: str,
-    keeper: Keeper | None,
+    store: TuneStateStore | None,
     progress: Progress,
 ) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     """A row and a configuration for each trial. `settings` are for `tune.run`."""
     progress.phase("searching", settings["num_samples"], "trials")
     # Tune refuses a goal if the scheduler has one already.
-    goal = {} if getattr(settings["scheduler"], "metric", None) else _GOAL
+    goal = (
+        {} if getattr(settings["scheduler"], "metric", None) else {"metric": metric, "mode": "max"}
+    )
     with mock.patch.dict(os.environ, _SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="ray|optuna")
         analysis = tune.run(  # A Tuner would resume with pickled copies of the callbacks.
@@ -75,8 +79,8 @@ def search(
             config=space,
             name=_EXPERIMENT,
             storage_path=folder,
-            resume=keeper is not None and keeper.restore(storage.join(folder, _EXPERIMENT)),
-            callbacks=[_Counter(progress), *([keeper] if keeper else [])],
+            resume=store is not None and store.restore(storage.join(folder, _EXPERIMENT)),
+            callbacks=[_Counter(progress), *([store] if store else [])],
             reuse_actors=True,
             raise_on_failed_trial=False,
             verbose=0,

@@ -20,11 +20,12 @@ from fsauc_dist.engines.session import (
 )
 from fsauc_dist.errors import FsaucError, require, warn
 from fsauc_dist.model.model import Model
-from fsauc_dist.training.dataset import Dataset, Table
+from fsauc_dist.options import Options
+from fsauc_dist.training.dataset import Dataset, Partitioned
 from fsauc_dist.training.fit import fit_dataset
-from fsauc_dist.training.options import Options
+from fsauc_dist.training.pilot import take_pilot
 from fsauc_dist.training.progress import Progress, show_progress
-from fsauc_dist.training.statistics import gather
+from fsauc_dist.training.settings import pilot_key
 
 if TYPE_CHECKING:
     from fsauc_dist.tuning.trial import Job
@@ -61,6 +62,7 @@ def sweep(
     storage_options: storage.StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
     scratch: storage.Location | None = None,
+    where: Any = None,
     **options: Any,
 ) -> Sweep:
     """Search options with Ray Tune, then refit the winner on all rows, validation rows included.
@@ -73,7 +75,7 @@ def sweep(
         validation: A fraction to hold out, or data.
         storage_path: A folder from which the same call resumes. On a cluster it must be shared.
         cpus_per_trial: A trial runs on one machine, with this many threads.
-        engine: For the statistics and the final fit. Trials run on Ray, which is started on
+        engine: For the pilots and the final fit. Trials run on Ray, which is started on
             this machine if it is not running.
         options: Keywords of `fit` that stay fixed.
     """
@@ -82,7 +84,7 @@ def sweep(
 
     from fsauc_dist.engines.ray import RayEngine, embedded_ray
     from fsauc_dist.tuning import search
-    from fsauc_dist.tuning.resume import Keeper
+    from fsauc_dist.tuning.resume import TuneStateStore
     from fsauc_dist.tuning.space import default_space, describe
     from fsauc_dist.tuning.trial import check_searchable
 
@@ -107,14 +109,16 @@ def sweep(
             raise FsaucError(f"cpus_per_trial must be from 1 to the cluster's {cpus}.")
         if storage_path is None and scratch is None and sum(n["Alive"] for n in ray.nodes()) > 1:
             raise FsaucError("On more than one machine, pass a storage_path that they all share.")
-        session = stack.enter_context(open_session(engine, storage_options, csv_options, scratch))
+        session = stack.enter_context(
+            open_session(engine, storage_options, csv_options, scratch, where)
+        )
         bar = stack.enter_context(show_progress(progress))
 
         base = Options.of(**fixed)
         dataset = Dataset.open(data, validation, base, session)
         folder = os.fspath(storage_path or session.temporary_folder())
         folder = folder if "://" in folder else os.path.abspath(folder)
-        keeper = None
+        store = None
         if storage_path is not None:
             asked = {
                 "space": space and describe(space),
@@ -122,21 +126,22 @@ def sweep(
                 "searcher": searcher and type(searcher).__name__,
             }
             identity = base.to_dict() | asked | dataset.identity(session.engine)
-            keeper = Keeper(folder, storage_options, identity)
+            store = TuneStateStore(folder, storage_options, identity)
 
         job, first = _job(dataset, fixed, space or {}, session, bar), None
         if space is None:
-            space, first = default_space(dataset, job.statistics[base.statistics_key], base, fixed)
+            space, first = default_space(dataset, job.pilots[pilot_key(base)], base, fixed)
             _foresee(job, space, session, bar)
         if not space:
             raise FsaucError("There is nothing to search. Pass a space, or fix fewer options.")
+        metric = "partial_auc" if base.max_fpr else "auc"
         settings = {
             "num_samples": num_samples,
-            "search_alg": searcher or search.default_searcher(space, first, base.seed),
+            "search_alg": searcher or search.default_searcher(space, first, base.seed, metric),
             "scheduler": scheduler or search.default_scheduler(),
         }
         trials, configs = search.search(
-            job.as_trainable(cpus_per_trial), space, settings, folder, keeper, bar
+            job.as_trainable(cpus_per_trial), space, settings, metric, folder, store, bar
         )
         trials = _ranked(trials, "partial_auc" if base.max_fpr else "validation_auc")
         best = configs[trials.index[0]]
@@ -155,18 +160,19 @@ def trainable(
     storage_options: storage.StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
     scratch: storage.Location | None = None,
+    where: Any = None,
     **options: Any,
 ) -> Any:
     """A trainable for your own `tune.Tuner`, whose `param_space` uses the keywords of `fit`.
 
     A trial reports `auc` (also as `validation_auc`) ten times, with `progress` from 1 to 10: at
     each ninth of its stages, and last for its finished model. Passing the `space` here lets the
-    statistics for each of its `knots` be computed now, by the whole cluster.
+    pilot for each of its `knots` be computed now, by the whole cluster.
     """
     require("ray", "A trainable", "ray")
     engine = engine_for(data, engine)
     data, fixed = _fixed(data, label, options)
-    with open_session(engine, storage_options, csv_options, scratch) as session:
+    with open_session(engine, storage_options, csv_options, scratch, where) as session:
         files = ExitStack()  # Temporary copies of the data must outlive this call.
         atexit.register(files.close)
         session = replace(session, cleanup=files)
@@ -189,24 +195,25 @@ def _job(
     if not dataset.validation and not dataset.reader.holdout:
         raise FsaucError("Trials are compared on validation rows. Pass a fraction, or data.")
 
-    def portable(table: Table, columns: list[str]) -> Table:
+    def portable(table: Partitioned, columns: list[str]) -> Partitioned:
         if table.portable:
             return table
         return replace(
-            Table.of(stage_source(table.partitions, columns, session), columns), place=table.place
+            Partitioned.of(stage_source(table.partitions, columns, session), columns),
+            place=table.place,
         )
 
     held = dataset.validation and portable(
         dataset.validation, replace(dataset.reader, group=None).columns
     )
-    table = portable(dataset.table, dataset.reader.columns)
-    job = Job(replace(dataset, table=table, validation=held), fixed)
+    table = portable(dataset.training, dataset.reader.columns)
+    job = Job(replace(dataset, training=table, validation=held), fixed)
     _foresee(job, {"knots": fixed.get("knots", 0)} | space, session, bar)
     return job
 
 
 def _foresee(job: "Job", space: dict[str, Any], session: Session, bar: Progress) -> None:
-    """Compute the statistics of each encoding that the space lists."""
+    """Compute the pilot of each encoding that the space lists."""
     from fsauc_dist.tuning.space import choices
 
     for knots in choices(space["knots"]) if "knots" in space else []:
@@ -214,10 +221,8 @@ def _foresee(job: "Job", space: dict[str, Any], session: Session, bar: Progress)
             options = job.options({"knots": knots})
         except FsaucError:
             continue  # The trials that draw this value will fail, and say why.
-        if options.statistics_key not in job.statistics:
-            job.statistics[options.statistics_key] = gather(
-                job.dataset, options, session.engine, bar
-            )
+        if pilot_key(options) not in job.pilots:
+            job.pilots[pilot_key(options)] = take_pilot(job.dataset, options, session.engine, bar)
 
 
 def _ranked(trials: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -235,5 +240,5 @@ def _ranked(trials: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 def _all_rows(dataset: Dataset) -> Dataset:
     extra = dataset.validation.partitions if dataset.validation else []
-    table = replace(dataset.table, partitions=[*dataset.table.partitions, *extra])
-    return Dataset(table, dataset.selection, replace(dataset.reader, holdout=0.0, group=None), None)
+    table = replace(dataset.training, partitions=[*dataset.training.partitions, *extra])
+    return Dataset(table, dataset.selection, replace(dataset.reader, holdout=0.0), None)

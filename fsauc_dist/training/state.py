@@ -1,16 +1,17 @@
-"""What changes as training goes on. With the statistics, it is enough to resume."""
+"""What changes as training goes on. With the pilot, it is enough to resume."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.solver import State
+from fsauc_dist.core.solver import StreamState
 
 
 @dataclass
-class Journal:
-    rounds: int = 0  # finished
-    states: list[State] = field(default_factory=list)  # by stream
+class TrainingState:
+    # Finished rounds. None means that they were counted in another plan: only stages can be kept.
+    rounds: int | None = 0
+    streams: list[StreamState] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
     w: Array | None = None  # after the last finished stage
     # L-BFGS is deterministic, so it resumes by replaying the losses and gradients that it saw.
@@ -18,7 +19,7 @@ class Journal:
 
 
 class Listener:
-    """Told whenever the journal is at a point from which training can resume."""
+    """Told whenever the state is one from which training can resume."""
 
-    def update(self, journal: Journal, stages: int, last: bool = False) -> None:
+    def update(self, state: TrainingState, stages: int, last: bool = False) -> None:
         """`stages` is how many there will be. `last` marks the end of a phase."""

@@ -4,51 +4,40 @@ import math
 
 import numpy as np
 
+from fsauc_dist.core.coordinates import WHITEN_LIMIT
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.precondition import WHITEN_LIMIT
-from fsauc_dist.data.encoding import MAX_TERMS, Encoding
-from fsauc_dist.data.features import (
-    DenseFeature,
-    Gaps,
-    Hashed,
-    Levels,
-    Numbers,
-    SparseFeature,
-    SparseVector,
-    Splines,
-    Vector,
-)
 from fsauc_dist.data.profile import Profile
 from fsauc_dist.data.selection import Selection, leave_out
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.terms.axis import Axis, Form
+from fsauc_dist.terms.encoding import MAX_TERMS, Encoding
+from fsauc_dist.terms.hashed import Hashed
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.levels import Levels
+from fsauc_dist.terms.number import Gap, Number
+from fsauc_dist.terms.table import Table
+from fsauc_dist.terms.vector import SparseVector, Vector
 
 
 def design(selection: Selection, profile: Profile, knots: int, hash_bits: int | None) -> Encoding:
     """Columns that turn out to be unusable are added to `selection.left_out`."""
-    dense: list[DenseFeature] = []
-    sparse: list[SparseFeature] = []
-    gaps: list[str] = []
-    entries = 0.0
+    axes: list[Axis] = []
+    gaps: list[Axis] = []
+    nonzeros = 0.0
 
     if profile.numbers:
-        fills = dict(zip(selection.numbers, profile.numbers.values().tolist(), strict=True))
-        for name, count in zip(selection.numbers, profile.numbers.counts, strict=True):
-            if count == 0:
+        sample = profile.sample.finish().rows.dense if knots else None
+        for k, (name, mean) in enumerate(
+            zip(selection.numbers, profile.numbers.values().tolist(), strict=True)
+        ):
+            if not profile.numbers.counts[k]:
                 leave_out(selection, name, "it has no values")
-                del fills[name]
-            elif count < profile.rows:
-                gaps.append(name)
-        curves = {}
-        if knots:
-            sample = profile.sample.finish().rows.dense
-            for name, values in zip(selection.numbers, sample, strict=True):
-                if name in fills and len(found := place_knots(values, knots)) > 1:
-                    curves[name] = found
-        if plain := [name for name in fills if name not in curves]:
-            dense.append(Numbers(plain, [fills[name] for name in plain]))
-        if curves:
-            sparse.append(Splines([*curves], [fills[name] for name in curves], [*curves.values()]))
-            entries += 2 * len(curves)
+                continue
+            found = [] if sample is None else place_knots(sample[k], knots)
+            axes.append(Knots(name, found, mean) if len(found) > 1 else Number(name, mean))
+            nonzeros += 2 * axes[-1].smooth
+            if profile.numbers.counts[k] < profile.rows:
+                gaps.append(Gap(name))
 
     for name, vector in profile.vectors.items():
         if len(vector.sizes) != 1 or vector.sizes == (0,):
@@ -58,32 +47,32 @@ def design(selection: Selection, profile: Profile, knots: int, hash_bits: int | 
             continue
         (size,) = vector.sizes
         check_vector_size(name, size)
-        if vector.means and (size <= WHITEN_LIMIT or vector.entries > profile.rows * size / 4):
-            dense.append(Vector(name, vector.means.values().tolist()))
+        if vector.means and (size <= WHITEN_LIMIT or vector.nonzeros > profile.rows * size / 4):
+            axes.append(Vector(name, vector.means.values().tolist()))
         else:
-            sparse.append(SparseVector(name, size))
-            entries += vector.entries / profile.rows
+            axes.append(SparseVector(name, size))
+            nonzeros += vector.nonzeros / profile.rows
         if vector.gaps:
-            gaps.append(name)
+            gaps.append(Gap(name))
 
     hashed = {}
     for name, category in profile.categories.items():
         if category.flaw or (category.levels is not None and category.levels <= {None}):
             leave_out(selection, name, category.flaw or "it has no values")
             continue
-        entries += category.entries / profile.rows
+        nonzeros += category.nonzeros / profile.rows
         if category.levels is None:
-            hashed[name] = category.entries
+            hashed[name] = category.nonzeros
         else:
             levels = sorted(category.levels, key=lambda level: (level is None, level))
-            sparse.append(Levels(name, levels, selection.categories[name]))
-    if hashed:
+            axes.append(Levels(name, levels, selection.categories[name]))
+    tables = [Table((a,)) for a in sorted(axes + gaps, key=lambda a: a.form is not Form.DENSE)]
+    for k, name in enumerate(hashed):
         # Only terms that occur cost time, so the table can be roomy.
-        roomy = min(max(math.ceil(math.log2(sum(hashed.values()))) + 2, 18), 22)
-        sparse.append(Hashed(list(hashed), hash_bits or roomy))
-    if gaps:
-        dense.append(Gaps(gaps))
-    return Encoding(dense, sparse, entries)
+        bits = hash_bits or min(max(math.ceil(math.log2(sum(hashed.values()))) + 2, 18), 22)
+        axis = Hashed(name, bits, selection.categories[name] == "tokens")
+        tables.append(Table((axis,), shared=k > 0))
+    return Encoding(tables, nonzeros)
 
 
 def check_vector_size(name: str, size: int) -> None:

@@ -13,14 +13,14 @@ WHITEN_LIMIT = 256
 
 
 @dataclass(frozen=True)
-class Preconditioner:
+class Coordinates:
     centre: Array  # (dense terms,)
     scale: Array  # (all coordinates,)
     whitener: Array | None  # (dense terms, dense terms), applied after the scale
     slots: Array  # see `Problem.slots`
 
     @classmethod
-    def build(cls, problem: Problem, ridge: float, method: str) -> "Preconditioner":
+    def build(cls, problem: Problem, ridge: float, method: str) -> "Coordinates":
         """`method` is whiten, scale, none or standardise, which leaves sparse terms in units."""
         d = problem.dense_terms
         if method == "none":

@@ -1,0 +1,181 @@
+"""Each option of a fit, declared once.
+
+The signatures of `fit` and the estimator, the flags, what a sweep may search and a checkpoint's
+identity all follow from these fields.
+"""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+
+from fsauc_dist.errors import FsaucError, suggestion
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str
+    metavar: str = ""  # How its flag's value is shown. With none, the command supplies it.
+    words: tuple[str | None, ...] = ()
+    numbers: tuple[type, Callable[[Any], bool], str] | None = None  # type, test and description
+    convert: Callable[[Any], Any] | None = None  # to the plain form that is stored
+    searchable: bool = False
+    pilot: bool = False  # Whether fits that differ in it need pilots of their own
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The value as a plain Python one, or an error that gives the option's range."""
+        value = value.item() if getattr(value, "ndim", None) == 0 else value
+        value = self.convert(value) if self.convert and value is not None else value
+        if not (self.words or self.numbers) or (
+            isinstance(value, str | None) and value in self.words
+        ):
+            return value
+        allowed = [repr(word) for word in self.words]
+        if self.numbers:
+            kind, test, description = self.numbers
+            if isinstance(value, Real) and not isinstance(value, bool):
+                number = int(value) if isinstance(value, Integral) else float(value)
+                if math.isfinite(number) and kind(number) == number and test(number):
+                    return kind(number)
+            allowed.append(description)
+        raise FsaucError(f"{name} must be {' or '.join(allowed)}, not {value!r}.")
+
+
+def _option(default: Any, flag: str, help: str, words: str = "", *numbers: Any, **rest: Any) -> Any:
+    """Options with words or numbers to choose from can be searched, unless `rest` says not."""
+    rest.setdefault("searchable", bool(words or numbers))
+    allowed = (*words.split(), *[None] * (default is None and bool(numbers)))
+    return field(
+        default=default, metadata={"option": Option(help, flag, allowed, *numbers, **rest)}
+    )
+
+
+def _whole(low: int, high: int) -> tuple[type, Callable[[Any], bool], str]:
+    return int, lambda x: low <= x <= high, f"a whole number from {low:,} to {high:,}"
+
+
+def _columns(value: Any) -> list[str]:
+    return [str(item) for item in ([value] if isinstance(value, str | int) else value)]
+
+
+_POSITIVE = float, lambda x: x > 0, "a number above 0"
+_RIDGE = float, lambda x: x >= 0, "a number of 0 or more"
+_RATE = float, lambda x: 0 < x <= 1, "a number above 0 and at most 1"
+_COUNT = int, lambda x: 0 <= x < 2**60, "a whole number of 0 or more"
+_KNOTS = int, lambda x: x == 0 or 2 <= x <= 256, "0, or a whole number from 2 to 256"
+HOLDOUT = Option("", numbers=(float, lambda x: 0 < x < 1, "data, or a fraction between 0 and 1"))
+Names = Sequence[str] | None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ModelKeywords:
+    """Those that decide the model."""
+
+    positive: Any = _option(None, "VALUE", "The positive class. By default 1, true or yes.")
+    features: Names = _option(None, "A,B", "Use only these columns.", convert=_columns)
+    exclude: Names = _option(None, "A,B", "Do not use these columns.", convert=_columns)
+    categorical: Names = _option(None, "A,B", "Treat these as categories.", convert=_columns)
+    weight: Any = _option(None, "COLUMN", "A column of row weights.")
+    group: Any = _option(None, "COLUMN", "Rows with one value here stay on one side of a split.")
+    knots: int = _option(0, "N", "Spline knots for each number column.", "", _KNOTS, pilot=True)
+    max_fpr: float | None = _option(None, "RATE", "Refine for the AUC up to this rate.", "", _RATE)
+    solver: str = _option("fsauc", "NAME", "fsauc, or exact for narrow data.", "fsauc exact")
+    refine: int | str = _option(
+        "auto",
+        "N",
+        "auto, 0 for none, or evaluations on all the rows.",
+        "auto",
+        _COUNT,
+        convert=lambda x: 20 * x if isinstance(x, bool) else x,
+    )
+    l2: float | str = _option(
+        "auto", "RIDGE", "The ridge: auto, cv or a number.", "auto cv", _RIDGE
+    )
+    radius: float | str = _option(
+        "auto", "R", "An L1 bound on the coefficients.", "auto", _POSITIVE
+    )
+    step_size: float | str = _option(
+        "auto", "STEP", "The first step, or paper.", "auto paper", _POSITIVE
+    )
+    precondition: str = _option("auto", "NAME", "whiten, scale or none.", "auto whiten scale none")
+    passes: int | str = _option("auto", "N", "Passes over the rows.", "auto", _whole(1, 10_000))
+    streams: int | str = _option(
+        "auto", "N", "Parallel streams in a stage.", "auto", _whole(1, 4096)
+    )
+    hash_bits: int | str = _option(
+        "auto", "N", "log2 of a hashed table's size.", "auto", _whole(1, 24), pilot=True
+    )
+    seed: int = _option(0, "N", "Fixes the model.", "", _COUNT, pilot=True, searchable=False)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Keywords(ModelKeywords):
+    """All the keywords of `fit`."""
+
+    validation: Any = _option(None, "FRACTION|PATH", "A fraction to hold out, or data, to score.")
+    checkpoint: Location | None = _option(
+        None, "PATH", "A folder from which the same call resumes."
+    )
+    progress: bool | None = _option(None, "", "Show a bar. By default, on a terminal or notebook.")
+    engine: Any = _option("auto", "", "auto, local, dask, ray or a Dask Client.")
+    storage_options: dict[str, Any] | None = _option(None, "", "For fsspec, such as credentials.")
+    csv_options: dict[str, Any] | None = _option(None, "", "For CSV, such as its separator.")
+    scratch: Location | None = _option(
+        None, "", "A folder that workers share, for temporary files."
+    )
+    where: Any = _option(None, "", "A row filter, in the form of pyarrow's and Dask's `filters`.")
+
+
+DECLARED: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Keywords)}
+MODEL_DEFAULTS: dict[str, Any] = {f.name: f.default for f in fields(ModelKeywords)}
+
+
+@dataclass(kw_only=True)
+class Options(ModelKeywords):
+    """Checked, and as plain values."""
+
+    label: str | None = None
+
+    @classmethod
+    def of(cls, label: str | None = None, **given: Any) -> "Options":
+        for name in given.keys() - MODEL_DEFAULTS.keys():
+            raise FsaucError(f"There is no option {name!r}.{suggestion(name, MODEL_DEFAULTS)}")
+        options = cls(label=label, **{k: DECLARED[k].checked(k, v) for k, v in given.items()})
+        options._check_together()
+        return options
+
+    def _check_together(self) -> None:
+        if self.radius != "auto" and (self.solver == "exact" or self.precondition == "whiten"):
+            raise FsaucError(
+                "radius bounds FSAUC's standardised coefficients, so it cannot go with "
+                "solver='exact' or precondition='whiten'. Leave one of them out."
+            )
+        whitens = self.radius == "auto" and self.precondition in ("auto", "whiten")
+        if self.l2 == "cv" and self.knots and self.solver == "fsauc" and not whitens:
+            raise FsaucError(
+                "l2='cv' with knots needs whitening: leave out radius and precondition."
+            )
+        if self.max_fpr is not None and self.radius != "auto" and self.refine == "auto":
+            raise FsaucError(
+                "max_fpr works through refinement, which radius turns off. "
+                "Pass refine=20 to refine anyway, or refine=0 only to report the partial AUC."
+            )
+
+    @property
+    def partial(self) -> bool:
+        return self.max_fpr is not None and self.max_fpr < 1
+
+    @property
+    def moments_needed_by(self) -> str | None:
+        """The option, if any, that needs the covariance of every pair of terms."""
+        for name, value in ("solver", "exact"), ("l2", "cv"), ("precondition", "whiten"):
+            if getattr(self, name) == value:
+                return f"{name}={value!r}"
+        return None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("label", *MODEL_DEFAULTS)}

@@ -1,0 +1,6 @@
+"""From columns to a model's terms: axes, tables over them, and the encoding that lists the tables.
+
+Importing the kinds of axis here registers them, so that a stored model can name any of them.
+"""
+
+from fsauc_dist.terms import hashed, knots, levels, number, vector  # noqa: F401

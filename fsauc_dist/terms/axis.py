@@ -1,0 +1,125 @@
+"""An axis turns one column into cells. Each kind is a subclass, whose fields models store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from enum import Enum
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from scipy import sparse as sp
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import Batch
+
+# What encoding met that the axis has no cell for: by column and "missing" or "unseen", the rows.
+Marks = dict[tuple[str, str], Array]
+
+
+class Form(Enum):
+    DENSE = "a value in every cell"
+    POINT = "one position: a cell, or for a smooth axis a point between two"
+    BAG = "values in any number of cells"
+
+
+class Language(Protocol):
+    """Something that a score is exported to. Numbers in it support + - * / and are doubles."""
+
+    def number(self, column: str) -> Any:
+        """The column's value, which may be missing."""
+
+    def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any: ...
+
+    def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
+        """x's position among the knots, from 0 to the last one's number."""
+
+    def level(self, column: str, levels: Sequence[str | None], kind: str) -> Any:
+        """The place of the column's value among the levels, or −1."""
+
+
+class NotExportable(Exception):
+    """Completes the sentence "Column 'x' …"."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    column: str
+
+    KINDS: ClassVar[dict[str, type["Axis"]]] = {}
+    smooth: ClassVar[bool] = False  # Whether a row is shared between two neighbouring cells
+    measured: ClassVar[bool] = False  # Whether values have a scale of their own
+    listed: ClassVar[bool] = True  # Whether the cells have names, and are few enough to show
+
+    def __init_subclass__(cls) -> None:
+        Axis.KINDS[cls.__name__] = cls
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"type": type(self).__name__} | {f.name: getattr(self, f.name) for f in fields(self)}
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> "Axis":
+        return Axis.KINDS[stored["type"]](**{k: v for k, v in stored.items() if k != "type"})
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    @property
+    def form(self) -> Form:
+        return Form.POINT
+
+    @property
+    def size(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def known(self) -> Sequence[str | None] | None:
+        """For a category, the levels that are known by name."""
+        return None
+
+    def labels(self) -> Sequence[Any]:
+        """Each cell in the user's own values, with None for missing."""
+        return range(self.size)
+
+    def term_name(self, label: Any) -> str:
+        return f"{self.name}:missing" if label is None else f"{self.name}[{label}]"
+
+    def chained(self) -> Array:
+        """The cells that have a next one along a curve."""
+        return np.empty(0, np.int64)
+
+    def centre(self) -> Sequence[float] | None:
+        """Each cell's mean value, if the axis measures."""
+        return None
+
+    @classmethod
+    def values(cls, axes: Sequence[Any], batch: Batch, marks: Marks) -> Array:
+        """(cells, rows) for dense axes of this kind. They are read together, for speed."""
+        raise NotImplementedError
+
+    def positions(self, batch: Batch, marks: Marks) -> Array:
+        """For a point axis. A row that has no cell is at −1."""
+        raise NotImplementedError
+
+    def bags(self, batch: Batch, marks: Marks) -> sp.csr_array:
+        raise NotImplementedError
+
+    def express(self, language: Language) -> Any:
+        """A point axis's position, or the value of a dense axis's only cell."""
+        raise NotExportable("holds lists")
+
+
+def mark(marks: Marks, column: str, what: str, rows: Array, indptr: Array | None = None) -> None:
+    """`rows` is a mask: of rows or, with `indptr`, of the items in their lists."""
+    if rows.any():
+        marks[column, what] = (
+            rows if indptr is None else np.diff(np.r_[0, np.cumsum(rows)][indptr]) > 0
+        )
+
+
+def counted(indptr: Array | None, cells: Array, size: int) -> sp.csr_array:
+    """Repeated tokens become one non-zero, so that a row's norm is right. −1 counts nowhere."""
+    indptr = np.arange(len(cells) + 1) if indptr is None else indptr
+    parts = (cells >= 0).astype(float), np.maximum(cells, 0), indptr
+    bags = sp.csr_array(parts, shape=(len(indptr) - 1, size))
+    bags.sum_duplicates()
+    return bags
