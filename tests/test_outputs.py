@@ -90,7 +90,7 @@ def test_a_saved_model_is_whole(model, tmp_path):
     [
         (lambda text: text[:-40], "damaged"),
         (lambda text: "[]", "damaged"),
-        (lambda text: text.replace('"terms": [0', '"terms": [1'), "checksum"),
+        (lambda text: text.replace('"intercept": -', '"intercept": '), "checksum"),
         (lambda text: json.dumps(json.loads(text) | {"version": 99}), "version 99.*Upgrade"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The commands that use a model: evaluate, predict, report and export."""
+"""The commands that use a model: evaluate, predict and report."""
 
 import json
 from typing import Annotated, Any
@@ -7,6 +7,7 @@ import typer
 
 import fsauc_dist
 from fsauc_dist.cli import flags
+from fsauc_dist.cli.export import export as export
 from fsauc_dist.cli.flags import text
 from fsauc_dist.errors import FsaucError
 
@@ -76,31 +77,3 @@ def report(
         access |= {"label": label, "weight": False if no_weight else weight, "max_fpr": max_fpr}
         fsauc_dist.write_report(model, data, path, **access)
     print(f"Wrote {redact(path)}.")
-
-
-def export(
-    model: flags.ModelPath,
-    sql: Annotated[
-        bool, typer.Option("--sql", help="One SQL expression for the log-odds.")
-    ] = False,
-    dialect: Annotated[str, typer.Option(help="ansi or spark.", metavar="NAME")] = "ansi",
-    output: Annotated[
-        str | None, text("A file, instead of stdout.", "PATH", "--output", "-o")
-    ] = None,
-    storage_options: flags.StorageOptions = None,
-) -> None:
-    """Print a model as SQL or, without --sql, its coefficients as CSV."""
-    from fsauc_dist import storage
-
-    options = flags.settings(storage_options)
-    loaded = fsauc_dist.load(model, storage_options=options)
-    if sql:
-        content = loaded.to_sql(dialect) + "\n"
-    else:
-        content = f"{loaded.coefficients.to_csv()}(intercept),{loaded.intercept!r}\n"
-    if output is None:
-        print(content, end="")
-    else:
-        storage.write_bytes(
-            flags.output_path(output, "model.sql", [model]), content.encode(), options
-        )

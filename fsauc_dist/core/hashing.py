@@ -1,10 +1,13 @@
 """Hashes that are the same on every machine. Saved models depend on `hash_text`."""
 
+from typing import Any
+
 import numpy as np
 
 from fsauc_dist.core.jit import Array, jit
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_SPACE, _PLUS, _MINUS, _POINT, _ZERO = b" +-.0"
 
 
 @jit
@@ -16,15 +19,46 @@ def _mix(x: np.uint64) -> np.uint64:
 
 
 @jit
-def hash_text(offsets: Array, data: Array) -> Array:
-    """64-bit FNV-1a of each string data[offsets[i]:offsets[i + 1]]."""
-    hashes = np.empty(len(offsets) - 1, np.uint64)
+def hash_text(offsets: Array, data: Array, by_value: bool) -> Array:
+    """64-bit FNV-1a of each string data[offsets[i]:offsets[i + 1]].
+
+    `by_value` leaves out surrounding spaces, and a decimal number's plus sign and idle zeros.
+    """
+    hashes, prime = np.empty(len(offsets) - 1, np.uint64), np.uint64(0x100000001B3)
     for i in range(len(hashes)):
-        h = np.uint64(0xCBF29CE484222325)
-        for k in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
-            h = (h ^ np.uint64(data[k])) * np.uint64(0x100000001B3)
+        h, start, stop = (
+            np.uint64(0xCBF29CE484222325),
+            np.int64(offsets[i]),
+            np.int64(offsets[i + 1]),
+        )
+        if by_value and stop > start and min(data[start], data[stop - 1]) <= _ZERO:
+            start, stop, negative = _value(data, start, stop)
+            h = (h ^ np.uint64(_MINUS)) * prime if negative else h
+        for k in range(np.uint64(start), np.uint64(stop)):
+            h = (h ^ np.uint64(data[k])) * prime
         hashes[i] = h
     return hashes
+
+
+@jit
+def _value(data: Array, start: Any, stop: Any) -> tuple[Any, Any, bool]:
+    while start < stop and data[start] <= _SPACE:
+        start += 1
+    while start < stop and data[stop - 1] <= _SPACE:
+        stop -= 1
+    first, points = start + (start < stop and (data[start] == _MINUS or data[start] == _PLUS)), 0
+    for k in range(first, stop):
+        points += data[k] == _POINT
+        if points > 1 or not (data[k] == _POINT or _ZERO <= data[k] <= _ZERO + 9):
+            return start, stop, False
+    if stop - first <= points:
+        return start, stop, False
+    while points and stop - first > 1 and (data[stop - 1] == _ZERO or data[stop - 1] == _POINT):
+        points -= data[stop - 1] == _POINT
+        stop -= 1
+    while stop - first > 1 and data[first] == _ZERO and data[first + 1] != _POINT:
+        first += 1
+    return first, stop, data[start] == _MINUS
 
 
 @jit

@@ -13,7 +13,8 @@ from scipy import sparse as sp
 
 from fsauc_dist.core import hashing
 from fsauc_dist.core.jit import Array
-from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.data.matching import TRUTH, plain_decimal
+from fsauc_dist.errors import FsaucError
 
 _TEXT = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()}
 _TENSOR_TYPES = {
@@ -28,6 +29,7 @@ class Kind(Enum):
     TEXT = "text"
     VECTOR = "a list of numbers"
     TOKENS = "a list of text"
+    TIME = "a timestamp"
     EMPTY = "empty"
     OTHER = "of another type"
 
@@ -40,6 +42,8 @@ def kind_of(dtype: pa.DataType) -> Kind:
         return Kind.NUMBER
     if types.is_decimal(dtype) or types.is_boolean(dtype):
         return Kind.NUMBER
+    if types.is_timestamp(dtype) or types.is_date(dtype):
+        return Kind.TIME
     if types.is_null(dtype):
         return Kind.EMPTY
     if types.is_dictionary(dtype):
@@ -117,15 +121,43 @@ class Batch:
             return array
         if array.null_count == len(array):
             return pa.nulls(len(array), pa.float32())
-        if kind_of(array.type) is Kind.NUMBER:
-            return array.cast(pa.float64() if types.is_decimal(array.type) else pa.float32())
-        if kind_of(array.type) is Kind.TEXT:  # A CSV file has no other way to hold booleans.
-            try:
-                return array.cast(pa.bool_()).cast(pa.float32())
-            except pa.ArrowInvalid:
-                pass
-        examples = listing(array.drop_null()[:3].to_pylist())
-        raise self.error(name, f"should be a number but holds {examples}", "Cast it to a number.")
+        if kind_of(array.type) is Kind.NUMBER and not types.is_decimal(array.type):
+            return array.cast(pa.float32())
+        if kind_of(array.type) not in (Kind.NUMBER, Kind.TEXT):
+            raise self.error(name, f"should be a number but is {array.type}", "Cast it.")
+        # Arrow rounds a decimal correctly only from its text. In a CSV file, so are booleans.
+        text = _trimmed(array.cast(pa.large_string()))
+        said = pc.index_in(pc.utf8_lower(text), value_set=pa.array(list(TRUTH), text.type))
+        digits = pa.array([str(int(value)) for value in TRUTH.values()], text.type).take(said)
+        return self._parsed(name, pc.coalesce(digits, text), pa.float64(), "a number")
+
+    def _parsed(self, name: str, text: pa.Array, dtype: pa.DataType, what: str) -> pa.Array:
+        try:
+            return text.cast(dtype)
+        except pa.ArrowInvalid as error:  # Its message shows the cell.
+            remedy = "Correct the value, or leave it blank if it is missing."
+            raise self.error(name, f"should be {what} ({error})", remedy) from None
+
+    def seconds(self, name: str) -> Array:
+        """Whole seconds since 1970, with NaN for a missing value."""
+        array = self.table[name]
+        if types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        if is_missing(array).all():
+            return np.full(len(array), np.nan)
+        if kind_of(array.type) is Kind.TEXT:
+            text = _trimmed(array.cast(pa.large_string()))
+            zoned = pc.any(pc.match_substring_regex(text, r":.*[Z+-]")).as_py()
+            dtype = pa.timestamp("us", "UTC" if zoned else None)
+            array = self._parsed(name, text, dtype, "a timestamp such as 2024-05-31 14:00:00")
+        if kind_of(array.type) is not Kind.TIME:
+            raise self.error(name, f"should be a timestamp but is {array.type}", "Cast it.")
+        if types.is_date(array.type):
+            array = array.cast(pa.timestamp("s"))
+        ticks = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[array.type.unit]
+        seconds = (array.cast(pa.int64()).fill_null(0).to_numpy() // ticks).astype(float)
+        seconds[is_missing(array)] = np.nan
+        return seconds
 
     def check_finite(self, names: Sequence[str], values: Array) -> None:
         """`values` has a row for each name."""
@@ -149,12 +181,16 @@ class Batch:
             array = array.dictionary_decode()
         if array.type in (pa.string(), pa.large_string()):
             return array
-        if types.is_floating(array.type) or (types.is_decimal(array.type) and array.type.scale):
+        if types.is_decimal(array.type):
+            plain = [x if x is None else plain_decimal(x) for x in pc.unique(array).to_pylist()]
+            return pa.array(plain, pa.string()).take(pc.index_in(array, pc.unique(array)))
+        if types.is_floating(array.type):
             x = array.cast(pa.float64())
             x = pc.if_else(pc.is_nan(x), None, x)
             whole = pc.and_(pc.equal(pc.floor(x), x), pc.less(pc.abs(x), 2.0**63))
             integers = pc.if_else(whole, x, None).cast(pa.int64(), safe=False)
-            return pc.coalesce(integers.cast(pa.string()), x.cast(pa.string()))
+            fractions = x.cast(pa.float32()) if types.is_float32(array.type) else x
+            return pc.coalesce(integers.cast(pa.string()), fractions.cast(pa.string()))
         try:
             return array.cast(pa.large_string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -234,14 +270,28 @@ class Vectors:
         return dense
 
 
-def hash_text(array: pa.Array) -> Array:
-    """A stable 64-bit hash of each string. A missing one has the hash 0."""
+def is_missing(array: pa.Array) -> Array:
+    if not array.null_count and not types.is_floating(array.type):
+        return np.zeros(len(array), bool)
+    return array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+
+
+def _trimmed(text: pa.Array) -> pa.Array:
+    """Without surrounding spaces, and missing if there is nothing else."""
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def hash_text(array: pa.Array, by_value: bool = False) -> Array:
+    """A stable 64-bit hash of each string, or of what it spells. A missing one has the hash 0."""
+    if by_value and np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
+        array = pc.utf8_normalize(pc.utf8_trim_whitespace(array), "NFC")
     _, offsets, data = array.buffers()
     width = np.int64 if array.type == pa.large_string() else np.int32
     bounds = np.frombuffer(
         offsets or bytes(8), width, len(array) + 1, array.offset * width().nbytes
     )
-    hashes = hashing.hash_text(bounds, np.frombuffer(data or b"", np.uint8))
+    hashes = hashing.hash_text(bounds, np.frombuffer(data or b"", np.uint8), by_value)
     if array.null_count:
         hashes[array.is_null().to_numpy(zero_copy_only=False)] = 0
     return hashes

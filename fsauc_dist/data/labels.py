@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch, Kind, kind_of
+from fsauc_dist.data.matching import TRUTH, truth
 from fsauc_dist.errors import FsaucError, listing
 
 Label = bool | int | float | str
@@ -115,6 +116,8 @@ class Labels:
                 )
         elif all(_number(key) is not None for key in met):
             chosen = max(met, key=float)
+        elif _opposites(met):
+            chosen = next(filter(truth, met))
         elif len(agreeing := [key for key, v in met.items() if _says_yes(v)]) == 1:
             chosen = agreeing[0]
         else:
@@ -128,12 +131,18 @@ class Labels:
     def is_positive(self, batch: Batch) -> Array:
         met, codes = read_labels(batch, self.column)
         known = {key_of(self.negative): False, key_of(self.positive): True}
+        if _opposites(known):  # Then any spelling of true and false will do.
+            known |= {key: truth(key) == truth(key_of(self.positive)) for key in TRUTH}
         if strangers := [value for key, value in met.items() if key not in known]:
             raise FsaucError(
                 f"Label column {self.column!r} in {batch.place} holds {listing(strangers)}, but "
                 f"the classes are {self.negative!r} and {self.positive!r}. Map it to those."
             )
         return np.array([known[key] for key in met], bool).take(codes)
+
+
+def _opposites(keys: Iterable[str | None]) -> bool:
+    return set(map(truth, keys)) == {True, False}
 
 
 def _says_yes(value: Label) -> bool:

@@ -142,6 +142,8 @@ def _words(batch: Batch, name: str, array: pa.Array) -> Array:
         return values.view(f"u{values.itemsize}")
     if kind is Kind.TEXT:
         return batch.map_text(name, array, hash_text)
+    if kind is Kind.TIME:
+        return batch.seconds(name).view(np.uint64)
     if kind is Kind.VECTOR:
         vectors = batch.vectors(name)
         indptr, words = vectors.indptr, vectors.values.astype(float).view(np.uint64)

@@ -85,7 +85,7 @@ def select_features(
         elif name in source.optional and name not in selection.named:
             if source.optional[name]:
                 selection.left_out[name] = source.optional[name]
-        elif kind in (Kind.OTHER, Kind.EMPTY):
+        elif kind in (Kind.OTHER, Kind.EMPTY, Kind.TIME):
             reason = "it has no values" if kind is Kind.EMPTY else f"its type is {dtype}"
             leave_out(selection, name, source.flaws.get(name, reason))
             if name in source.flaws:

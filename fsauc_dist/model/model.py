@@ -23,15 +23,16 @@ from fsauc_dist.data.sources.open import in_memory, is_matrix, open_source
 from fsauc_dist.engines.local import local_engine
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.export.exportable import Exportable
 from fsauc_dist.model import model_file
 from fsauc_dist.model.record import Training
-from fsauc_dist.model.sql import to_sql
 from fsauc_dist.model.summary import Facts, as_html, as_text, model_facts
+from fsauc_dist.model.support import Support
 from fsauc_dist.terms.encoding import Encoding, batch_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Exportable):
     """A linear function of encoded columns, whose value is the positive class's log-odds."""
 
     encoding: Encoding
@@ -39,6 +40,8 @@ class Model:
     intercept: float
     labels: Labels
     training: Training
+    support: Support | None = None  # None for a model stored in version 1, like the next
+    distributions: dict[str, Any] | None = None  # of the training data, as JSON holds them
 
     @cached_property
     def coefficients(self) -> pd.Series:
@@ -78,12 +81,7 @@ class Model:
         self, path: storage.Location, *, storage_options: storage.StorageOptions = None
     ) -> None:
         """Write versioned JSON, atomically, to a path or URL."""
-        parts = self.encoding, self.w, self.intercept, self.labels, self.training
-        storage.write_bytes(path, model_file.dumps(*parts), storage_options)
-
-    def to_sql(self, dialect: str = "ansi") -> str:
-        """One SQL expression for `decision_function`. The dialect is ansi or spark."""
-        return to_sql(self.encoding, self.w, self.intercept, dialect)
+        storage.write_bytes(path, model_file.dumps(self), storage_options)
 
     def summary(self) -> str:
         return as_text(self._facts())

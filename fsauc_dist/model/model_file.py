@@ -3,8 +3,9 @@
 import hashlib
 import json
 import math
+import zlib
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,26 +13,36 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.record import Effect, Training
+from fsauc_dist.model.support import Support
+from fsauc_dist.packing import pack, unpack
 from fsauc_dist.terms import version1
-from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.encoding import MAX_MODEL_TERMS, Encoding
+
+if TYPE_CHECKING:
+    from fsauc_dist.model.model import Model
 
 FORMAT = "fsauc_dist.model"
 VERSION = 2
 
 
-def dumps(
-    encoding: Encoding, w: Array, intercept: float, labels: Labels, training: Training
-) -> bytes:
-    terms = np.flatnonzero(w)
+def dumps(model: "Model") -> bytes:
+    support, training = model.support, model.training
+    used = np.flatnonzero(model.w if support is None else (model.w != 0) | (support.rows != 0))
     history = [
         {k: None if math.isnan(v) else v for k, v in row.items()} for row in training.history
     ]
     scoring = {
-        "labels": asdict(labels),
-        "encoding": encoding.to_dict(),
-        "intercept": intercept,
-        "terms": terms.tolist(),
-        "coefficients": w[terms].tolist(),
+        "labels": asdict(model.labels),
+        "encoding": model.encoding.to_dict(),
+        "intercept": model.intercept,
+        "steps": pack(np.diff(used, prepend=0), "<u4"),
+        "coefficients": pack(model.w[used], "<f8"),
+        "support": support
+        and {
+            "rows": pack(support.rows[used], "<f4"),
+            "curvature": pack(support.curvature[used], "<f4"),
+            "rungs": support.rungs,
+        },
     }
     document = {
         "format": FORMAT,
@@ -39,8 +50,38 @@ def dumps(
         "checksum": _checksum(scoring),
         "scoring": scoring,
         "training": asdict(training) | {"history": history},
+        "distributions": model.distributions,
     }
     return (json.dumps(document, allow_nan=False) + "\n").encode()
+
+
+def _version_1(scoring: dict[str, Any]) -> tuple[Encoding, Array, None]:
+    dense, sparse = (
+        [version1.AXES[fields.pop("type")](**fields) for fields in scoring[group]]
+        for group in ("dense", "sparse")
+    )
+    encoding = version1.encoding(dense, sparse, scoring["entries"])
+    w = np.zeros(encoding.terms)
+    w[scoring["terms"]] = scoring["coefficients"]
+    return encoding, w, None
+
+
+def _version_2(scoring: dict[str, Any]) -> tuple[Encoding, Array, Support | None]:
+    encoding = Encoding.from_dict(scoring["encoding"])
+    if encoding.terms > MAX_MODEL_TERMS:
+        raise ValueError(f"it has {encoding.terms:,} terms, and the limit is {MAX_MODEL_TERMS:,}")
+    used = np.cumsum(unpack(scoring["steps"], "<u4", encoding.terms), dtype=np.int64)
+
+    def by_term(text: str, dtype: str) -> Array:
+        values = np.zeros(encoding.terms, dtype)
+        values[used] = unpack(text, dtype, len(used))
+        return values
+
+    support = None
+    if stored := scoring["support"]:
+        arrays = by_term(stored["rows"], "<f4"), by_term(stored["curvature"], "<f4")
+        support = Support(*arrays, stored["rungs"])
+    return encoding, by_term(scoring["coefficients"], "<f8"), support
 
 
 def _checksum(scoring: dict[str, Any]) -> str:
@@ -48,7 +89,8 @@ def _checksum(scoring: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(scoring, sort_keys=True).encode()).hexdigest()
 
 
-def loads(content: bytes, place: str) -> tuple[Encoding, Array, float, Labels, Training]:
+def loads(content: bytes, place: str) -> tuple[Any, ...]:
+    """The fields of a `Model`."""
     try:
         document = json.loads(content)
         if document["format"] != FORMAT:
@@ -61,25 +103,24 @@ def loads(content: bytes, place: str) -> tuple[Encoding, Array, float, Labels, T
         scoring, training = document["scoring"], document["training"]
         if document["checksum"] != _checksum(scoring):
             raise ValueError("its checksum does not match")
-        if document["version"] == 1:
-            dense, sparse = (
-                [version1.AXES[fields.pop("type")](**fields) for fields in scoring[group]]
-                for group in ("dense", "sparse")
-            )
-            encoding = version1.encoding(dense, sparse, scoring["entries"])
-        else:
-            encoding = Encoding.from_dict(scoring["encoding"])
-        w = np.zeros(encoding.terms)
-        w[scoring["terms"]] = scoring["coefficients"]
+        encoding, w, support = (_version_1 if document["version"] == 1 else _version_2)(scoring)
         training["effects"] = [Effect(**effect) for effect in training["effects"]]
         training["history"] = [
             {name: math.nan if value is None else value for name, value in row.items()}
             for row in training["history"]
         ]
-        return encoding, w, scoring["intercept"], Labels(**scoring["labels"]), Training(**training)
+        return (
+            encoding,
+            w,
+            scoring["intercept"],
+            Labels(**scoring["labels"]),
+            Training(**training),
+            support,
+            document.get("distributions"),
+        )
     except FsaucError:
         raise
-    except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, IndexError, AttributeError, zlib.error) as error:
         detail = f"it has no {error}" if isinstance(error, KeyError) else error
         raise FsaucError(
             f"{place} is damaged, or is not an fsauc_dist model ({detail}). "

@@ -1,6 +1,6 @@
 """An axis turns one column into cells. Each kind is a subclass, whose fields models store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Any, ClassVar, Protocol
@@ -11,7 +11,7 @@ from scipy import sparse as sp
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 
-# What encoding met that the axis has no cell for: by column and "missing" or "unseen", the rows.
+# What encoding met: by column and "missing" or "unseen", a mask of the rows.
 Marks = dict[tuple[str, str], Array]
 
 
@@ -27,7 +27,13 @@ class Language(Protocol):
     def number(self, column: str) -> Any:
         """The column's value, which may be missing."""
 
-    def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any: ...
+    def seconds(self, column: str) -> Any:
+        """A timestamp or date as whole seconds since 1970, rounded down. It may be missing."""
+
+    def floor(self, x: Any) -> Any: ...
+
+    def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any:
+        """Either result may be a Python float."""
 
     def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
         """x's position among the knots, from 0 to the last one's number."""
@@ -53,7 +59,10 @@ class Axis:
         Axis.KINDS[cls.__name__] = cls
 
     def to_dict(self) -> dict[str, Any]:
-        return {"type": type(self).__name__} | {f.name: getattr(self, f.name) for f in fields(self)}
+        return {"type": type(self).__name__} | self.__getstate__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self)}  # without cached values
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Axis":
@@ -82,6 +91,14 @@ class Axis:
 
     def term_name(self, label: Any) -> str:
         return f"{self.name}:missing" if label is None else f"{self.name}[{label}]"
+
+    def with_levels(self, levels: Iterable[str | None]) -> "Axis":
+        """The axis with cells added at its end for any of these levels that it can list."""
+        return self
+
+    def recentred(self, means: Array) -> "Axis":
+        """The axis with these means of its cells, for the missing values met in scoring."""
+        return self
 
     def chained(self) -> Array:
         """The cells that have a next one along a curve."""

@@ -13,7 +13,7 @@ from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import MAX_TERMS, Encoding
 from fsauc_dist.terms.hashed import Hashed
 from fsauc_dist.terms.knots import Knots
-from fsauc_dist.terms.levels import Levels
+from fsauc_dist.terms.levels import Levels, in_order
 from fsauc_dist.terms.number import Gap, Number
 from fsauc_dist.terms.table import Table
 from fsauc_dist.terms.vector import SparseVector, Vector
@@ -64,7 +64,7 @@ def design(selection: Selection, profile: Profile, knots: int, hash_bits: int | 
         if category.levels is None:
             hashed[name] = category.nonzeros
         else:
-            levels = sorted(category.levels, key=lambda level: (level is None, level))
+            levels = in_order(category.levels)
             axes.append(Levels(name, levels, selection.categories[name]))
     tables = [Table((a,)) for a in sorted(axes + gaps, key=lambda a: a.form is not Form.DENSE)]
     for k, name in enumerate(hashed):

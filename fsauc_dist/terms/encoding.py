@@ -13,16 +13,21 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.layout import Layout, assemble
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.data.columns import Batch
+from fsauc_dist.packing import pack, unpack
 from fsauc_dist.terms.axis import Axis, Form, Marks
 from fsauc_dist.terms.table import Table
 
 MAX_TERMS = 2**24  # for each table
+MAX_MODEL_TERMS = 2**27
 
 
 @dataclass(frozen=True)
 class Encoding:
     tables: list[Table]  # The dense ones come first, and of those the measured ones.
     nonzeros: float = 0.0  # Sparse ones in a typical row, for sizing batches
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"tables": self.tables, "nonzeros": self.nonzeros}  # without cached values
 
     @cached_property
     def axes(self) -> list[Axis]:
@@ -89,7 +94,11 @@ class Encoding:
     def to_dict(self) -> dict[str, Any]:
         place = {id(axis): k for k, axis in enumerate(self.axes)}
         tables = [
-            {"axes": [place[id(axis)] for axis in table.axes], "shared": table.shared}
+            {
+                "axes": [place[id(axis)] for axis in table.axes],
+                "shared": table.shared,
+                "keys": None if table.kept is None else pack(table.kept, "<i8"),
+            }
             for table in self.tables
         ]
         axes = [axis.to_dict() for axis in self.axes]
@@ -98,18 +107,36 @@ class Encoding:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Encoding":
         axes = [Axis.from_dict(axis) for axis in stored["axes"]]
-        tables = [Table(tuple(axes[k] for k in t["axes"]), t["shared"]) for t in stored["tables"]]
+        tables = [
+            Table(
+                tuple(axes[k] for k in t["axes"]),
+                t["shared"],
+                t["keys"] and unpack(t["keys"], "<i8", MAX_TERMS).tobytes(),
+            )
+            for t in stored["tables"]
+        ]
         return cls(tables, stored["nonzeros"])
 
     def encode(self, batch: Batch, marks: Marks | None = None) -> Rows:
         marks = {} if marks is None else marks
-        parts = [kind.values(axes, batch, marks) for kind, axes in self._dense_runs]
-        parts = parts or [np.empty((0, len(batch)), np.float32)]
-        dense = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        dense = self._dense(batch, marks)
         if not self.sparse_terms:
             return Rows(dense, no_terms(len(batch)))
         positions, bags = self._positions(batch, marks), self._bags(batch, marks)
         return Rows(dense, assemble(positions, self.layout, bags, self.sparse_terms))
+
+    def locate(self, batch: Batch, marks: Marks) -> Rows:
+        """A compact form: the dense terms and then the `layout`'s positions, beside the bags."""
+        dense, positions = self._dense(batch, marks), self._positions(batch, marks)
+        sparse = no_terms(len(batch))
+        if bags := self._bags(batch, marks):
+            sparse = assemble(positions, Layout.of([]), bags, self.sparse_terms)
+        return Rows(np.concatenate([dense, positions]) if len(dense) else positions, sparse)
+
+    def _dense(self, batch: Batch, marks: Marks) -> Array:
+        parts = [kind.values(axes, batch, marks) for kind, axes in self._dense_runs]
+        parts = parts or [np.empty((0, len(batch)), np.float32)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     @cached_property
     def _dense_runs(self) -> list[tuple[type[Axis], list[Axis]]]:
@@ -141,8 +168,10 @@ class Encoding:
         points = [axis for axis in self.axes if axis.form is Form.POINT]
         found = {id(axis): axis.positions(batch, marks) for axis in points}
         rows = [found[id(axis)] for axis in points if axis.smooth]
-        rows += [table.slices(found) for table, _ in self._points if table.stepped]
-        return np.array(rows).reshape(len(rows), len(batch))
+        rows += [table.slices(table.keys_of(found)) for table, _ in self._points if table.stepped]
+        return np.array(rows, float if self.layout.smooth.any() else np.int32).reshape(
+            len(rows), len(batch)
+        )
 
     def _bags(self, batch: Batch, marks: Marks) -> list[tuple[sp.csr_array, int]]:
         bags = (pair for pair in self._sparse_starts if pair[0].form is Form.BAG)

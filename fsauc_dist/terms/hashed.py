@@ -10,14 +10,17 @@ from scipy import sparse as sp
 
 from fsauc_dist.core.hashing import buckets
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, hash_text
-from fsauc_dist.terms.axis import Axis, Form, Language, Marks, NotExportable, counted
+from fsauc_dist.data.columns import Batch, Kind, hash_text, is_missing, kind_of
+from fsauc_dist.terms.axis import Axis, Form, Language, Marks, NotExportable, counted, mark
 
 
 @dataclass(frozen=True)
 class Hashed(Axis):
     bits: int
     lists: bool  # Whether a row may hold a list of tokens
+    # What is hashed: the "value", whatever its spelling; the "text", if training had distinct codes
+    # of one value; or, in version 1 models, the text with fractions written as a "double".
+    spelling: str = "value"
 
     listed = False
     known = ()
@@ -33,16 +36,35 @@ class Hashed(Axis):
     def term_name(self, label: Any) -> str:
         return f"hashed[{label}]"
 
-    def _cells(self, batch: Batch, values: pa.Array) -> Array:
+    def _cells(self, batch: Batch, marks: Marks) -> tuple[Array | None, Array]:
         salt = np.uint64(zlib.crc32(self.column.encode()))
-        return batch.map_text(self.column, values, lambda x: buckets(hash_text(x), salt, self.bits))
+        indptr, values = batch.flat(self.column)
+        mark(marks, self.column, "missing", is_missing(values), indptr)
+        if self.spelling == "double" and kind_of(values.type) is Kind.NUMBER:
+            values = _widened(values)
+
+        def find(text: pa.Array) -> Array:
+            return buckets(hash_text(text, self.spelling == "value"), salt, self.bits)
+
+        return indptr, batch.map_text(self.column, values, find)
 
     def positions(self, batch: Batch, marks: Marks) -> Array:
-        return self._cells(batch, batch.table[self.column])
+        indptr, cells = self._cells(batch, marks)
+        if indptr is not None:
+            raise batch.error(
+                self.column, "holds lists", "Give each row one value, as in training."
+            )
+        return cells
 
     def bags(self, batch: Batch, marks: Marks) -> sp.csr_array:
-        indptr, flat = batch.flat(self.column)
-        return counted(indptr, self._cells(batch, flat), self.size)
+        return counted(*self._cells(batch, marks), self.size)
 
     def express(self, language: Language) -> Any:
         raise NotExportable("is hashed, having too many levels to list")
+
+
+def _widened(numbers: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(numbers.type):
+        numbers = numbers.dictionary_decode()
+    fractional = pa.types.is_floating(numbers.type) or getattr(numbers.type, "scale", 0)
+    return numbers.cast(pa.float64()) if fractional else numbers

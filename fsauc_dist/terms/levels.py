@@ -1,8 +1,7 @@
 """A category: a cell for each listed level or token. Any other adds nothing to the score."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +11,9 @@ import pyarrow.compute as pc
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, level_kind
-from fsauc_dist.terms.axis import Axis, Form, Language, Marks, counted
-
-_BOOLEANS = {"true": "1", "false": "0"}
+from fsauc_dist.data.columns import Batch, is_missing
+from fsauc_dist.data.matching import Matcher
+from fsauc_dist.terms.axis import Axis, Form, Language, Marks, counted, mark
 
 
 @dataclass(frozen=True)
@@ -45,25 +43,40 @@ class Levels(Axis):
     def _exact(self) -> pa.Array:
         return pa.array(self.levels, pa.large_string())
 
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self.levels)
+
+    def with_levels(self, levels: Iterable[str | None]) -> Axis:
+        fresh = [level for level in in_order(levels) if self._matcher.find(level) < 0]
+        return replace(self, levels=self.levels + fresh) if fresh else self
+
     def _find(self, text: pa.Array) -> Array:
-        return _places(text, self._exact)
+        found = pc.index_in(text, value_set=self._exact, skip_nulls=False)
+        if not found.null_count:
+            return found.to_numpy()
+        cells = found.fill_null(-1).to_numpy().copy()
+        others = text.filter(cells < 0).dictionary_encode(null_encoding="encode")
+        matches = np.array([*map(self._matcher.find, others.dictionary.to_pylist())])
+        cells[cells < 0] = matches[others.indices.to_numpy()]
+        return cells
 
-    def _find_by_value(self, text: pa.Array) -> Array:
-        """For a column of another type than in training: a CSV's True, or a Hive key's 01."""
-        coded = text.dictionary_encode(null_encoding="encode")
-        places = _places(_by_value(coded.dictionary.to_pylist()), _by_value(self.levels))
-        return places[coded.indices.to_numpy()]
-
-    def _cells(self, batch: Batch, values: pa.Array) -> Array:
-        same = level_kind(batch.table[self.column].type) == self.kind
-        return batch.map_text(self.column, values, self._find if same else self._find_by_value)
+    def _cells(self, batch: Batch, marks: Marks) -> tuple[Array | None, Array]:
+        indptr, values = batch.flat(self.column)
+        if indptr is not None and self.form is not Form.BAG:
+            raise batch.error(
+                self.column, "holds lists", "Give each row one value, as in training."
+            )
+        cells, missing = batch.map_text(self.column, values, self._find), is_missing(values)
+        mark(marks, self.column, "missing", missing, indptr)
+        mark(marks, self.column, "unseen", (cells < 0) & ~missing, indptr)
+        return indptr, cells
 
     def positions(self, batch: Batch, marks: Marks) -> Array:
-        return self._cells(batch, batch.table[self.column])
+        return self._cells(batch, marks)[1]
 
     def bags(self, batch: Batch, marks: Marks) -> sp.csr_array:
-        indptr, flat = batch.flat(self.column)
-        return counted(indptr, self._cells(batch, flat), self.size)
+        return counted(*self._cells(batch, marks), self.size)
 
     def express(self, language: Language) -> Any:
         if self.form is Form.BAG:
@@ -71,14 +84,5 @@ class Levels(Axis):
         return language.level(self.column, self.levels, self.kind)
 
 
-def _places(text: pa.Array, levels: pa.Array) -> Array:
-    found = pc.index_in(text, value_set=levels, skip_nulls=False)
-    return np.asarray(found.fill_null(-1) if found.null_count else found)
-
-
-def _by_value(levels: list[str | None]) -> pa.Array:
-    def plain(level: str) -> str:
-        whole = re.fullmatch(r"(-?)0*(\d+)(?:\.0*)?", level)
-        return "".join(whole.groups()) if whole else _BOOLEANS.get(level.casefold(), level)
-
-    return pa.array([level and plain(level) for level in levels], pa.large_string())
+def in_order(levels: Iterable[str | None]) -> list[str | None]:
+    return sorted(levels, key=lambda level: (level is None, level))

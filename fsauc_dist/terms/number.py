@@ -40,6 +40,9 @@ class Number(Axis):
     def centre(self) -> Sequence[float]:
         return [self.fill]
 
+    def recentred(self, means: Array) -> Axis:
+        return Number(self.column, float(means[0]))
+
     @classmethod
     def values(cls, axes: Sequence[Any], batch: Batch, marks: Marks) -> Array:
         names = [axis.column for axis in axes]

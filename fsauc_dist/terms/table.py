@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,16 +12,34 @@ import pandas as pd
 from fsauc_dist.core.jit import Array
 from fsauc_dist.terms.axis import Axis, Form
 
+_DIRECT_LOOKUP = 2**21
+
 
 @dataclass(frozen=True)
 class Table:
     """The axes that are not smooth pick a *slice*, and the smooth ones a point within it.
 
-    Terms are numbered slice by slice, and both slices and their cells in row-major order.
+    Terms are numbered slice by slice, and both slices and their cells in row-major order. A
+    row whose level is unseen, or whose slice is not kept, touches no term.
     """
 
     axes: tuple[Axis, ...]
     shared: bool = False  # Whether its terms are the table's before it, as hashed columns' are
+    keys: bytes | None = None  # If only some slices are kept: their ascending numbers, as int64
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"axes": self.axes, "shared": self.shared, "keys": self.keys}  # without caches
+
+    @cached_property
+    def kept(self) -> Array | None:
+        return None if self.keys is None else np.frombuffer(self.keys, "<i8")
+
+    def keeping(self, keys: Array) -> "Table":
+        return replace(self, keys=np.asarray(keys, "<i8").tobytes())
+
+    @cached_property
+    def combinations(self) -> int:
+        return math.prod(axis.size for axis in self.stepped)
 
     @property
     def name(self) -> str:
@@ -46,23 +64,40 @@ class Table:
     @cached_property
     def shape(self) -> tuple[int, ...]:
         """Slices, then each smooth axis's cells."""
-        return math.prod(axis.size for axis in self.stepped), *(axis.size for axis in self.smooth)
+        slices = self.combinations if self.kept is None else len(self.kept)
+        return slices, *(axis.size for axis in self.smooth)
 
     @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def slices(self, positions: Mapping[int, Array]) -> Array:
-        """Each row's slice or −1, from its positions by the `id` of each axis."""
+    def keys_of(self, positions: Mapping[int, Array]) -> Array:
+        """Each row's combination of stepped cells or −1, from positions by each axis's `id`."""
         found = positions[id(self.stepped[0])]
         for axis in self.stepped[1:]:
             cells = positions[id(axis)]
             found = np.where((found < 0) | (cells < 0), -1, found * np.int64(axis.size) + cells)
         return found
 
+    def slices(self, keys: Array) -> Array:
+        """The place of each combination among the slices, or −1."""
+        if self.kept is None:
+            return keys
+        if self.combinations <= _DIRECT_LOOKUP:
+            return self._places[keys]
+        places = np.searchsorted(self.kept[:-1], keys)
+        return np.where(self.kept[places] == keys, places, -1)
+
+    @cached_property
+    def _places(self) -> Array:
+        places = np.full(self.combinations + 1, -1, np.int32)
+        places[self.kept] = np.arange(self.shape[0])
+        return places
+
     def cells(self, terms: Array) -> list[Array]:
         """These terms' cells on each axis."""
         key, *points = np.unravel_index(terms, self.shape)
+        key = key if self.kept is None else self.kept[key]
         steps = list(np.unravel_index(key, [axis.size for axis in self.stepped] or [1]))
         return [(points if axis.smooth else steps).pop(0) for axis in self.axes]
 

@@ -16,7 +16,7 @@ AXES: dict[str, Any] = {
     "Vector": lambda column, fills: [Vector(column, fills)],
     "Gaps": lambda columns: map(Gap, columns),
     "Levels": lambda column, levels, kind: [Levels(column, levels, kind)],
-    "Hashed": lambda columns, bits: [Hashed(column, bits, lists=True) for column in columns],
+    "Hashed": lambda columns, bits: [Hashed(column, bits, True, "double") for column in columns],
     "SparseVector": lambda column, size: [SparseVector(column, size)],
     "Splines": lambda columns, fills, knots: map(Knots, columns, knots, fills),
 }

@@ -71,6 +71,12 @@ class _Language:
     def number(self, column: str) -> Any:
         return self.sql.number(column)
 
+    def seconds(self, column: str) -> Any:
+        raise NotExportable("holds timestamps")
+
+    def floor(self, x: Any) -> Any:
+        return _Sql(f"FLOOR({x})")
+
     def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any:
         otherwise = otherwise if isinstance(otherwise, str) else _literal(otherwise)
         return f"CASE WHEN {x} IS NULL THEN {_literal(then)} ELSE {otherwise} END"

@@ -1,0 +1,1 @@
+"""A score in other languages: SQL, ONNX and plain Python."""

@@ -1,0 +1,13 @@
+"""How much data stands behind each of a model's terms: for reading it, and for updating it."""
+
+from dataclasses import dataclass
+
+from fsauc_dist.core.jit import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    rows: Array  # Σ weight·share by term, with weights of mean 1. A number's own term has them all.
+    curvature: Array  # Σ ∂²loss/∂s² · share by term, or · (x − mean)² for a number
+    # By table, the tables that were added into it: cells on each smooth axis, and the ridge.
+    rungs: list[list[tuple[list[int], float]]]
