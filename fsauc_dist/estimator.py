@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from fsauc_dist.data.labels import key_of
 from fsauc_dist.data.sources.base import one_column
 from fsauc_dist.data.sources.open import is_dask
-from fsauc_dist.errors import FsaucError
-from fsauc_dist.options import Keywords
+from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.options import MODEL_DEFAULTS, Keywords
 from fsauc_dist.training.fit import fit
 
 
@@ -44,18 +44,40 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "FSAUCClassifier":
+        return self._fit(X, y, sample_weight, self.init, reset=True)
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> "FSAUCClassifier":
+        """Fit, or update the fitted model with more rows. Each call needs rows of both classes."""
+        known = getattr(self, "classes_", None)
+        if classes is not None:
+            given = np.unique(classes)
+            if len(given) > 2 or (known is not None and set(given) != set(known)):
+                raise FsaucError(
+                    f"Only binary classification is supported, "
+                    f"and classes={classes!r} must be the same in every call."
+                )
+        if known is None:
+            return self.fit(X, y, sample_weight)
+        return self._fit(X, y, sample_weight, self.model_, reset=False)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, init: Any, reset: bool) -> "FSAUCClassifier":
         if y is None:
             raise FsaucError("FSAUCClassifier requires y to be passed, but the target y is None.")
-        X = self._checked(X, reset=True)
+        X = self._checked(X, reset)
         if is_dask(y):
             y = one_column(y)
-            self.classes_ = _lazy_classes(y)
+            classes = _lazy_classes(y)
         else:
             y = column_or_1d(y, warn=True)
             check_classification_targets(y)
-            self.classes_ = np.unique(y)
-        if len(self.classes_) > 2:
-            kind = type_of_target(self.classes_)
+            classes = np.unique(y)
+        if not reset and (others := set(classes) - set(self.classes_)):
+            raise FsaucError(f"y holds {listing(others)}, but the classes are {self.classes_}.")
+        self.classes_: Any = classes if reset else self.classes_
+        if len(classes) > 2:
+            kind = type_of_target(classes)
             raise FsaucError(f"Only binary classification is supported. The target is {kind}.")
         if sample_weight is not None and not is_dask(sample_weight):
             sample_weight = np.asarray(sample_weight)
@@ -65,13 +87,22 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
                 raise FsaucError(f"positive={self.positive!r} is not one of {self.classes_}.")
             self.classes_ = self.classes_[np.argsort(matches)]
         options = self.get_params(deep=False) | {"positive": None, "progress": bool(self.progress)}
+        options["init"] = init
+        if init is None:
+            options["decay"] = 1.0
+        elif not reset:  # These belong to the first fit.
+            options |= {
+                k: MODEL_DEFAULTS[k]
+                for k in ("solver", "l2", "radius", "precondition", "step_size")
+            }
+            options["checkpoint"] = None
         if sample_weight is not None:
             options["weight"] = sample_weight
         if isinstance(self.validation, tuple):
             held, labels = self.validation
             labels = one_column(labels) if is_dask(labels) else column_or_1d(labels)
             options["validation"] = self._checked(held, reset=False), labels == self.classes_[-1]
-        self.model_ = fit(X, y == self.classes_[-1], **options)
+        self.model_: Any = fit(X, y == self.classes_[-1], **options)
         self.coef_ = self._coefficients(X)[None]
         self.intercept_ = np.array([self.model_.intercept])
         return self

@@ -6,7 +6,8 @@ identity all follow from these fields.
 
 import math
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -25,6 +26,8 @@ class Option:
     convert: Callable[[Any], Any] | None = None  # to the plain form that is stored
     searchable: bool = False
     pilot: bool = False  # Whether fits that differ in it need pilots of their own
+    shapes: bool = False  # Whether it decides the columns and tables, which an update keeps
+    solves: bool = False  # Whether only a linear model's own solvers have it
 
     def checked(self, name: str, value: Any) -> Any:
         """The value as a plain Python one, or an error that gives the option's range."""
@@ -62,12 +65,40 @@ def _columns(value: Any) -> list[str]:
     return [str(item) for item in ([value] if isinstance(value, str | int) else value)]
 
 
+def _crosses(value: Any) -> list[list[str]]:
+    """The command gives each as text: origin*departure.hour."""
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        value = [value]
+    crosses = [[n.strip() for n in re.split("[*×]", c)] if isinstance(c, str) else c for c in value]
+    for cross in crosses:
+        if not isinstance(cross, list | tuple) or not 2 <= len(set(cross)) == len(cross) <= 3:
+            raise FsaucError(
+                f"Each of the crosses is two or three different columns, as in [('a', 'b')] or "
+                f"--crosses 'a*b', not {cross!r}."
+            )
+    return list({frozenset(cross): _columns(cross) for cross in crosses}.values())
+
+
+def _signs(value: Any) -> dict[str, int]:
+    """The command gives each as text: age=1."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = {
+            name: {"1": 1, "+1": 1, "-1": -1}.get(sign)
+            for name, _, sign in (item.rpartition("=") for item in value)
+        }
+    if not isinstance(value, Mapping) or not all(sign in (1, -1) for sign in value.values()):
+        raise FsaucError(f"monotone gives each column 1 or -1, as in {{'age': 1}}, not {value!r}.")
+    return {str(name): int(sign) for name, sign in value.items()}
+
+
 _POSITIVE = float, lambda x: x > 0, "a number above 0"
 _RIDGE = float, lambda x: x >= 0, "a number of 0 or more"
 _RATE = float, lambda x: 0 < x <= 1, "a number above 0 and at most 1"
 _COUNT = int, lambda x: 0 <= x < 2**60, "a whole number of 0 or more"
 _KNOTS = int, lambda x: x == 0 or 2 <= x <= 256, "0, or a whole number from 2 to 256"
 HOLDOUT = Option("", numbers=(float, lambda x: 0 < x < 1, "data, or a fraction between 0 and 1"))
+_SHARE = float, lambda x: 0 <= x <= 1, "a number from 0 to 1"
+_SHAPES: dict[str, Any] = {"pilot": True, "shapes": True}
 Names = Sequence[str] | None
 
 
@@ -76,14 +107,40 @@ class ModelKeywords:
     """Those that decide the model."""
 
     positive: Any = _option(None, "VALUE", "The positive class. By default 1, true or yes.")
-    features: Names = _option(None, "A,B", "Use only these columns.", convert=_columns)
-    exclude: Names = _option(None, "A,B", "Do not use these columns.", convert=_columns)
-    categorical: Names = _option(None, "A,B", "Treat these as categories.", convert=_columns)
+    features: Names = _option(None, "A,B", "Use only these columns.", convert=_columns, shapes=True)
+    exclude: Names = _option(
+        None, "A,B", "Do not use these columns.", convert=_columns, shapes=True
+    )
+    categorical: Names = _option(
+        None, "A,B", "Treat these as categories.", convert=_columns, shapes=True
+    )
     weight: Any = _option(None, "COLUMN", "A column of row weights.")
     group: Any = _option(None, "COLUMN", "Rows with one value here stay on one side of a split.")
-    knots: int = _option(0, "N", "Spline knots for each number column.", "", _KNOTS, pilot=True)
+    terms: str = _option(
+        "linear",
+        "NAME",
+        "linear, curves, pairs or tables.",
+        "linear curves pairs tables",
+        **_SHAPES,
+    )
+    crosses: Sequence[Sequence[str]] | None = _option(
+        None, "A*B", "Tables to include.", convert=_crosses, **_SHAPES
+    )
+    monotone: Mapping[str, int] | None = _option(
+        None,
+        "A=1",
+        "Columns with which the score never falls (1) or rises (-1).",
+        convert=_signs,
+        **_SHAPES,
+    )
+    max_levels: int | str = _option(
+        "auto", "N", "Levels listed before a column is hashed.", "auto", _whole(1, 10**6), **_SHAPES
+    )
+    knots: int = _option(0, "N", "Spline knots for each number column.", "", _KNOTS, **_SHAPES)
     max_fpr: float | None = _option(None, "RATE", "Refine for the AUC up to this rate.", "", _RATE)
-    solver: str = _option("fsauc", "NAME", "fsauc, or exact for narrow data.", "fsauc exact")
+    solver: str = _option(
+        "fsauc", "NAME", "fsauc, or exact for narrow data.", "fsauc exact", solves=True
+    )
     refine: int | str = _option(
         "auto",
         "N",
@@ -93,21 +150,32 @@ class ModelKeywords:
         convert=lambda x: 20 * x if isinstance(x, bool) else x,
     )
     l2: float | str = _option(
-        "auto", "RIDGE", "The ridge: auto, cv or a number.", "auto cv", _RIDGE
+        "auto", "RIDGE", "The ridge: auto, cv or a number.", "auto cv", _RIDGE, solves=True
     )
     radius: float | str = _option(
-        "auto", "R", "An L1 bound on the coefficients.", "auto", _POSITIVE
+        "auto", "R", "An L1 bound on the coefficients.", "auto", _POSITIVE, solves=True
     )
     step_size: float | str = _option(
-        "auto", "STEP", "The first step, or paper.", "auto paper", _POSITIVE
+        "auto", "STEP", "The first step, or paper.", "auto paper", _POSITIVE, solves=True
     )
-    precondition: str = _option("auto", "NAME", "whiten, scale or none.", "auto whiten scale none")
+    precondition: str = _option(
+        "auto", "NAME", "whiten, scale or none.", "auto whiten scale none", solves=True
+    )
     passes: int | str = _option("auto", "N", "Passes over the rows.", "auto", _whole(1, 10_000))
     streams: int | str = _option(
         "auto", "N", "Parallel streams in a stage.", "auto", _whole(1, 4096)
     )
     hash_bits: int | str = _option(
-        "auto", "N", "log2 of a hashed table's size.", "auto", _whole(1, 24), pilot=True
+        "auto", "N", "log2 of a hashed table's size.", "auto", _whole(1, 24), **_SHAPES
+    )
+    decay: float = _option(
+        1.0,
+        "SHARE",
+        "In an update, the weight left to the old rows.",
+        "",
+        _SHARE,
+        searchable=False,
+        solves=True,
     )
     seed: int = _option(0, "N", "Fixes the model.", "", _COUNT, pilot=True, searchable=False)
 
@@ -116,6 +184,7 @@ class ModelKeywords:
 class Keywords(ModelKeywords):
     """All the keywords of `fit`."""
 
+    init: Any = _option(None, "MODEL", "A model, or its file, to update with these rows.")
     validation: Any = _option(None, "FRACTION|PATH", "A fraction to hold out, or data, to score.")
     checkpoint: Location | None = _option(
         None, "PATH", "A folder from which the same call resumes."
@@ -148,7 +217,31 @@ class Options(ModelKeywords):
         options._check_together()
         return options
 
+    @property
+    def uses_tables(self) -> bool:
+        """Whether the model is trained as a sum of tables, even if most of them are lines."""
+        return self.terms != "linear" or bool(self.crosses or self.monotone)
+
+    def check_for_tables(self, why: str) -> None:
+        own = {"solver": "exact", "l2": "cv", "step_size": "paper"}
+        clashes = [name for name, value in own.items() if getattr(self, name) == value]
+        clashes += [name for name in ("radius", "precondition") if getattr(self, name) != "auto"]
+        for name in clashes + ["knots"] * (self.terms != "linear" and self.knots > 0):
+            raise FsaucError(
+                f"{name}={getattr(self, name)!r} is for plain linear models, so it cannot go with "
+                f"{why}. Leave one of them out."
+            )
+
     def _check_together(self) -> None:
+        if self.uses_tables:
+            self.check_for_tables(
+                f"terms={self.terms!r}" if self.terms != "linear" else "crosses or monotone"
+            )
+        for name in {n for cross in self.crosses or () for n in cross} & set(self.monotone or ()):
+            raise FsaucError(
+                f"Column {name!r} is in monotone and in crosses. In a cross it could turn back: "
+                "remove it from one of them."
+            )
         if self.radius != "auto" and (self.solver == "exact" or self.precondition == "whiten"):
             raise FsaucError(
                 "radius bounds FSAUC's standardised coefficients, so it cannot go with "

@@ -26,9 +26,13 @@ def _shared(
     """Only the signature is used."""
 
 
+def _is_list(option: Option) -> bool:
+    return option.metavar.startswith("A")
+
+
 def _option_flags(*without: str) -> list[inspect.Parameter]:
     def flag(name: str, option: Option) -> inspect.Parameter:
-        kind = list[str] | None if "," in option.metavar else Word
+        kind = list[str] | None if _is_list(option) else Word
         annotation: Any = Annotated[kind, text(option.help, option.metavar)]
         return inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
@@ -42,7 +46,7 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
     """Only the flags that were given, so that the library's defaults stand in one place."""
     keywords: dict[str, Any] = {name: given.get(name) for name in (*_FLAGS, "label", "progress")}
     for name, option in _FLAGS.items():
-        if "," in option.metavar:
+        if _is_list(option):
             keywords[name] = flags.columns(keywords[name])
         elif keywords[name] is not None and (option.numbers or name == "validation"):
             keywords[name] = flags.number_or_word(keywords[name])

@@ -24,6 +24,7 @@ class Block(NamedTuple):
     stops: Array
     positive: Array
     weight: Array
+    class_sums: Array = np.zeros((2, 0))  # If measured: by class, Σ weight·z and then Σ weight
 
 
 class BlockBuilder:
@@ -64,7 +65,9 @@ class BlockBuilder:
         if (last := first + matrix.nnz) > len(self._indices):
             room = last * len(self._order) // stop  # If the other rows are like these
             self._grow(first, max(min(room, 2**24), last + last // 4 * (stop < len(self._order))))
-        if matrix.nnz:
+        if matrix.nnz and coordinates.slots is None:
+            self._indices[first:last], self._values[first:last] = matrix.indices, matrix.data
+        elif matrix.nnz:
             targets = self._indices[first:last], self._values[first:last]
             _place_sparse(matrix.indices, matrix.data, coordinates.sparse_table, *targets)
 

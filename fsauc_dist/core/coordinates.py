@@ -17,7 +17,7 @@ class Coordinates:
     centre: Array  # (dense terms,)
     scale: Array  # (all coordinates,)
     whitener: Array | None  # (dense terms, dense terms), applied after the scale
-    slots: Array  # see `Problem.slots`
+    slots: Array | None  # See `Problem.slots`. With none, sparse terms stay as they are.
 
     @classmethod
     def build(cls, problem: Problem, ridge: float, method: str) -> "Coordinates":
@@ -40,6 +40,7 @@ class Coordinates:
     @cached_property
     def sparse_table(self) -> Array:
         """Each sparse term's slot, as bits, beside its scale: one cache miss finds both."""
+        assert self.slots is not None
         table, live = np.zeros((len(self.slots), 2), np.float32), self.slots >= 0
         table.view(np.uint32)[live, 0] = self.slots[live]
         table[live, 1] = self.scale[len(self.centre) :]
@@ -51,6 +52,12 @@ class Coordinates:
         if self.whitener is not None:
             z[: len(self.centre)] = z[: len(self.centre)] @ self.whitener
         return z
+
+    def of_sums(self, sums: Array) -> Array:
+        """Rows of Σ weight·x over the dense terms and then Σ weight, in the new coordinates."""
+        d, weight = len(self.centre), sums[:, -1:]
+        z = (sums[:, :d] - weight * self.centre) * self.scale[:d]
+        return np.hstack([z if self.whitener is None else z @ self.whitener, weight])
 
     def coefficients(self, v: Array) -> Array:
         """Tv: the same linear function, in the user's units."""

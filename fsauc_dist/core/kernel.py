@@ -50,7 +50,7 @@ def run_rows(
     block: Block, start: int, stop: int, t: int, iterate: Iterate, stage: Stage, fixed: Constants
 ) -> None:
     """Step through block[start:stop]. The stage has already seen t rows."""
-    dense, indices, values, order, starts, stops, positive, weights = block
+    dense, indices, values, order, starts, stops, positive, weights = block[:8]
     head, tail, _, scalars = iterate
     d = dense.shape[1]
     w, lag, ridge, p = head[0], head[1], fixed.ridge, fixed.p
@@ -190,3 +190,15 @@ def _constrain(iterate: Iterate, age: float, stage: Stage, fixed: Constants) -> 
         tail[j, 1] += age * (v[d + j] - tail[j, 0])
         tail[j, 0] = v[d + j]
     return 0.0, fixed.R
+
+
+@jit
+def block_scores(block: Block, start: int, stop: int, v: Array) -> Array:
+    """The scores of block[start:stop] under v = (w, a, b), less the negatives' mean b."""
+    scores, d = np.full(stop - start, -v[-1]), block.dense.shape[1]
+    for i in range(start, stop):
+        for j in range(d):
+            scores[i - start] += v[j] * block.dense[block.order[i], j]
+        for k in range(block.starts[i], block.stops[i]):
+            scores[i - start] += v[d + block.indices[k]] * block.values[k]
+    return scores

@@ -45,6 +45,14 @@ class Labelled:
         rows = compact(sample.rows, problem.slots, len(problem.live))
         return cls(rows, np.full(len(sample), positive), sample.weight * factor)
 
+    @classmethod
+    def standing_for_all(cls, samples: Sequence[Sample], problem: Problem) -> list["Labelled"]:
+        """Each class's sample, weighted to stand for all of its rows."""
+        totals = problem.negative.weight, problem.positive.weight
+        return [
+            cls.of(s, bool(k), problem, totals[k] / s.weight.sum()) for k, s in enumerate(samples)
+        ]
+
     def histograms(self, scores: Array) -> Array:
         histograms = np.zeros((2, BINS))
         add_scores(histograms, scores, self.positive, self.weight)

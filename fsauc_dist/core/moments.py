@@ -1,6 +1,6 @@
 """One class's weighted counts, means and second moments, in a form that merges stably."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,6 +50,14 @@ class Moments:
     def effective_rows(self) -> float:
         return self.weight**2 / self.squared_weight
 
+    def scaled(self, rows: int) -> "Moments":
+        factor, dense, sparse = rows / self.rows, self.dense, self.sparse
+        dense = replace(dense, weight=dense.weight * factor, scatter=dense.scatter * factor)
+        sums, nonzeros = sparse.sums * [factor, factor, 1], round(sparse.nonzeros * factor)
+        return Moments(
+            rows, self.squared_weight * factor, dense, replace(sparse, sums=sums, nonzeros=nonzeros)
+        )
+
     def merge(self, other: "Moments") -> "Moments":
         return Moments(
             self.rows + other.rows,
@@ -93,9 +101,13 @@ class MomentsBuilder:
         batch = DenseMoments(total, shift + sums / total, scatter, *_ranges(dense, weight > 0))
         self._dense = batch if self._dense is None else self._dense.merge(batch)
 
-    def finish(self) -> Moments:
+    @property
+    def dense(self) -> DenseMoments:
         assert self._dense is not None
-        return Moments(self._rows, self._squared_weight, self._dense, self._sparse.finish())
+        return self._dense
+
+    def finish(self) -> Moments:
+        return Moments(self._rows, self._squared_weight, self.dense, self._sparse.finish())
 
 
 def _ranges(dense: Array, member: Array) -> tuple[Array, Array, Array]:

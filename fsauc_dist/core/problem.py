@@ -6,7 +6,7 @@ Vectors here cover the dense terms and then the *live* sparse terms, those that 
 training rows. The others keep a coefficient of zero, and cost neither memory nor time.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,10 +27,20 @@ class Problem:
     numbers: int  # The first terms are measurements. The rest are counts, hats and indicators.
     sparse_terms: int
     chained: Array  # Terms that are spline knots with a next knot
+    every_term: bool = False  # Whether all count as live, since these are only some of the rows
 
     @property
     def p(self) -> float:
-        return self.positive.weight / (self.positive.weight + self.negative.weight)
+        """The positives' share of the rows. Weights count only within a class."""
+        return self.positive.rows / self.rows
+
+    def standing_for(self, counts: Array) -> "Problem":
+        """As an estimate for so many negative and positive rows."""
+        negative, positive = (
+            self.negative.scaled(int(counts[0])),
+            self.positive.scaled(int(counts[1])),
+        )
+        return replace(self, negative=negative, positive=positive, every_term=True)
 
     @property
     def rows(self) -> int:
@@ -58,7 +68,7 @@ class Problem:
 
     @cached_property
     def live(self) -> Array:
-        met = np.zeros(self.sparse_terms, bool)
+        met = np.full(self.sparse_terms, self.every_term)
         met[self.negative.sparse.terms] = met[self.positive.sparse.terms] = True
         return np.flatnonzero(met)
 

@@ -1,7 +1,7 @@
 """A bounded random sample of rows that does not depend on how it was merged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,6 +54,11 @@ class Reservoir:
     threshold: float = 1.0
     share: float = 1.0  # of the limits on rows and bytes
 
+    def offered(self, rows: Sample, index: Array) -> "Reservoir":
+        """With those of rows[index] that may still enter."""
+        entering = rows.take(index[rows.priority[index] < self.threshold])
+        return self.merge(Reservoir((entering,), self.threshold))
+
     def merge(self, other: "Reservoir") -> "Reservoir":
         parts = (*self.parts, *other.parts)
         merged = Reservoir(
@@ -77,6 +82,8 @@ class Reservoir:
             fitting = np.searchsorted(np.cumsum(size[order]), room, side="right")
             threshold = priority[order[fitting]]
         kept = [part.take(np.flatnonzero(part.priority < threshold)) for part in self.parts]
+        if len(kept) == 1:
+            return replace(kept[0], threshold=float(threshold))
         return Sample(
             Rows.concatenate([part.rows for part in kept]),
             np.concatenate([part.weight for part in kept]),

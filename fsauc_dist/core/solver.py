@@ -1,7 +1,9 @@
 """FSAUC: stages of steps, each restarted from the mean of the one before."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +11,11 @@ from fsauc_dist.core import schedule
 from fsauc_dist.core.block import Block
 from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.kernel import Constants, Iterate, run_rows
+from fsauc_dist.core.kernel import Constants, Iterate, block_scores, run_rows
 from fsauc_dist.core.problem import SMOOTHNESS, Problem
 from fsauc_dist.core.projection import project
+
+UNSEEN_SCORES = np.linspace(-8, 8, 4097)  # The bins of `StreamState.unseen`
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,15 @@ class StreamState:
     rows: int  # seen in this stage or, if negative, to be passed over before it begins
     positives: int
     iterate: Iterate
+    # If the pilot did not see every row: `Block.class_sums` before this stage, and in it.
+    class_sums: Array | None = None
+    # By class, a histogram of the last stage's rows, scored by the stage before
+    unseen: Array | None = None
+
+    def copy(self) -> "StreamState":
+        sums, unseen = (a if a is None else a.copy() for a in (self.class_sums, self.unseen))
+        iterate = Iterate(*(array.copy() for array in self.iterate))
+        return replace(self, iterate=iterate, class_sums=sums, unseen=unseen)
 
     def mean(self) -> Array:
         """The mean of this stage's iterates, as (w, a, b)."""
@@ -38,15 +51,57 @@ class StageResult:
     v: Array  # ŵ, in preconditioned coordinates
 
 
+def quotas(rows: int, stages: int, streams: int, exact: bool) -> list[int]:
+    """The rows after which a stream ends each stage by itself. The driver ends any other."""
+    share, never = max(rows // stages, 1), 2**62
+    if streams > 1:
+        return [never] * stages
+    return [share] * (stages - 1) + [max(rows - share * (stages - 1), 1) if exact else never]
+
+
+class Stages(ABC):
+    """What the solvers share. A stream's state has a `stage`, `rows`, `positives` and a `copy`."""
+
+    quotas: list[int]
+
+    @abstractmethod
+    def step(self, state: Any, block: Block, start: int, stop: int) -> None:
+        """Take block[start:stop] within one stage, changing the state's arrays in place."""
+
+    @abstractmethod
+    def end_stage(self, streams: Sequence[Any]) -> tuple[Any, StageResult]:
+        """Average the streams' iterates, and start the next stage there."""
+
+    def advance(self, state: Any, blocks: Iterable[Block]) -> tuple[Any, list[StageResult]]:
+        """Step through the blocks. The given state is left alone, so a retry starts afresh."""
+        state, ended = state.copy(), []
+        for block in blocks:
+            start = min(max(-state.rows, 0), len(block.positive))
+            state = replace(state, rows=state.rows + start)
+            while start < len(block.positive):
+                quota = self.quotas[state.stage]
+                stop = min(len(block.positive), start + quota - state.rows)
+                self.step(state, block, start, stop)
+                positives = state.positives + int(np.count_nonzero(block.positive[start:stop]))
+                state = replace(state, rows=state.rows + stop - start, positives=positives)
+                if state.rows == quota:
+                    state, result = self.end_stage([state])
+                    ended.append(result)
+                start = stop
+            del block  # Or it would stay in memory while the next is built.
+        return state, ended
+
+
 @dataclass(frozen=True)
-class Solver:
+class Solver(Stages):
     """The inputs that stay fixed while the `StreamState` changes."""
 
     stages: list[schedule.Stage]
-    quotas: list[int]  # Rows after which a stream ends each stage by itself
+    quotas: list[int]
     constants: Constants
     q: Array  # μ₊ − μ₋, preconditioned
     dense_terms: int
+    scores_unseen: bool = False
 
     @classmethod
     def build(
@@ -59,6 +114,7 @@ class Solver:
         step_size: float | str,
         passes: int,
         streams: int,
+        exact_rows: bool = True,
     ) -> "Solver":
         p, d, terms = problem.p, problem.dense_terms, len(problem.unit)
         n = problem.rows * passes
@@ -92,24 +148,27 @@ class Solver:
             q=q[:d],
             period=int(period) if terms > d else 0,
         )
-        # Parallel streams end a stage together, when the driver averages them.
-        quotas = [n0] * (m - 1) + [n - n0 * (m - 1)] if streams == 1 else [n + 1] * m
         stages = schedule.stages(m, n0, p, R, kappa, steps)
         if step_size == "auto":
             stages = [schedule.boosted(stage, n0, p) for stage in stages]
-        return cls(stages, quotas, constants, q, d)
+        return cls(stages, quotas(n, m, streams, exact_rows), constants, q, d)
 
-    def start(self, stage: int = 0, v: Array | None = None) -> StreamState:
+    def start(
+        self, stage: int = 0, v: Array | None = None, sums: Array | None = None
+    ) -> StreamState:
         """The state that begins a stage at v = (w, a, b), with α = wᵀ(μ₋ − μ₊)."""
         v = np.zeros(len(self.q) + 2) if v is None else v
         d = self.dense_terms
         head, tail = np.zeros((2, d + 2)), np.zeros((len(v) - d - 2, 2))
         head[0], tail[:, 0] = np.concatenate([v[:d], v[-2:]]), v[d:-2]
-        alpha = -v[:-2] @ self.q
-        return StreamState(stage, 0, 0, Iterate(head, tail, v, np.array([alpha, alpha, 0.0])))
+        alpha = -v[:-2] @ self._q(sums)
+        iterate = Iterate(head, tail, v, np.array([alpha, alpha, 0.0]))
+        watching = self.scores_unseen and 0 < stage == len(self.stages) - 1
+        return StreamState(
+            stage, 0, 0, iterate, sums, np.zeros((2, len(UNSEEN_SCORES))) if watching else None
+        )
 
     def end_stage(self, streams: Sequence[StreamState]) -> tuple[StreamState, StageResult]:
-        """Average the streams' iterates, and start the next stage there."""
         stage, rows = streams[0].stage, sum(state.rows for state in streams)
         v = np.zeros(len(self.q) + 2)
         for state in streams:
@@ -118,26 +177,44 @@ class Solver:
         R, kappa = self.constants.R, self.constants.kappa
         v = project(v, v, np.inf, R, R * kappa)
         positives = sum(state.positives for state in streams)
-        return self.start(stage + 1, v), StageResult(stage, rows, positives, v[:-2])
+        sums = streams[0].class_sums
+        if sums is not None:
+            sums = np.array([sums[0] + sum(s.class_sums[1] for s in streams), 0 * sums[1]])  # type: ignore[index]
+        following = self.start(stage + 1, v, sums)
+        if streams[0].unseen is not None:
+            following = replace(following, unseen=np.array([s.unseen for s in streams]).sum(axis=0))
+        return following, StageResult(stage, rows, positives, v[:-2])
 
-    def advance(
-        self, state: StreamState, blocks: Iterable[Block]
-    ) -> tuple[StreamState, list[StageResult]]:
-        """Step through the blocks. The given state is left alone, so a retry starts afresh."""
-        state = replace(state, iterate=Iterate(*(array.copy() for array in state.iterate)))
-        ended = []
-        for block in blocks:
-            start = min(max(-state.rows, 0), len(block.positive))
-            state = replace(state, rows=state.rows + start)
-            while start < len(block.positive):
-                stage, quota = self.stages[state.stage], self.quotas[state.stage]
-                stop = min(len(block.positive), start + quota - state.rows)
-                run_rows(block, start, stop, state.rows, state.iterate, stage, self.constants)
-                positives = state.positives + int(np.count_nonzero(block.positive[start:stop]))
-                state = replace(state, rows=state.rows + stop - start, positives=positives)
-                if state.rows == quota:
-                    state, result = self.end_stage([state])
-                    ended.append(result)
-                start = stop
-            del block  # Or it would stay in memory while the next is built.
-        return state, ended
+    def first_sums(self, problem: Problem, coordinates: Coordinates) -> Array:
+        """For a stream that measures as it goes: the pilot's class means, as twenty rows each."""
+        classes = problem.negative, problem.positive
+        sums = np.array([np.r_[m.dense.mean, 1] * 20 * m.weight / m.rows for m in classes])
+        return np.array([coordinates.of_sums(sums), np.zeros_like(sums)])
+
+    def _q(self, class_sums: Array | None) -> Array:
+        if class_sums is None:
+            return self.q
+        sums = class_sums.sum(axis=0)
+        return np.r_[
+            sums[1, :-1] / sums[1, -1] - sums[0, :-1] / sums[0, -1], self.q[self.dense_terms :]
+        ]
+
+    def step_and_radius(self, stage: int) -> tuple[float, float]:
+        return self.stages[stage].step, self.stages[stage].ball
+
+    def step(self, state: StreamState, block: Block, start: int, stop: int) -> None:
+        constants = self.constants
+        if state.class_sums is not None:
+            if start == 0 and block.class_sums.size:
+                state.class_sums[1] += block.class_sums
+            constants = constants._replace(q=self._q(state.class_sums)[: self.dense_terms])
+        if state.unseen is not None:
+            scores = block_scores(block, start, stop, state.iterate.anchor)
+            bins = (
+                np.searchsorted(UNSEEN_SCORES[:-1], scores)
+                + len(UNSEEN_SCORES) * block.positive[start:stop]
+            )
+            state.unseen[:] += np.bincount(
+                bins, block.weight[start:stop], state.unseen.size
+            ).reshape(2, -1)
+        run_rows(block, start, stop, state.rows, state.iterate, self.stages[state.stage], constants)

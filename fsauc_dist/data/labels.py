@@ -128,11 +128,16 @@ class Labels:
         (other,) = met.keys() - {chosen}
         return cls(column, met[other], met[chosen])
 
-    def is_positive(self, batch: Batch) -> Array:
-        met, codes = read_labels(batch, self.column)
+    @property
+    def sides(self) -> dict[str | None, bool]:
+        """By key, whether a label is the positive one."""
         known = {key_of(self.negative): False, key_of(self.positive): True}
         if _opposites(known):  # Then any spelling of true and false will do.
             known |= {key: truth(key) == truth(key_of(self.positive)) for key in TRUTH}
+        return known
+
+    def is_positive(self, batch: Batch) -> Array:
+        (met, codes), known = read_labels(batch, self.column), self.sides
         if strangers := [value for key, value in met.items() if key not in known]:
             raise FsaucError(
                 f"Label column {self.column!r} in {batch.place} holds {listing(strangers)}, but "

@@ -1,6 +1,7 @@
 """Levels, gaps, vector sizes and quantiles, as a mergeable result."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,12 +9,12 @@ import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows, no_terms
-from fsauc_dist.core.sample import Reservoir
-from fsauc_dist.data.columns import Batch, ColumnError
+from fsauc_dist.core.sample import Reservoir, Sample
+from fsauc_dist.data.columns import Batch, ColumnError, hash_text
 from fsauc_dist.data.reader import Chunk, Reader
+from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.data.selection import Selection
 
-MAX_LEVELS = 1000
 MAX_DENSE_VECTOR = 2**16
 
 
@@ -24,10 +25,10 @@ class Means:
 
     @classmethod
     def of(cls, values: Array) -> "Means":
-        present = ~np.isnan(values)
-        if present.all():
-            return cls(np.full(len(values), values.shape[1]), values.sum(axis=1, dtype=float))
-        return cls(present.sum(axis=1), np.nansum(values, axis=1, dtype=float))
+        with np.errstate(all="ignore"):
+            if not np.isnan(sums := values.sum(axis=1, dtype=float)).any():
+                return cls(np.full(len(values), values.shape[1]), sums)
+            return cls((~np.isnan(values)).sum(axis=1), np.nansum(values, axis=1, dtype=float))
 
     def merge(self, other: "Means") -> "Means":
         return Means(self.counts + other.counts, self.sums + other.sums)
@@ -41,7 +42,9 @@ class CategoryProfile:
     levels: frozenset[str | None] | None  # None once there are too many to list
     nonzeros: int
     distinct: bool | None  # Whether the first batch large enough to tell had no repeated value
-    examples: tuple[str | None, ...] = ()
+    most: int  # levels
+    examples: tuple[str | None, ...] = ()  # from the first batch, like the next
+    alike: bool = False  # Whether two codes spell one value, as 1.1 and 1.10 do
     flaw: str = ""
 
     def merge(self, other: "CategoryProfile") -> "CategoryProfile":
@@ -49,10 +52,12 @@ class CategoryProfile:
         if self.levels is not None and other.levels is not None:
             levels = self.levels | other.levels
         return CategoryProfile(
-            levels if levels is not None and len(levels) <= MAX_LEVELS else None,
+            levels if levels is not None and len(levels) <= self.most else None,
             self.nonzeros + other.nonzeros,
             other.distinct if self.distinct is None else self.distinct,
+            self.most,
             self.examples or other.examples,
+            self.alike if self.examples else other.alike,
             self.flaw or other.flaw,
         )
 
@@ -80,6 +85,8 @@ class Profile:
     sample: Reservoir = field(default_factory=Reservoir)  # of the numbers, for knots
     categories: dict[str, CategoryProfile] = field(default_factory=dict)
     vectors: dict[str, VectorProfile] = field(default_factory=dict)
+    gaps: frozenset[str] = frozenset()  # The numbers and vectors that have missing values
+    samples: Sequence[RowSample] = ()  # by class, if tables are to be chosen
 
     @property
     def unlisted(self) -> frozenset[str]:
@@ -94,6 +101,8 @@ class Profile:
             self.sample.merge(other.sample),
             {name: one.merge(other.categories[name]) for name, one in self.categories.items()},
             {name: one.merge(other.vectors[name]) for name, one in self.vectors.items()},
+            self.gaps | other.gaps,
+            [*map(RowSample.merge, self.samples, other.samples)],
         )
 
 
@@ -101,9 +110,16 @@ class ProfileBuilder:
     """`threshold` is the sample's so far, and `unlisted` columns already have too many levels."""
 
     def __init__(
-        self, reader: Reader, selection: Selection, threshold: float, unlisted: frozenset[str]
+        self,
+        reader: Reader,
+        selection: Selection,
+        max_levels: int,
+        samples: Sequence[RowSample],
+        threshold: float,
+        unlisted: frozenset[str],
     ) -> None:
         self._reader, self._selection, self._unlisted = reader, selection, unlisted
+        self._max_levels, self._samples = max_levels, list(samples)
         self._total = Profile(sample=Reservoir(threshold=threshold))
 
     def add(self, chunk: Chunk) -> None:
@@ -111,36 +127,60 @@ class ProfileBuilder:
             return
         batch, selection, threshold = chunk.batch, self._selection, self._total.sample.threshold
         means, sample = None, Reservoir(threshold=threshold)
+        priority = self._reader.draw(chunk.position, "sample")
+        self._samples = [
+            s.add(chunk, priority, chunk.positive == k) for k, s in enumerate(self._samples)
+        ]
         if selection.numbers:
             values = batch.numbers(selection.numbers)
-            batch.check_finite(selection.numbers, values)
             means = Means.of(values)
+            if not np.isfinite(means.sums).all():
+                batch.check_finite(selection.numbers, values)
             if threshold:
-                rows = Rows(values, no_terms(len(batch)))
-                sample = self._reader.sample(chunk, rows, np.arange(len(rows)), threshold)
-        categories = {n: _category(batch, n, n in self._unlisted) for n in selection.categories}
+                facts = chunk.weight, chunk.position, chunk.split_key, priority
+                rows = Sample(Rows(values, no_terms(len(batch))), *facts)
+                sample = sample.offered(rows, np.arange(len(rows)))
+        categories = {
+            n: _category(batch, n, n in self._unlisted, self._max_levels)
+            for n in selection.categories
+        }
         vectors = {name: _vector(batch, name) for name in selection.vectors}
-        self._total = self._total.merge(Profile(len(batch), means, sample, categories, vectors))
+        gaps = frozenset(name for name, found in vectors.items() if found.gaps)
+        if means:
+            gaps |= {selection.numbers[k] for k in np.flatnonzero(means.counts < len(batch))}
+        self._total = self._total.merge(
+            Profile(len(batch), means, sample, categories, vectors, gaps)
+        )
         self._unlisted |= self._total.unlisted
 
     def finish(self) -> Profile:
-        return self._total
+        return replace(self._total, samples=self._samples)
 
 
-def _category(batch: Batch, name: str, unlisted: bool) -> CategoryProfile:
+def profile_of(
+    chunks: Iterable[Chunk], reader: Reader, selection: Selection, max_levels: int
+) -> Profile:
+    builder = ProfileBuilder(reader, selection, max_levels, (), 0.0, frozenset())
+    for chunk in chunks:
+        builder.add(chunk)
+    return builder.finish()
+
+
+def _category(batch: Batch, name: str, unlisted: bool, most: int) -> CategoryProfile:
     _, flat = batch.flat(name)
     try:
         if unlisted:
-            return CategoryProfile(None, len(flat), distinct=None)
+            return CategoryProfile(None, len(flat), None, most)
         values = pc.unique(flat.cast(pa.float32()) if pa.types.is_float16(flat.type) else flat)
-        levels = batch.text(name, values[: MAX_LEVELS + 2])
+        text = batch.text(name, values)
     except ColumnError:
-        return CategoryProfile(None, 0, False, flaw="it holds bytes that are not text")
-    found = levels.to_pylist()
+        return CategoryProfile(None, 0, False, most, flaw="it holds bytes that are not text")
     present = len(flat) - flat.null_count
     distinct = len(values) - values.null_count == present if present >= 200 else None
-    listed = frozenset(found) if len(found) <= MAX_LEVELS else None
-    return CategoryProfile(listed, len(flat), distinct, tuple(found[:100]))
+    found = text[: most + 2].to_pylist()
+    alike = len(pc.unique(hash_text(text, by_value=True))) < len(pc.unique(hash_text(text)))
+    listed = frozenset(found) if len(found) <= most else None
+    return CategoryProfile(listed, len(flat), distinct, most, tuple(found[:100]), alike)
 
 
 def _vector(batch: Batch, name: str) -> VectorProfile:

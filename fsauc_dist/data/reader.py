@@ -8,8 +8,6 @@ import pyarrow as pa
 
 from fsauc_dist.core import hashing
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.rows import Rows
-from fsauc_dist.core.sample import Reservoir, Sample
 from fsauc_dist.data.columns import Batch, Kind, hash_text, kind_of
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.sources.base import Partition
@@ -91,12 +89,6 @@ class Reader:
             if len(chunk):
                 yield chunk
 
-    def sample(self, chunk: Chunk, rows: Rows, index: Array, threshold: float) -> Reservoir:
-        """Those of rows[index] that may still enter a sample with this threshold."""
-        priority = self.draw(chunk.position, "sample")
-        everything = Sample(rows, chunk.weight, chunk.position, chunk.split_key, priority)
-        return Reservoir((everything.take(index[priority[index] < threshold]),), threshold)
-
     def draw(self, keys: Array, purpose: str) -> Array:
         """A number in [0, 1) for each key, fixed by the seed and independent between purposes."""
         return hashing.uniform(keys, np.uint64(4 * self.seed + _PURPOSES.index(purpose)))
@@ -109,9 +101,10 @@ class Reader:
             (np.isnan(weight), "missing"),
             (np.isinf(weight), "infinite"),
             (weight < 0, "negative"),
+            ((weight > 1e100) | ((weight > 0) & (weight < 1e-100)), "extreme"),
         ):
             if bad.any():
-                remedy = "Give every row a finite weight of zero or more."
+                remedy = "Give every row a weight of zero, or of 1e-100 to 1e100."
                 raise batch.error(self.weight, f"has {what} weights", remedy)
         return weight
 

@@ -1,6 +1,6 @@
 """Which column is the label, and which are features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,18 +11,28 @@ from fsauc_dist.data.sources.base import Partition, Source
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.errors import FsaucError, listing, warn
 
+NO_VALUES = "it has no values"
+
 
 @dataclass(frozen=True)
 class Selection:
     numbers: list[str]
     categories: dict[str, str]  # by column: text, number, boolean or tokens
     vectors: list[str]
+    times: list[str]
     left_out: dict[str, str]  # by column, the reason
     named: frozenset[str]  # The user asked for these, so leaving one out is an error.
 
     @property
     def columns(self) -> list[str]:
-        return [*self.numbers, *self.categories, *self.vectors]
+        return [*self.numbers, *self.categories, *self.vectors, *self.times]
+
+    def among(self, columns: Collection[str]) -> "Selection":
+        numbers, vectors, times = (
+            [n for n in names if n in columns] for names in (self.numbers, self.vectors, self.times)
+        )
+        categories = {name: kind for name, kind in self.categories.items() if name in columns}
+        return Selection(numbers, categories, vectors, times, self.left_out, self.named)
 
 
 def find_label(source: Source, label: str | None, engine: Engine) -> str:
@@ -63,8 +73,12 @@ def select_features(
     features: Sequence[str] | None,
     exclude: Sequence[str],
     categorical: Sequence[str],
+    timed: Callable[[str], bool],
 ) -> Selection:
-    """`roles` gives the label, weight and group columns, which are never features."""
+    """`roles` gives the label, weight and group columns, which are never features.
+
+    `timed` says whether a timestamp is to be used.
+    """
     for role, name in roles.items():
         source.require([] if name is None else [name], f"the {role}")
     for option, names in ("features", features or ()), ("categorical", categorical):
@@ -75,7 +89,7 @@ def select_features(
     source.require(exclude, "exclude")
 
     types = dict(zip(source.schema.names, source.schema.types, strict=True))
-    selection = Selection([], {}, [], {}, frozenset([*(features or ()), *categorical]))
+    selection = Selection([], {}, [], [], {}, frozenset([*(features or ()), *categorical]))
     for name in dict.fromkeys(features) if features is not None else types:
         dtype, kind = types[name], kind_of(types[name])
         if name in roles.values():
@@ -85,8 +99,10 @@ def select_features(
         elif name in source.optional and name not in selection.named:
             if source.optional[name]:
                 selection.left_out[name] = source.optional[name]
+        elif kind is Kind.TIME and timed(name) and name not in categorical:
+            selection.times.append(name)
         elif kind in (Kind.OTHER, Kind.EMPTY, Kind.TIME):
-            reason = "it has no values" if kind is Kind.EMPTY else f"its type is {dtype}"
+            reason = NO_VALUES if kind is Kind.EMPTY else f"its type is {dtype}"
             leave_out(selection, name, source.flaws.get(name, reason))
             if name in source.flaws:
                 warn(f"{source.flaws[name]} It is left out.")

@@ -92,6 +92,11 @@ class Axis:
     def term_name(self, label: Any) -> str:
         return f"{self.name}:missing" if label is None else f"{self.name}[{label}]"
 
+    @property
+    def holds_missing(self) -> bool:
+        """Whether missing values have a cell, or a share of one."""
+        return self.listed and self.form is not Form.DENSE and None in self.labels()
+
     def with_levels(self, levels: Iterable[str | None]) -> "Axis":
         """The axis with cells added at its end for any of these levels that it can list."""
         return self

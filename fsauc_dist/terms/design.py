@@ -1,13 +1,13 @@
 """From a profile of the columns to their encoding."""
 
-import math
+from collections.abc import Callable
 
 import numpy as np
 
 from fsauc_dist.core.coordinates import WHITEN_LIMIT
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.profile import Profile
-from fsauc_dist.data.selection import Selection, leave_out
+from fsauc_dist.data.selection import NO_VALUES, Selection, leave_out
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import MAX_TERMS, Encoding
@@ -19,8 +19,13 @@ from fsauc_dist.terms.table import Table
 from fsauc_dist.terms.vector import SparseVector, Vector
 
 
-def design(selection: Selection, profile: Profile, knots: int, hash_bits: int | None) -> Encoding:
-    """Columns that turn out to be unusable are added to `selection.left_out`."""
+def design(
+    selection: Selection, profile: Profile, knots: int, hash_bits: Callable[[int], int]
+) -> Encoding:
+    """Columns that turn out to be unusable are added to `selection.left_out`.
+
+    `hash_bits` sizes the hashed table, given how many values its columns had in the profile.
+    """
     axes: list[Axis] = []
     gaps: list[Axis] = []
     nonzeros = 0.0
@@ -31,18 +36,18 @@ def design(selection: Selection, profile: Profile, knots: int, hash_bits: int | 
             zip(selection.numbers, profile.numbers.values().tolist(), strict=True)
         ):
             if not profile.numbers.counts[k]:
-                leave_out(selection, name, "it has no values")
+                leave_out(selection, name, NO_VALUES)
                 continue
             found = [] if sample is None else place_knots(sample[k], knots)
             axes.append(Knots(name, found, mean) if len(found) > 1 else Number(name, mean))
             nonzeros += 2 * axes[-1].smooth
-            if profile.numbers.counts[k] < profile.rows:
+            if name in profile.gaps:
                 gaps.append(Gap(name))
 
     for name, vector in profile.vectors.items():
         if len(vector.sizes) != 1 or vector.sizes == (0,):
             varies = "its lists vary in length, from {} to {}".format
-            reason = varies(*vector.sizes) if len(vector.sizes) > 1 else "it has no values"
+            reason = varies(*vector.sizes) if len(vector.sizes) > 1 else NO_VALUES
             leave_out(selection, name, reason)
             continue
         (size,) = vector.sizes
@@ -58,7 +63,7 @@ def design(selection: Selection, profile: Profile, knots: int, hash_bits: int | 
     hashed = {}
     for name, category in profile.categories.items():
         if category.flaw or (category.levels is not None and category.levels <= {None}):
-            leave_out(selection, name, category.flaw or "it has no values")
+            leave_out(selection, name, category.flaw or NO_VALUES)
             continue
         nonzeros += category.nonzeros / profile.rows
         if category.levels is None:
@@ -68,9 +73,8 @@ def design(selection: Selection, profile: Profile, knots: int, hash_bits: int | 
             axes.append(Levels(name, levels, selection.categories[name]))
     tables = [Table((a,)) for a in sorted(axes + gaps, key=lambda a: a.form is not Form.DENSE)]
     for k, name in enumerate(hashed):
-        # Only terms that occur cost time, so the table can be roomy.
-        bits = hash_bits or min(max(math.ceil(math.log2(sum(hashed.values()))) + 2, 18), 22)
-        axis = Hashed(name, bits, selection.categories[name] == "tokens")
+        lists, alike = selection.categories[name] == "tokens", profile.categories[name].alike
+        axis = Hashed(name, hash_bits(sum(hashed.values())), lists, "text" if alike else "value")
         tables.append(Table((axis,), shared=k > 0))
     return Encoding(tables, nonzeros)
 

@@ -1,6 +1,6 @@
 """The whole mapping from columns to a model's terms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -74,6 +74,24 @@ class Encoding:
             stop += 0 if table.shared else table.size
             yield table, slice(stop - table.size, stop)
 
+    def owner(self, term: int) -> str:
+        return next(table.name for table, span in self.spans() if term < span.stop)
+
+    @cached_property
+    def without_missing(self) -> frozenset[str]:
+        """The columns in which a missing value has no term."""
+        return frozenset(self.columns) - {axis.column for axis in self.axes if axis.holds_missing}
+
+    def recentred(self, means: Array) -> "Encoding":
+        """Where a gap has no term of its own, it is filled with these means of the terms."""
+        tables = [
+            Table((t.axes[0].recentred(means[span]),))
+            if t.form is Form.DENSE and t.name in self.without_missing
+            else t
+            for t, span in self.spans()
+        ]
+        return Encoding(tables, self.nonzeros)
+
     def chained(self) -> Array:
         """The terms that are tied to the next by the penalty on a curve's steps."""
         chains = [span.start + t.axes[0].chained() for t, span in self.spans() if len(t.axes) == 1]
@@ -122,16 +140,22 @@ class Encoding:
         dense = self._dense(batch, marks)
         if not self.sparse_terms:
             return Rows(dense, no_terms(len(batch)))
-        positions, bags = self._positions(batch, marks), self._bags(batch, marks)
+        positions = self._positions(batch, marks, float if self.layout.smooth.any() else np.int32)
+        bags = self._bags(batch, marks)
         return Rows(dense, assemble(positions, self.layout, bags, self.sparse_terms))
 
     def locate(self, batch: Batch, marks: Marks) -> Rows:
         """A compact form: the dense terms and then the `layout`'s positions, beside the bags."""
-        dense, positions = self._dense(batch, marks), self._positions(batch, marks)
+        plain, positions = self.plain(batch, marks), self._positions(batch, marks, np.float32)
+        dense = np.concatenate([plain.dense, positions]) if self.dense else positions
+        return Rows(dense, plain.sparse)
+
+    def plain(self, batch: Batch, marks: Marks) -> Rows:
+        """The terms that are not in the `layout`."""
         sparse = no_terms(len(batch))
         if bags := self._bags(batch, marks):
-            sparse = assemble(positions, Layout.of([]), bags, self.sparse_terms)
-        return Rows(np.concatenate([dense, positions]) if len(dense) else positions, sparse)
+            sparse = assemble(np.empty((0, len(batch))), Layout.of([]), bags, self.sparse_terms)
+        return Rows(self._dense(batch, marks), sparse)
 
     def _dense(self, batch: Batch, marks: Marks) -> Array:
         parts = [kind.values(axes, batch, marks) for kind, axes in self._dense_runs]
@@ -164,14 +188,15 @@ class Encoding:
             slices += bool(table.stepped)
         return Layout.of(tables)
 
-    def _positions(self, batch: Batch, marks: Marks) -> Array:
+    def _positions(self, batch: Batch, marks: Marks, dtype: type) -> Array:
         points = [axis for axis in self.axes if axis.form is Form.POINT]
-        found = {id(axis): axis.positions(batch, marks) for axis in points}
-        rows = [found[id(axis)] for axis in points if axis.smooth]
-        rows += [table.slices(table.keys_of(found)) for table, _ in self._points if table.stepped]
-        return np.array(rows, float if self.layout.smooth.any() else np.int32).reshape(
-            len(rows), len(batch)
-        )
+        return self.stacked({id(a): a.positions(batch, marks) for a in points}, len(batch), dtype)
+
+    def stacked(self, found: Mapping[int, Array], rows: int, dtype: type) -> Array:
+        """The `layout`'s positions, from those on each point axis, by its `id`."""
+        parts = [found[id(axis)] for axis in self.axes if axis.smooth]
+        parts += [table.slices(table.keys_of(found)) for table, _ in self._points if table.stepped]
+        return np.array(parts, dtype).reshape(len(parts), rows)
 
     def _bags(self, batch: Batch, marks: Marks) -> list[tuple[sp.csr_array, int]]:
         bags = (pair for pair in self._sparse_starts if pair[0].form is Form.BAG)

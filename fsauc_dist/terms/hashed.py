@@ -24,6 +24,7 @@ class Hashed(Axis):
 
     listed = False
     known = ()
+    holds_missing = True
 
     @property
     def form(self) -> Form:

@@ -59,6 +59,7 @@ class Gap(Axis):
 
     form = Form.DENSE
     size = 1
+    holds_missing = True
 
     def labels(self) -> Sequence[Any]:
         return [None]

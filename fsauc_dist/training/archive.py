@@ -7,8 +7,10 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse as sp
 
+from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.training.schema import RECORDS
 
@@ -31,8 +33,12 @@ def pack(header: dict[str, Any], record: Any) -> bytes:
                 [getattr(value, f.name) for f in fields(value)] if is_dataclass(value) else value
             )
             return {tag: dict(zip(RECORDS[tag][1].split(), map(plain, parts), strict=True))}
+        if isinstance(value, Batch):
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), value.table.schema) as writer:
+                writer.write_batch(value.table)
+            return {"batch": plain([np.frombuffer(sink.getvalue(), np.uint8), value.place])}
         if isinstance(value, dict):
-            return {"dict": {key: plain(item) for key, item in value.items()}}
+            return {"pairs": plain(list(value.items()))}
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
         return value.item() if isinstance(value, np.generic) else value
@@ -63,6 +69,11 @@ def unpack(content: bytes, older: Mapping[str, Callable[..., Any]]) -> Any:
         if tag == "csr":
             *parts, shape = rich(body)
             return sp.csr_array(tuple(parts), shape=tuple(shape))
+        if tag == "pairs":
+            return {tuple(k) if isinstance(k, list) else k: item for k, item in rich(body)}
+        if tag == "batch":
+            stream, place = rich(body)
+            return Batch(pa.ipc.open_stream(stream.tobytes()).read_next_batch(), place)
         if tag == "encoding":
             return Encoding.from_dict(body)
         items = {key: rich(item) for key, item in body.items()}

@@ -49,7 +49,9 @@ class Checkpoint(Listener):
             return "is not one of fsauc_dist's"
         if header["version"] > VERSION:
             return f"has format version {header['version']}, which needs a newer fsauc_dist"
-        saved = MODEL_DEFAULTS | header["identity"]  # An option added since was at its default.
+        saved = (
+            MODEL_DEFAULTS | {"init": None} | header["identity"]
+        )  # An option added since was at its default.
         differing = [name for name in saved if saved[name] != self._identity.get(name)]
         if options := [name for name in differing if name not in ("data", "validation")]:
             changes = (f"{n}={saved[n]!r} there, {self._identity.get(n)!r} here" for n in options)

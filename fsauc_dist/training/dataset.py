@@ -1,18 +1,23 @@
 """The training data, opened: its partitions, and the columns to read from them."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
+from fsauc_dist.core.jit import Array
 from fsauc_dist.data.reader import Reader, digest
 from fsauc_dist.data.selection import Selection, find_label, select_features
 from fsauc_dist.data.sources.base import Expected, Partition, Source
 from fsauc_dist.data.sources.open import open_source, with_columns
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.options import HOLDOUT, Options
+from fsauc_dist.terms.calendar import CYCLES
+from fsauc_dist.training.holding import Holding, hold
+from fsauc_dist.training.update import Update
 
 
 @dataclass(frozen=True)
@@ -43,26 +48,50 @@ class Dataset:
     selection: Selection
     reader: Reader
     validation: Partitioned | None
+    update: Update | None = None
+    holding: Holding | None = None
 
     @classmethod
-    def open(cls, data: Any, validation: Any, options: Options, session: Session) -> "Dataset":
+    def open(
+        cls,
+        data: Any,
+        validation: Any,
+        options: Options,
+        session: Session,
+        update: Update | None = None,
+    ) -> "Dataset":
         holdout = HOLDOUT.checked("validation", validation) if isinstance(validation, Real) else 0.0
-        categorical = options.categorical or []
-        named = options.label, options.weight, options.group, *categorical
-        named += (*(options.features or ()), *(options.exclude or ()))
-        expected = Expected((), [n for n in named if n is not None], dict.fromkeys(categorical, ()))
-        source = open_source(data, session, expected)
-        label = find_label(source, options.label, session.engine)
-        selection = select_features(
-            source,
-            {"label": label, "weight": options.weight, "group": options.group},
+        categorical, features, exclude = (
+            options.categorical or [],
             options.features,
             options.exclude or [],
-            categorical,
         )
+        roles = {"label": options.label, "weight": options.weight, "group": options.group}
+        named = [name for name in roles.values() if name is not None]
+        if update:
+            source = update.model.open(data, session, Expected(named=named))
+            features, exclude = update.model.encoding.columns, []
+            categorical = [a.column for a in update.model.encoding.axes if a.known is not None]
+        else:
+            named += [*categorical, *(features or ()), *exclude, *(options.monotone or ())]
+            source = open_source(data, session, Expected((), named, dict.fromkeys(categorical, ())))
+        roles["label"] = label = find_label(source, options.label, session.engine)
+        crossed = [name for cross in options.crosses or () for name in cross]
+
+        def timed(name: str) -> bool:
+            return options.terms != "linear" or any(n.rpartition(".")[0] == name for n in crossed)
+
+        selection = select_features(source, roles, features, exclude, categorical, timed)
         check_usable(selection.columns, selection, source.place)
-        group = options.group
-        reader = Reader(selection.columns, label, options.weight, group, holdout, options.seed)
+        if not update:
+            _check_shape(selection, crossed, options.monotone or {})
+        group, labels = (
+            options.group,
+            replace(update.model.labels, column=label) if update else None,
+        )
+        reader = Reader(
+            selection.columns, label, options.weight, group, holdout, options.seed, labels=labels
+        )
         separate = None
         if validation is not None and not holdout:
             if label == "__label__":
@@ -77,13 +106,56 @@ class Dataset:
             separate = Partitioned.of(
                 held, (reader if grouped else replace(reader, group=None)).columns
             )
-        return cls(Partitioned.of(source, reader.columns), selection, reader, separate)
+        return cls(Partitioned.of(source, reader.columns), selection, reader, separate, update)
+
+    def held(self, options: Options, engine: Engine) -> "Dataset":
+        """With the pilot's partitions in memory. Tables are chosen from more rows."""
+        share = 2 if options.uses_tables or self.update else 1
+        return replace(
+            self, holding=hold(self.training.partitions, self.reader.columns, engine, share)
+        )
+
+    def coalesced(self, engine: Engine) -> "Dataset":
+        return replace(self, holding=self.holding and self.holding.coalesced(engine))
+
+    @property
+    def partitions(self) -> list[Any]:
+        return (
+            self.holding.in_place_of(self.training.partitions)
+            if self.holding
+            else self.training.partitions
+        )
+
+    @property
+    def held_whole(self) -> frozenset[int]:
+        return self.holding.whole if self.holding else frozenset()
+
+    def unheld_share(self, counts: Array) -> float:
+        """The share of the rows that a scan must read from their source."""
+        return 1 - float(counts[list(self.held_whole)].sum() / counts.sum())
 
     def identity(self, engine: Engine) -> dict[str, Any]:
         held: Any = self.reader.holdout
         if self.validation:
             held = self.validation.identity(replace(self.reader, group=None).columns, engine)
-        return {"data": self.training.identity(self.reader.columns, engine), "validation": held}
+        data = self.training.identity(self.reader.columns, engine)
+        return {"data": data, "validation": held, "init": self.update and self.update.identity}
+
+
+def _check_shape(selection: Selection, crossed: list[str], monotone: Collection[str]) -> None:
+    cycles = [f"{name}.{cycle}" for name in selection.times for cycle in (*CYCLES, "weekday")]
+    simple = [name for name, kind in selection.categories.items() if kind != "tokens"]
+    for option, names, usable in (
+        ("crosses", crossed, [*selection.numbers, *simple, *cycles]),
+        ("monotone", monotone, selection.numbers),
+    ):
+        for name in names:
+            if name not in usable:
+                why = selection.left_out.get(name, "there is no such feature")
+                if name in selection.columns:
+                    why = f"it is {'a category' if name in simple else 'a timestamp or a list'}"
+                hint = suggestion(name, usable) or f" The choices are {listing(usable, 20)}."
+                raise FsaucError(f"{option} cannot use {name!r}: {why}.{hint}")
 
 
 def check_usable(columns: list[str], selection: Selection, place: str) -> None:

@@ -1,6 +1,9 @@
 """Signs that a column will mislead the model."""
 
 import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,23 +11,90 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.core.sample import Sample
-from fsauc_dist.data.profile import Profile
+from fsauc_dist.data.profile import CategoryProfile, Profile
+from fsauc_dist.data.reader import Reader
 from fsauc_dist.data.selection import Selection
 from fsauc_dist.errors import FsaucError, listing
 from fsauc_dist.terms.axis import Form
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.training.statistics import Measures, StatisticsBuilder
 
 _LEAK_AUC = 0.99
 _ID_NAME = re.compile(r"(^|[^A-Za-z])(?i:id|key|index)$|[a-z]I[dD]$")
+_CODE_NAME = re.compile(r"(^|[^A-Za-z])(?i:id|code|zip|zipcode|postcode)$|[a-z](I[dD]|Code)$")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"\s*(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){{1,2}}"
+    rf"|\d\d?[ -]{_MONTH}[ ,-]+(\d\d){{1,2}}|{_MONTH} \d\d?,? \d{{4}})([T ,].*)?",
+    re.IGNORECASE,
+)
 _DECIMAL = re.compile(r"\s*[+-]?\d*[.,]\d+\s*")
 
 
 def check_range(problem: Problem, encoding: Encoding) -> None:
-    overflowed = np.flatnonzero(~np.isfinite(problem.variances).all(axis=0))
-    if len(overflowed):
-        term = problem.terms[overflowed[0]]
-        name = next(table.name for table, span in encoding.spans() if term < span.stop)
+    for term in problem.terms[~np.isfinite(problem.variances).all(axis=0)]:
+        name = encoding.owner(term)
         raise FsaucError(f"Column {name!r} has values too large to square. Rescale or exclude it.")
+    for term in np.flatnonzero(problem.unit[: problem.numbers] < 1e-150).tolist():
+        name = encoding.owner(term)
+        raise FsaucError(f"Column {name!r} has values too small to square. Rescale or exclude it.")
+
+
+def outliers(encoding: Encoding, problem: Problem, samples: list[Sample]) -> list[str]:
+    """Numbers whose spread is nearly all in a few values, which would flatten their lines."""
+    k = problem.numbers
+    values = np.concatenate([sample.thinned(500).rows.dense[:k] for sample in samples], axis=1)
+    low, high = np.quantile(values, [0.02, 0.98], axis=1) if k else (np.empty(0), np.empty(0))
+    swamped = np.flatnonzero((high > low) & (problem.unit[:k] > 10 * (high - low)))
+    return [
+        f"Column {name!r} has a few values so far from the rest that they weaken its line. "
+        "Clip them, or use terms='curves'."
+        for name in dict.fromkeys(map(encoding.owner, swamped.tolist()))
+    ]
+
+
+def of_sample(
+    encoding: Encoding, profile: Profile, selection: Selection, reader: Reader, counts: Array
+) -> list[str]:
+    """`suspicious_columns`, where only raw rows are at hand."""
+    measures = Measures(encoding, sample_share=0.02, reference_rate=0.0)
+    builder = StatisticsBuilder(reader, measures, {})
+    for sample in profile.samples:
+        for chunk in replace(sample, limit=5000).finish().chunks:
+            builder.add(chunk)
+    statistics = builder.finish()
+    problem = statistics.problem(measures)
+    check_range(problem, encoding)
+    samples = statistics.class_samples(False)
+    return suspicious_columns(encoding, problem, samples, profile, selection, int(counts.sum()))
+
+
+def _odd_levels(name: str, category: CategoryProfile, selection: Selection) -> Iterator[str]:
+    examples = [level for level in category.examples if level is not None]
+    if selection.categories[name] == "text" and name not in selection.named:
+        for pattern, least, what, kind in (
+            (_DECIMAL, 20, "numbers", "a number"),
+            (_DATE, 0, "dates", "a timestamp"),
+        ):
+            found = [level for level in examples if pattern.fullmatch(level)]
+            if len(found) > max(len(examples) / 2, least):
+                yield (
+                    f"Column {name!r} is text, so it is used as categories, but it holds {what} "
+                    f"such as {listing(found[:3])}. Cast it to {kind} if it is one, or else name "
+                    "it in categorical."
+                )
+    spellings: dict[str, str] = {}
+    for level in sorted(filter(None, category.levels or examples)):
+        other = spellings.setdefault(
+            unicodedata.normalize("NFC", " ".join(level.split()).casefold()), level
+        )
+        if other != level:
+            yield (
+                f"Column {name!r} has levels that differ only in case or spaces, such as "
+                f"{listing([other, level])}. Each has an effect of its own: "
+                "clean them if they are one."
+            )
+            return
 
 
 def suspicious_columns(
@@ -33,20 +103,14 @@ def suspicious_columns(
     samples: list[Sample],
     profile: Profile | None,
     selection: Selection,
+    rows: int,
 ) -> list[str]:
-    ids, misread = [], []
+    ids, misread = [], list[str]()
     leaks: dict[str, float] = {}
     for name, category in profile.categories.items() if profile else ():
         if category.distinct and name in encoding.columns:
             ids.append(name)
-        examples = [level for level in category.examples if level is not None]
-        decimals = [level for level in examples if _DECIMAL.fullmatch(level)]
-        is_text = selection.categories[name] == "text" and name not in selection.named
-        if is_text and len(decimals) > max(len(examples) / 2, 20):
-            misread.append(
-                f"Column {name!r} is text, so it is used as categories, but it holds numbers "
-                f"such as {listing(decimals[:3])}. Cast it to a number if it is one."
-            )
+        misread += _odd_levels(name, category, selection) if name in encoding.columns else []
 
     few = [sample.thinned(1000) for sample in samples]
     positive = np.repeat([False, True], [len(sample) for sample in few])
@@ -61,8 +125,18 @@ def suspicious_columns(
             if abs(side[k].mean()) > 0.9:
                 auc = _auc(dense[k], positive, weight)
                 leaks[name] = max(leaks.get(name, 0), auc, 1 - auc)
-            if whole[k] and _counts_rows(name, dense[k], problem.rows):
+            if whole[k] and _counts_rows(name, dense[k], rows):
                 ids.append(name)
+            elif (
+                whole[k]
+                and _CODE_NAME.search(name)
+                and len(np.unique(dense[k])) > 2
+                and name not in selection.named
+            ):
+                misread.append(
+                    f"Column {name!r} is named like an id or a code, but is used as a quantity. "
+                    f"If it is not one, pass categorical=[{name!r}]."
+                )
         elif table.form is Form.POINT and table.listed and table.size < problem.rows / 20:
             own = slice(*np.searchsorted(problem.terms, [span.start, span.stop]))
             leaks[name] = _level_auc(problem.means[:, own])

@@ -8,16 +8,17 @@ from typing import Any, ParamSpec
 
 from fsauc_dist.data.sources.open import engine_for, with_columns
 from fsauc_dist.engines.session import Session, open_session
-from fsauc_dist.errors import warn
-from fsauc_dist.model.model import Model
+from fsauc_dist.errors import FsaucError, warn
+from fsauc_dist.model.model import Model, as_model
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Keywords, Location, Options
 from fsauc_dist.training.checkpoint import Checkpoint
 from fsauc_dist.training.dataset import Dataset
-from fsauc_dist.training.pilot import take_pilot
+from fsauc_dist.training.pilot import PilotMisled, refreshed, take_pilot
 from fsauc_dist.training.progress import Progress, show_progress
 from fsauc_dist.training.run import Run
 from fsauc_dist.training.state import Listener, TrainingState
 from fsauc_dist.training.train import train
+from fsauc_dist.training.update import Update
 
 _P = ParamSpec("_P")
 
@@ -57,11 +58,23 @@ def fit(call: _Call) -> Model:
     True
     """
     engine = engine_for(call.data, call.engine)
-    data, columns = with_columns(call.data, label=call.label, weight=call.weight, group=call.group)
-    options = Options.of(**{name: getattr(call, name) for name in MODEL_DEFAULTS} | columns)
+    given = {name: getattr(call, name) for name in ("label", *MODEL_DEFAULTS)}
+    data, update = call.data, None
+    if call.init is not None:
+        decay = DECLARED["decay"].checked("decay", call.decay)
+        update = Update(as_model(call.init, call.storage_options), decay)
+        data = update.model.conform(data)
+    elif call.decay != 1:
+        raise FsaucError(
+            "decay is the weight left to an old model's rows. Pass that model as init."
+        )
+    data, columns = with_columns(data, label=call.label, weight=call.weight, group=call.group)
+    options = Options.of(**(update.options(given | columns) if update else given | columns))
+    if update:
+        options.check_for_tables("init")
     access = call.storage_options, call.csv_options, call.scratch, call.where
     with open_session(engine, *access) as session, show_progress(call.progress) as bar:
-        dataset = Dataset.open(data, call.validation, options, session)
+        dataset = Dataset.open(data, call.validation, options, session, update)
         return fit_dataset(dataset, options, session, bar, call.checkpoint)
 
 
@@ -77,13 +90,39 @@ def fit_dataset(
         identity = options.to_dict() | {"label": dataset.reader.label} | dataset.identity(engine)
         store = Checkpoint(checkpoint, session.storage_options, identity)
         pilot, state = store.load("statistics"), store.load("journal")
-    if pilot is None:
-        pilot = take_pilot(dataset, options, engine, progress)
-        if store:
-            store.save("statistics", pilot)
     if options.knots and not dataset.selection.numbers:
         warn("knots has no effect: it bends number columns, not categories or sparse rows.")
-    for message in pilot.warnings:
-        warn(message)
-    state, listener = state or TrainingState(), store or Listener()
-    return train(Run(dataset, pilot, options, engine, state, listener, progress))
+    dataset, saved, said = dataset.held(options, engine), pilot, set[str]()
+    if pilot and pilot.reference == []:
+        pilot = refreshed(pilot, dataset, options, engine)
+
+    def say(messages: list[str]) -> None:
+        for message in messages:
+            if message not in said:
+                said.add(message)
+                warn(message)
+
+    everything, reads = False, 0.0
+    while True:
+        try:
+            pilot = pilot or take_pilot(dataset, options, engine, progress, everything).after(reads)
+            if store and pilot is not saved:
+                store.save("statistics", pilot)
+            say(pilot.warnings)
+            run = Run(
+                dataset,
+                pilot,
+                options,
+                engine,
+                state or TrainingState(),
+                store or Listener(),
+                progress,
+            )
+            model = train(run)
+            say(model.training.warnings)
+            return model
+        except PilotMisled as misled:  # What follows has seen every row, so this happens once.
+            progress.note(f"{misled}, so the data is read again.")
+            pilot, state, everything, reads = misled.pilot, None, True, misled.reads
+            if store:
+                store.save("journal", TrainingState())

@@ -6,7 +6,7 @@ stream. With one stream the kernel ends each stage at its exact row, wherever th
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -36,6 +36,7 @@ class Piece:
 @dataclass(frozen=True, slots=True)
 class Window:
     strands: list[list[Piece]]  # read side by side, each at its own pace
+    first_pass: bool
 
     @property
     def rows(self) -> int:
@@ -81,12 +82,14 @@ def make_plan(
     uneven: bool,
     drifting: bool,
     seed: int,
+    divisible: Collection[int] | None = None,
 ) -> list[Round]:
     """`counts` is (partitions, 2).
 
     If the classes are `uneven`ly spread, each gets its own cursor, and the two advance at the
     global ratio. If the terms are `drifting` and partitions are few, each is dealt in several
-    shares, so that every stage meets all periods. Otherwise a pass decodes each partition once.
+    shares, so that every stage meets all periods; given `divisible`, only those are. Otherwise a
+    pass decodes each partition once.
     """
     used = np.flatnonzero(counts.sum(axis=1))
     if counts.sum() <= block_rows and len(used) <= _MOST_PIECES:
@@ -100,12 +103,18 @@ def make_plan(
     windows: list[Window] = []
     for number in range(passes):
         order = used[_spread(len(used), np.random.default_rng([seed, number]))].tolist()
-        strands = []
+        strands, turns = [], []
+        for k in range(shares):
+            for rank, index in enumerate(order):
+                if divisible is None or index in divisible:
+                    turns.append((index, k, shares))
+                elif rank * shares // len(order) == k:
+                    turns.append((index, 0, 1))
         for cls in classes:
-            sizes = ((index, totals[index][cls], k) for k in range(shares) for index in order)
-            pieces = (Piece(i, cls, n * k // shares, n * (k + 1) // shares, n) for i, n, k in sizes)
+            sizes = ((index, totals[index][cls], k, parts) for index, k, parts in turns)
+            pieces = (Piece(i, cls, n * k // m, n * (k + 1) // m, n) for i, n, k, m in sizes)
             strands.append([piece for piece in pieces if len(piece)])
-        windows += _windows(strands, block_rows)
+        windows += _windows(strands, block_rows, number == 0)
     if streams == 1:
         return [Round([window]) for window in windows]
     return list(_deal(windows, stages, streams))
@@ -116,7 +125,7 @@ def _spread(count: int, rng: np.random.Generator) -> Array:
     return np.argsort(np.argsort((rng.random() + np.arange(count) * GOLDEN) % 1))
 
 
-def _windows(strands: list[list[Piece]], block_rows: int) -> Iterator[Window]:
+def _windows(strands: list[list[Piece]], block_rows: int, first_pass: bool) -> Iterator[Window]:
     """Cut between the first strand's pieces, about a block apart. The others keep in step."""
     cursors = [_Cursor(strand) for strand in strands]
     lead = cursors[0].total
@@ -128,7 +137,7 @@ def _windows(strands: list[list[Piece]], block_rows: int) -> Iterator[Window]:
             pieces = 0
         position, pieces = position + len(piece), pieces + 1
     for cut in [*cuts[1:], lead]:
-        yield Window([cursor.take_to(cursor.total * cut // lead) for cursor in cursors])
+        yield Window([cursor.take_to(cursor.total * cut // lead) for cursor in cursors], first_pass)
 
 
 def _deal(windows: list[Window], stages: int, streams: int) -> Iterator[Round]:
@@ -160,4 +169,4 @@ def _cut(window: Window, rows: int) -> tuple[Window, Window]:
         head.append(cursor.take_to(share))
         rest.append(list(cursor.pieces))
         before += cursor.total
-    return Window(head), Window(rest)
+    return Window(head, window.first_pass), Window(rest, window.first_pass)

@@ -15,6 +15,9 @@ class Progress:
     def advance(self, amount: int, name: str | None = None) -> None:
         pass
 
+    def note(self, message: str) -> None:
+        """Say why there is more work than usual."""
+
 
 class _Bar(Progress):
     def __init__(self, bar: Any) -> None:
@@ -31,6 +34,9 @@ class _Bar(Progress):
         rate = self._done / max(self._bar.tasks[0].elapsed, 1e-3)
         text = f"{rate:,.{0 if rate >= 100 else 1}f} {self._unit}/s"
         self._bar.update(self._task, advance=amount, description=name, rate=text)
+
+    def note(self, message: str) -> None:
+        self._bar.console.print(message, markup=False, highlight=False, soft_wrap=True)
 
 
 @contextmanager

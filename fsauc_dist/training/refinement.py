@@ -1,7 +1,7 @@
 """Refinement of the solver's model, on the sample or on all of the data."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
@@ -16,6 +16,8 @@ from fsauc_dist.core.refine import Metric, refine
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.scan import Scan
+from fsauc_dist.training import settings
+from fsauc_dist.training.pilot import LinearStart
 from fsauc_dist.training.run import Run
 from fsauc_dist.training.statistics import Measures
 
@@ -26,107 +28,116 @@ _CHECK_SHARE = 0.25
 class Refined:
     w: Array
     note: str  # Which model was kept, and why
-    reads: int = 0
+    moved: bool = False  # from the solver's own
 
 
-def refine_model(run: Run, w: Array) -> Refined:
-    options, samples = run.options, run.pilot.samples
+class Refinement:
+    def __init__(self, fit: Run, start: LinearStart) -> None:
+        self.fit, self.start, self.options = fit, start, fit.options
+
+    @cached_property
+    def sample(self) -> list[Labelled]:
+        return Labelled.standing_for_all(self.start.samples, self.start.problem)
+
+
+def refine_model(job: Refinement, w: Array) -> Refined:
+    options, samples = job.options, job.start.samples
     if options.refine == 0:
         return Refined(w, "the solver's own: refinement is off")
     if options.refine != "auto":
-        return _refine_on_all(run, w, int(options.refine))
+        return _refine_on_all(job, w, int(options.refine))
     if options.radius != "auto":
         return Refined(w, "the solver's own: refinement would break the radius")
     cut = [sample for sample in samples if sample.threshold < 1]
     if not cut:
-        refined = _refine_on(run, run.sample, w, _ridge(run, w))
-        return Refined(refined, "refined on all rows, which fit in memory")
+        refined = _refine_on(job, job.sample, w, _ridge(job, w))
+        return Refined(refined, "refined on all rows, which fit in memory", True)
     if any(20 * len(w) > len(sample) and sample.threshold < 0.25 for sample in cut):
         return Refined(w, f"the solver's own: the sample is too small to refine {len(w):,} terms")
 
-    kept, held = _split(run)
+    kept, held = _split(job)
     if not held:
         return Refined(w, "the solver's own: a class has too few rows to check a refinement")
-    before = _score(run, held, w)
-    after, ridge, refined = _best_refinement(run, kept, held, w)
+    before = _score(job, held, w)
+    after, ridge, refined = _best_refinement(job, kept, held, w)
     metric = "partial AUC" if options.max_fpr else "AUC"
     figures = f"{metric} {after:.4f} against {before:.4f} on held-out rows"
     if after <= before:
         return Refined(w, f"the solver's own: refining on a sample did not win ({figures})")
     if len(cut) == 1:  # The sample has all of one class, whose rows are too few to spare.
-        refined = _refine_on(run, run.sample, w, ridge)
-    return Refined(refined, f"refined on a sample, which won ({figures})")
+        refined = _refine_on(job, job.sample, w, ridge)
+    return Refined(refined, f"refined on a sample, which won ({figures})", True)
 
 
-def _split(run: Run) -> tuple[list[Labelled], list[Labelled]]:
+def _split(job: Refinement) -> tuple[list[Labelled], list[Labelled]]:
     """The sample's rows to refine on and to check on, or nothing if a class is too small."""
-    draw = run.dataset.reader.draw
-    checking = [draw(s.split_key, "check") < _CHECK_SHARE for s in run.pilot.samples]
+    draw = job.fit.dataset.reader.draw
+    checking = [draw(s.split_key, "check") < _CHECK_SHARE for s in job.start.samples]
     if not all(mask.any() and not mask.all() for mask in checking):
         return [], []
-    pairs = list(zip(run.sample, checking, strict=True))
+    pairs = list(zip(job.sample, checking, strict=True))
     kept = [part.take(np.flatnonzero(~mask)) for part, mask in pairs]
     return kept, [part.take(np.flatnonzero(mask)) for part, mask in pairs]
 
 
-def _ridges(run: Run) -> list[float | None]:
+def _ridges(job: Refinement) -> list[float | None]:
     """The ridges to try in refinement, where None is the default rule.
 
     Cross-validation judges the square loss, for which heavy tails call for a ridge so large that
     it would undo the refinement. So its choice must beat the default on held-out rows.
     """
-    if run.options.l2 == "cv":
-        return [run.settings.ridge, None]
-    return [None if run.options.l2 == "auto" else run.settings.ridge]
+    if job.options.l2 == "cv":
+        return [settings.ridge(job.options, job.start), None]
+    return [None if job.options.l2 == "auto" else settings.ridge(job.options, job.start)]
 
 
-def _ridge(run: Run, w: Array) -> float | None:
-    first, *others = _ridges(run)
-    kept, held = _split(run) if others else ([], [])
-    return _best_refinement(run, kept, held, w)[1] if held else first
+def _ridge(job: Refinement, w: Array) -> float | None:
+    first, *others = _ridges(job)
+    kept, held = _split(job) if others else ([], [])
+    return _best_refinement(job, kept, held, w)[1] if held else first
 
 
 def _best_refinement(
-    run: Run, kept: list[Labelled], held: list[Labelled], w: Array
+    job: Refinement, kept: list[Labelled], held: list[Labelled], w: Array
 ) -> tuple[float, float | None, Array]:
     """The held-out score, the ridge and the model of the best refinement on the kept rows."""
-    tried = [(ridge, _refine_on(run, kept, w, ridge)) for ridge in _ridges(run)]
-    return max(((_score(run, held, v), ridge, v) for ridge, v in tried), key=lambda t: t[0])
+    tried = [(ridge, _refine_on(job, kept, w, ridge)) for ridge in _ridges(job)]
+    return max(((_score(job, held, v), ridge, v) for ridge, v in tried), key=lambda t: t[0])
 
 
-def _score(run: Run, held: list[Labelled], w: Array) -> float:
-    return Labelled.roc(held, w, run.pilot.problem, run.options.max_fpr).partial_auc
+def _score(job: Refinement, held: list[Labelled], w: Array) -> float:
+    return Labelled.roc(held, w, job.start.problem, job.options.max_fpr).partial_auc
 
 
-def _start(run: Run, w: Array, ridge: float) -> tuple[Array, Metric]:
+def _start(job: Refinement, w: Array, ridge: float) -> tuple[Array, Metric]:
     """w scaled to log-odds, and the coordinates in which to search from there."""
-    problem = run.pilot.problem
+    problem = job.start.problem
     most = int(np.clip(4 * len(w), 2000, 5000))
     few = [
-        part.take(np.arange(0, len(part.rows), len(part.rows) // most + 1)) for part in run.sample
+        part.take(np.arange(0, len(part.rows), len(part.rows) // most + 1)) for part in job.sample
     ]
     slope, _ = calibrate(*Labelled.scored(few, CentredScore.of(w, problem)))
     return slope * w, Metric.build(problem, ridge, Rows.concatenate([part.rows for part in few]))
 
 
-def _refine_on(run: Run, parts: list[Labelled], w: Array, ridge: float | None) -> Array:
-    problem = run.pilot.problem
+def _refine_on(job: Refinement, parts: list[Labelled], w: Array, ridge: float | None) -> Array:
+    problem = job.start.problem
 
     def objective(loss: str, w: Array) -> tuple[float, Array]:
         score = CentredScore.of(w, problem)
         scored = [(part, score(part.rows)) for part in parts]
         histograms = np.sum([part.histograms(scores) for part, scores in scored], axis=0)
-        pairs = pair_loss(histograms, loss, run.options.max_fpr)
-        run.progress.advance(1)
+        pairs = pair_loss(histograms, loss, job.options.max_fpr)
+        job.fit.progress.advance(1)
         gradients = [part.gradient(scores, pairs.slopes, score.centre) for part, scores in scored]
         return pairs.value, np.sum(gradients, axis=0)
 
     if ridge is None:  # The default rule, for the rows that are in hand
         ridge = problem.ridge_for(min(p.weight.sum() ** 2 / (p.weight @ p.weight) for p in parts))
     evaluations = 30 if sum(len(part.rows) for part in parts) < 50_000 else 20
-    run.progress.phase("refining", evaluations, "evaluations")
-    start, metric = _start(run, w, ridge)
-    return refine(objective, start, problem, metric, ridge, evaluations, run.options.partial)
+    job.fit.progress.phase("refining", evaluations, "evaluations")
+    start, metric = _start(job, w, ridge)
+    return refine(objective, start, problem, metric, ridge, evaluations, job.options.partial)
 
 
 @dataclass(frozen=True)
@@ -161,29 +172,30 @@ class _SumBuilder:
         return _Sum(self.total)
 
 
-def _refine_on_all(run: Run, w: Array, evaluations: int) -> Refined:
+def _refine_on_all(job: Refinement, w: Array, evaluations: int) -> Refined:
     """An evaluation reads the data twice: for the scores' histograms, then for the gradient."""
-    problem, state, numbers = run.pilot.problem, run.state, count()
-    scan = Scan(run.engine, list(enumerate(run.dataset.training.partitions)))
+    problem, state, numbers = job.start.problem, job.fit.state, count()
+    scan = Scan(job.fit.engine, list(enumerate(job.fit.dataset.partitions)))
 
     def total(score: CentredScore, slopes: Array | None = None) -> Array:
-        start = partial(_SumBuilder, run.pilot.measures, problem.slots, score, slopes)
-        return scan.total(run.pilot.reader(run.dataset.reader), start).value
+        start = partial(_SumBuilder, job.fit.pilot.measures, problem.slots, score, slopes)
+        return scan.total(job.fit.pilot.reader(job.fit.dataset.reader), start).value
 
     def objective(loss: str, w: Array) -> tuple[float, Array]:
         number = next(numbers)
         if number == len(state.evaluations):
             score = CentredScore.of(w, problem)
-            pairs = pair_loss(total(score), loss, run.options.max_fpr)
+            pairs = pair_loss(total(score), loss, job.options.max_fpr)
             state.evaluations.append((pairs.value, total(score, pairs.slopes)))
-            run.listener.update(state, len(state.history), last=number + 1 == evaluations)
-        run.progress.advance(1)
+            job.fit.listener.update(state, len(state.history), last=number + 1 == evaluations)
+        job.fit.progress.advance(1)
         return state.evaluations[number]
 
-    ridge = _ridge(run, w)
+    ridge = _ridge(job, w)
     ridge = problem.default_ridge if ridge is None else ridge
-    run.progress.phase("refining", evaluations, "evaluations")
-    start, metric = _start(run, w, ridge)
-    refined = refine(objective, start, problem, metric, ridge, evaluations, run.options.partial)
+    job.fit.progress.phase("refining", evaluations, "evaluations")
+    start, metric = _start(job, w, ridge)
+    refined = refine(objective, start, problem, metric, ridge, evaluations, job.options.partial)
     used = len(state.evaluations)
-    return Refined(refined, f"refined on all rows, in {used} evaluations", reads=2 * used)
+    job.fit.add_reads(2 * used * job.fit.dataset.unheld_share(job.fit.pilot.census.counts))
+    return Refined(refined, f"refined on all rows, in {used} evaluations", True)

@@ -9,27 +9,82 @@ from scipy import sparse as sp
 
 from fsauc_dist.core.coordinates import WHITEN_LIMIT
 from fsauc_dist.core.cross_validation import FOLDS
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.sample import Sample
 from fsauc_dist.core.schedule import stage_count
 from fsauc_dist.data.reader import POSITION_BITS
+from fsauc_dist.data.selection import NO_VALUES, Selection
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.options import DECLARED, Options
 from fsauc_dist.terms.encoding import Encoding
-from fsauc_dist.training.statistics import Measures
+from fsauc_dist.training.choose import P
+from fsauc_dist.training.statistics import REFERENCE_ROWS, Measures
+from fsauc_dist.training.table_start import TableStart
 
 if TYPE_CHECKING:
-    from fsauc_dist.training.pilot import Pilot
+    from fsauc_dist.training.pilot import LinearStart, Pilot
 
 MOMENTS_LIMIT = 2048
 BLOCK_BYTES = 64 * 2**20  # Rows are shuffled within a block.
-_UNEVEN = 0.2  # Above this relative spread of the rare class's rate, each class gets a cursor.
+SAMPLE_ROWS = 200_000  # on which tables are chosen
 _DRIFT = 0.02  # The share of a term's variance that may lie between periods
 _AUTO_STREAM_ROWS = 50_000_000
+_TABLE_STAGES = 4
+
+
+def wanted_rows(options: Options, update: object) -> int:
+    """Of each class, in the pilot."""
+    return 20_000 if options.uses_tables or update else 200
+
+
+def sample_limits(options: Options, update: object, counts: Array) -> list[int]:
+    """Each class has half of the sample, and whatever the other leaves. A linear model has none."""
+    half = np.minimum(counts, SAMPLE_ROWS // 2)
+    return (SAMPLE_ROWS - half[::-1]).tolist() if options.uses_tables or update else []
+
+
+def max_levels(options: Options, update: object) -> int:
+    if update:
+        return 10**6  # Its columns stay listed.
+    automatic = 1000 if options.terms == "linear" else 50_000
+    return automatic if options.max_levels == "auto" else int(options.max_levels)
+
+
+def hash_bits(options: Options, rows_per_pilot_row: float, values: int) -> int:
+    """Only terms that occur cost time, so the table can be roomy. The table kernel's are larger."""
+    roomy = max(math.ceil(math.log2(values * rows_per_pilot_row)) + 2, 18)
+    automatic = min(roomy, 20 if options.uses_tables else 22)
+    return automatic if options.hash_bits == "auto" else int(options.hash_bits)
+
+
+def ridge(options: Options, start: "LinearStart") -> float:
+    automatic = start.problem.default_ridge
+    return automatic if options.l2 == "auto" else start.cv_ridge or float(options.l2)
+
+
+def may_solve_exactly(options: Options) -> bool:
+    """Not if the user has asked for steps of their own."""
+    return (options.radius, options.step_size, options.precondition) == ("auto",) * 3
+
+
+def may_overfit(problem: Problem) -> bool:
+    """Whether the rows that trained a linear model could be too easy to calibrate it on."""
+    rare = min(problem.negative.effective_rows, problem.positive.effective_rows)
+    return rare >= 50 and len(problem.unit) > max(rare / 20, 50)
+
+
+def rehearsals(problem: Problem) -> int:
+    """Fits without a fifth of the rows, to calibrate on: more if that is few and each is quick."""
+    rare = min(problem.negative.rows, problem.positive.rows)
+    return min(math.ceil(5000 / rare), 5, math.ceil(200_000 / problem.rows))
 
 
 def pilot_key(options: Options) -> tuple[Any, ...]:
     """Fits of one data set with the same key have the same pilot."""
     given = (str(getattr(options, name)) for name, option in DECLARED.items() if option.pilot)
+    if options.uses_tables:
+        return *given, options.l2, options.refine == 0, options.partial
     return *given, options.l2 == "cv", options.refine == "auto", bool(options.moments_needed_by)
 
 
@@ -43,7 +98,21 @@ def check_width(terms: int, options: Options) -> None:
         )
 
 
-def choose_measures(options: Options, encoding: Encoding) -> Measures:
+def choose_measures(
+    options: Options,
+    encoding: Encoding,
+    selection: Selection,
+    counts: Array,
+    complete: bool,
+    located: bool,
+) -> Measures:
+    """`located` rows are for the table kernel. `complete` says that the pilot saw every row."""
+    rate = min(1.05 * min(REFERENCE_ROWS, 2e6 / len(encoding.columns)) / counts.sum(), 1.0)
+    empty = [
+        n for n in selection.columns if selection.left_out.get(n) == NO_VALUES and not complete
+    ]
+    if located:
+        return Measures(encoding, folds=0, reference_rate=rate, empty=empty)
     check_width(encoding.terms, options)
     # Splines stay sparse, or the time for a row would grow with the square of the knots.
     narrow = encoding.terms <= WHITEN_LIMIT and not len(encoding.chained())
@@ -51,12 +120,13 @@ def choose_measures(options: Options, encoding: Encoding) -> Measures:
     full = all_dense or encoding.dense_terms <= WHITEN_LIMIT
     # Calibration alone needs a much smaller sample than refinement does.
     share = 1 if options.refine == "auto" else 0.2
-    return Measures(encoding, all_dense, full, FOLDS if options.l2 == "cv" else 1, share)
+    return Measures(
+        encoding, all_dense, full, FOLDS if options.l2 == "cv" else 1, share, rate, empty
+    )
 
 
 @dataclass(frozen=True)
 class Settings:
-    ridge: float
     l1_radius: float | None
     precondition: str
     passes: int
@@ -64,31 +134,47 @@ class Settings:
     streams: int
     row_bytes: float
     block_rows: int
-    uneven: bool
-    drifting: bool
+    uneven: bool  # Whether each class has a cursor
+    drifting: bool  # Whether partitions are dealt in shares,
+    one_read: bool  # and then only those that are held in memory
 
 
-def resolve(options: Options, pilot: "Pilot") -> Settings:
-    problem, counts = pilot.problem, pilot.census.counts
-    ridge = problem.default_ridge if options.l2 == "auto" else pilot.cv_ridge or float(options.l2)
-    radius = None if options.radius == "auto" else float(options.radius)
-    method = options.precondition
-    if radius and method != "none":
-        method = "standardise"
-    elif method == "auto":
-        method = "whiten" if problem.positive.dense.scatter.ndim == 2 else "scale"
-
+def resolve(options: Options, pilot: "Pilot", in_memory: bool) -> Settings:
+    """`in_memory` says that the pilot holds every row, so that passes cost no reads."""
+    counts, encoding, start = pilot.census.counts, pilot.measures.encoding, pilot.start
     rows, rare = int(counts.sum()), int(counts.sum(axis=0).min())
-    passes = min(20, math.ceil(1e6 / rows)) if options.passes == "auto" else int(options.passes)
-    stages = stage_count(rows * passes)
+    radius, method = (
+        None if options.radius == "auto" else float(options.radius),
+        options.precondition,
+    )
+    if isinstance(start, TableStart):
+        passes = P.get("passes", 3) if in_memory and rows > SAMPLE_ROWS else 1
+        row_bytes = 4 * (encoding.dense_terms + len(encoding.axes) + len(encoding.tables)) + 13.0
+        row_bytes += 8 * max(encoding.nonzeros - encoding.layout.width, 0)
+    else:
+        passes = min(20, math.ceil(1e6 / rows))
+        row_bytes = 4 * start.problem.dense_terms + 8 * start.problem.nonzeros_per_row + 13
+        if radius and method != "none":
+            method = "standardise"
+        elif method == "auto":
+            method = "whiten" if start.problem.positive.dense.scatter.ndim == 2 else "scale"
+    passes = passes if options.passes == "auto" else int(options.passes)
+    block_rows, partitions = max(int(BLOCK_BYTES / row_bytes), 1), int(counts.any(axis=1).sum())
+    stages = (
+        min(P.get("stages", _TABLE_STAGES), rows)
+        if isinstance(start, TableStart)
+        else stage_count(rows * passes)
+    )
+    drifting, one_read = partitions * passes < 8 * stages and rows > block_rows, True
+    if not isinstance(start, TableStart):
+        drifting = drifting and any(_is_drifting(sample, partitions) for sample in start.samples)
+        # The moments can put right what the order of the rows does to narrow data.
+        one_read = (
+            start.problem.has_closed_form and may_solve_exactly(options) and pilot.reference is None
+        )
     streams = _choose_streams(options.streams, rows * passes, rare * passes, stages)
-    row_bytes = 4 * problem.dense_terms + 8 * problem.nonzeros_per_row + 13
-    block_rows = max(int(BLOCK_BYTES / row_bytes), 1)
-    partitions = int(counts.any(axis=1).sum())
-    few = partitions * passes < 8 * stages and rows > block_rows
-    drifting = few and any(_is_drifting(sample, partitions) for sample in pilot.samples)
-    order = pilot.census.unevenness > _UNEVEN, drifting
-    return Settings(ridge, radius, method, passes, stages, streams, row_bytes, block_rows, *order)
+    order = pilot.census.uneven, drifting, one_read
+    return Settings(radius, method, passes, stages, streams, row_bytes, block_rows, *order)
 
 
 def _is_drifting(sample: Sample, partitions: int) -> bool:

@@ -1,71 +1,111 @@
-"""The one training loop: it runs the plan's rounds on any engine."""
+"""The one training loop: it runs the plan's rounds on any engine, for any solver."""
 
 import time
 from bisect import bisect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate, chain, islice
 from typing import Any
 
-from fsauc_dist.core.coordinates import Coordinates
-from fsauc_dist.core.solver import Solver, StageResult
+from fsauc_dist.core.solver import StageResult
 from fsauc_dist.engines.base import Handle
+from fsauc_dist.errors import listing
 from fsauc_dist.training import windows
+from fsauc_dist.training.pilot import PilotMisled
 from fsauc_dist.training.plan import Round, Window, make_plan
 from fsauc_dist.training.run import Run
 from fsauc_dist.training.state import TrainingState
+from fsauc_dist.training.statistics import Statistics
 
 _LARGEST_PREPARED = 512 * 2**20  # A larger window is decoded by the task that steps through it.
 _MOST_AHEAD = 24  # The kernel cannot keep more decoders than this busy.
+_MOST_STRANGERS = 0.25  # of all the rows
 
 
-def run_stages(run: Run) -> float:
-    """Train from wherever the state stands, leaving the answer there. Return the reads taken."""
-    context, plan = _set_up(run)
-    state, engine, solver = run.state, run.engine, context.solver
-    stages = len(solver.stages)
+def run_stages(
+    run: Run, stepping: windows.Stepping, first: Any, record: Callable[[StageResult, float], None]
+) -> None:
+    """Train from wherever the state stands, or else from `first`, and complete the pilot."""
+    state, engine, solver, settings = run.state, run.engine, stepping.solver, run.settings
+    pilot, dataset, stages = run.pilot, run.dataset, run.settings.stages
+    plan, measuring = _plan(run), pilot.reference is None
     sizes = [sum(window.rows for window in step.windows if window) for step in plan]
     if state.rounds is None:
         _restart_stage(state, solver, plan, sizes)
-    state.streams = state.streams or [solver.start()] * run.settings.streams
-    first = state.rounds or 0
-    run.progress.phase("training", sum(sizes), "rows", done=sum(sizes[:first]))
+    state.streams = state.streams or [first] * settings.streams
+    start = state.rounds or 0
+    reads = _reads(run, plan)
+    if reads > 1.5:
+        why = "passes" if settings.passes > 1 else "rows sorted by class or by time"
+        run.progress.note(f"For {why}, the stages read the data {reads:.2g} times.")
+    run.progress.phase("training", sum(sizes), "rows", done=sum(sizes[:start]))
 
-    shared = engine.share(context)
-    tasks = _read_ahead(run, plan, first, shared)
+    reading = pilot.reader(dataset.reader), pilot.measures, settings.block_rows
+    shared = engine.share(windows.Context(stepping, *reading, measuring, pilot.census.exact))
+    tasks = _read_ahead(run, plan, start, shared)
     clock = time.perf_counter()
-    for number in range(first, len(plan)):
+    for number in range(start, len(plan)):
         # The driver keeps the state: a chain of futures would replay from row 0 if a worker died.
         handles = {}
-        for stream, start in enumerate(state.streams):
-            if plan[number].windows[stream]:
+        for k, stream in enumerate(state.streams):
+            if plan[number].windows[k]:
                 prepared, arguments = next(tasks)
                 function = windows.step if prepared else windows.stream
-                handles[stream] = engine.submit(
-                    function, shared, start, *arguments, urgent=prepared
-                )
+                handles[k] = engine.submit(function, shared, stream, *arguments, urgent=prepared)
                 del arguments
-        streams, ended = list(state.streams), []
-        for stream in list(handles):
-            streams[stream], ended = engine.result(handles.pop(stream))
-        if plan[number].ends_stage:
-            start, result = solver.end_stage(streams)
-            streams, ended = [start] * len(streams), [result]
+        streams, ended, last = list(state.streams), [], number + 1 == len(plan)
+        for k in list(handles):
+            streams[k], ended, found = engine.result(handles.pop(k))
+            if found:
+                state.statistics = state.statistics.merge(found) if state.statistics else found
+        if (plan[number].ends_stage or last) and any(stream.rows > 0 for stream in streams):
+            following, result = solver.end_stage(streams)
+            streams, ended = [following] * len(streams), [*ended, result]
+        if state.statistics:
+            _check_pilot(run, state.statistics, reads * sum(sizes[: number + 1]) / sum(sizes))
 
         for result in ended:
-            _record(run, context, result, (time.perf_counter() - clock) / len(ended))
+            record(result, (time.perf_counter() - clock) / len(ended))
         clock = time.perf_counter() if ended else clock
         state.streams, state.rounds = streams, number + 1
         run.progress.advance(sizes[number], f"stage {min(streams[0].stage + 1, stages)}/{stages}")
-        run.listener.update(state, stages, last=number + 1 == len(plan))
-    rows = run.pilot.census.counts.sum(axis=1).tolist()
-    return sum(rows[k] for _, window in _windows(plan) for k in window.partitions) / sum(rows)
+        run.listener.update(state, stages, last=last)
+
+    run.add_reads(reads)
+    if state.statistics and measuring:
+        run.pilot = run.pilot.completed(state.statistics, dataset)
+        if run.pilot.census.uneven and not settings.uneven:
+            raise PilotMisled("The rows turn out to be sorted by class", run.pilot.reads, run.pilot)
 
 
-def _restart_stage(
-    state: TrainingState, solver: Solver, plan: list[Round], sizes: list[int]
-) -> None:
+def _plan(run: Run) -> list[Round]:
+    settings, counts = run.settings, run.pilot.census.counts
+    names = "stages", "passes", "streams", "block_rows", "uneven", "drifting"
+    free = run.dataset.held_whole if settings.one_read else None
+    return make_plan(
+        counts, seed=run.options.seed, divisible=free, **{n: getattr(settings, n) for n in names}
+    )
+
+
+def _reads(run: Run, plan: list[Round]) -> float:
+    rows, held = run.pilot.census.counts.sum(axis=1).tolist(), run.dataset.held_whole
+    read = (k for _, window in _windows(plan) for k in window.partitions if k not in held)
+    return sum(rows[k] for k in read) / sum(rows)
+
+
+def _check_pilot(run: Run, found: Statistics, reads: float) -> None:
+    if found.filled:
+        raise PilotMisled(
+            f"The pilot found no values in {listing(found.filled)}", run.pilot.reads + reads
+        )
+    if found.strangers.offered > _MOST_STRANGERS * run.pilot.census.counts.sum():
+        raise PilotMisled(
+            "Many rows have levels or gaps that the pilot lacked", run.pilot.reads + reads
+        )
+
+
+def _restart_stage(state: TrainingState, solver: Any, plan: list[Round], sizes: list[int]) -> None:
     """Go back to the end of the last finished stage, and find that place in this plan."""
     start = solver.start(len(state.history), state.streams[0].iterate.anchor)
     if ends := [number + 1 for number, step in enumerate(plan) if step.ends_stage]:
@@ -75,26 +115,6 @@ def _restart_stage(
         state.rounds = bisect(list(accumulate(sizes)), done)
         start = replace(start, rows=sum(sizes[: state.rounds]) - done)
     state.streams = [start] * len(state.streams)
-
-
-def _set_up(run: Run) -> tuple[windows.Context, list[Round]]:
-    settings, pilot, problem = run.settings, run.pilot, run.pilot.problem
-    coordinates = Coordinates.build(problem, settings.ridge, settings.precondition)
-    solver = Solver.build(
-        problem,
-        coordinates,
-        ridge=settings.ridge,
-        radius=settings.l1_radius,
-        step_size=run.options.step_size,
-        passes=settings.passes,
-        streams=settings.streams,
-    )
-    names = "stages", "passes", "streams", "block_rows", "uneven", "drifting"
-    layout = {name: getattr(settings, name) for name in names}
-    mean_weight = (problem.negative.weight + problem.positive.weight) / problem.rows
-    reading = pilot.reader(run.dataset.reader), pilot.measures
-    context = windows.Context(*reading, coordinates, solver, mean_weight, settings.block_rows)
-    return context, make_plan(pilot.census.counts, seed=run.options.seed, **layout)
 
 
 def _windows(plan: list[Round], first: int = 0) -> Iterator[tuple[int, Window]]:
@@ -114,20 +134,17 @@ def _read_ahead(
     engine, streams = run.engine, len(plan[0].windows)
     depth = min(engine.workers, _MOST_AHEAD * streams) if engine.workers > streams else 0
     largest = min(_LARGEST_PREPARED, engine.memory / 8) if depth else 0
+    partitions = run.dataset.coalesced(engine).partitions
     ahead: deque[tuple[bool, tuple[Any, ...]]] = deque()
     for key, window in _windows(plan, first):
-        parts = {index: run.dataset.training.partitions[index] for index in window.partitions}
+        thresholds = run.state.statistics.thresholds() if run.state.statistics else {}
+        parts = (partitions[k] for k in dict.fromkeys(window.partitions))
+        arguments = windows.Assignment(window, key, thresholds), *parts
         if window.rows * run.settings.row_bytes <= largest:
-            ahead.append((True, (engine.submit(windows.prepare, shared, window, key, parts),)))
+            ahead.append((True, (engine.submit(windows.prepare, shared, *arguments),)))
         else:
-            ahead.append((False, (window, key, parts)))
+            ahead.append((False, arguments))
         if len(ahead) > depth:
             yield ahead.popleft()
     while ahead:
         yield ahead.popleft()
-
-
-def _record(run: Run, context: windows.Context, result: StageResult, seconds: float) -> None:
-    stage = context.solver.stages[result.stage]
-    w = context.coordinates.coefficients(result.v)
-    run.record(w, result.rows, result.positives, stage.step, stage.ball, seconds)

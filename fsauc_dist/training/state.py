@@ -4,18 +4,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.solver import StreamState
+from fsauc_dist.training.statistics import Statistics
 
 
 @dataclass
 class TrainingState:
     # Finished rounds. None means that they were counted in another plan: only stages can be kept.
     rounds: int | None = 0
-    streams: list[StreamState] = field(default_factory=list)
+    streams: list[Any] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
-    w: Array | None = None  # after the last finished stage
+    w: Array | None = None  # of a linear model, after the last finished stage
     # L-BFGS is deterministic, so it resumes by replaying the losses and gradients that it saw.
     evaluations: list[tuple[float, Array]] = field(default_factory=list)
+    stage_weights: list[Array] = field(default_factory=list)  # for their gaps, if they have them
+    statistics: Statistics | None = None  # of the first pass so far, if the pilot did not see all
 
 
 class Listener:

@@ -1,69 +1,83 @@
-"""From a pilot to a finished model: solve, refine, calibrate."""
+"""From a pilot to a finished model."""
 
-import math
-import time
 from dataclasses import replace
 
 import numpy as np
 
-from fsauc_dist.core.calibration import calibrate
-from fsauc_dist.core.labelled import CentredScore, Labelled
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.core.logistic import Logistic
+from fsauc_dist.data.profile import profile_of
+from fsauc_dist.data.row_sample import RowSample, column
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Training
-from fsauc_dist.training.effects import column_effects
-from fsauc_dist.training.refinement import refine_model
+from fsauc_dist.training import diagnostics
+from fsauc_dist.training.effects import described
+from fsauc_dist.training.linear_model import solve_linear
+from fsauc_dist.training.pilot import LinearStart
 from fsauc_dist.training.run import Run
-from fsauc_dist.training.stages import run_stages
+from fsauc_dist.training.rungs import SampleRows
+from fsauc_dist.training.table_model import solve_tables
+from fsauc_dist.training.update import widened
 
 
 def train(run: Run) -> Model:
-    pilot, options, problem = run.pilot, run.options, run.pilot.problem
-    if not len(problem.unit):
-        raise FsaucError("Every value of every feature is zero. Check the data.")
-    encoding, labels, exact = (
-        pilot.measures.encoding,
-        pilot.census.labels,
-        options.solver == "exact",
-    )
-    reads = _solve_exactly(run) if exact else run_stages(run)
-    assert run.state.w is not None
-    refined = refine_model(run, run.state.w)
-
-    score = CentredScore.of(refined.w, problem)
-    slope, shift = calibrate(*Labelled.scored(run.sample, score))
-    w = np.zeros(encoding.terms)
-    w[problem.terms] = slope * refined.w
-    roc = (
-        Labelled.roc(run.validation, refined.w, problem, options.max_fpr)
-        if run.validation
-        else None
-    )
+    solved = solve_linear(run) if isinstance(run.pilot.start, LinearStart) else solve_tables(run)
+    pilot, options, roc = run.pilot, run.options, solved.validation
+    labels, counts = pilot.census.labels, pilot.census.counts.sum(axis=0)
+    warnings, exact = pilot.warnings, options.solver == "exact"
+    if isinstance(pilot.start, LinearStart):
+        warnings = warnings + diagnostics.outliers(
+            solved.encoding, pilot.start.problem, pilot.start.samples
+        )
+    old = run.update.model.training if run.update else None
+    if run.update and old:
+        counts = counts + np.rint(
+            run.update.decay * np.array([old.rows - old.positives, old.positives])
+        )
     training = Training(
         options=replace(options, label=labels.column, positive=None).to_dict(),
-        rows=problem.rows,
-        positives=problem.positive.rows,
-        l2=run.settings.ridge,
+        rows=int(counts.sum()),
+        positives=int(counts[1]),
+        l2=solved.ridge,
         passes=0 if exact else run.settings.passes,
         streams=0 if exact else run.settings.streams,
-        reads=pilot.reads + reads + refined.reads,
-        kept=refined.note,
+        reads=round(pilot.reads, 6),
+        kept=solved.note,
         validation_auc=roc.auc if roc else None,
         validation_partial_auc=roc.partial_auc if roc and options.max_fpr else None,
-        left_out=pilot.left_out,
-        warnings=pilot.warnings,
-        effects=column_effects(pilot, w),
+        left_out=old.left_out if old else pilot.left_out,
+        warnings=warnings,
+        effects=[],
         history=run.state.history,
     )
-    intercept = slope * score.intercept + shift
-    return Model(encoding, w, intercept, labels, training)
+    model = Model(solved.encoding, solved.w, solved.intercept, labels, training, solved.support)
+    if pilot.strangers:
+        model = _with_strangers(model, pilot.strangers, run)
+    return described(model, pilot.reference or [])
 
 
-def _solve_exactly(run: Run) -> float:
-    if not run.state.history:
-        problem, start = run.pilot.problem, time.perf_counter()
-        w = problem.minimiser(run.settings.ridge)
-        seconds = time.perf_counter() - start
-        run.record(w, problem.rows, problem.positive.rows, math.nan, math.nan, seconds)
-        run.listener.update(run.state, 1, last=True)
-    return 0.0
+def _with_strangers(model: Model, strangers: RowSample, run: Run) -> Model:
+    """Add terms for the levels and gaps that the pilot missed, and fit them to their own rows."""
+    chunks, columns = strangers.chunks, run.dataset.selection.among(model.encoding.columns)
+    model, old = widened(
+        model, profile_of(chunks, run.dataset.reader, columns, strangers.limit), chunks
+    )
+    support, free = model.support, np.ones(len(model.w), bool)
+    assert support is not None
+    free[old] = False
+    sample, d = SampleRows(chunks, model.encoding, map), model.encoding.dense_terms
+    design, ridge = sample.design(model.encoding), np.ones(len(free))
+    for (_, span), rungs in zip(model.encoding.spans(), support.rungs, strict=True):
+        # A level that the pilot lacked need not be like the others, so its ridge is never heavy.
+        ridge[span] = min(rungs[-1][1], 3.0) if len(rungs[-1][0]) == 0 else rungs[-1][1]
+    weight = (
+        column(chunks, "weight")
+        / column(run.pilot.reference or chunks, "weight").mean()
+        / strangers.rate
+    )
+    w = model.w.copy()
+    intercept = model.intercept + sample.centre @ w[:d]
+    w[:d] /= sample.scale
+    fitted = Logistic(design, sample.positive, weight, ridge, w).fit(w, intercept, 30, free)
+    support.rows[free] = np.abs(design.sums(weight))[free]
+    support.curvature[free] = design.sums(fitted.variance, squared=True)[free]
+    return replace(model, w=np.where(free, fitted.w, model.w))

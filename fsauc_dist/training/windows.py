@@ -1,8 +1,9 @@
 """A worker's share of a stage: decoding a window into blocks, and stepping through them."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,101 +11,152 @@ import pyarrow as pa
 from fsauc_dist.core.block import Block, BlockBuilder
 from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.solver import Solver, StageResult, StreamState
+from fsauc_dist.core.solver import StageResult, Stages
 from fsauc_dist.data.reader import Chunk, Reader, changed
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.training.plan import BOTH, GOLDEN, Piece, Window
-from fsauc_dist.training.statistics import Measures
+from fsauc_dist.training.statistics import Measures, Statistics, StatisticsBuilder, Thresholds
 
-Advance = tuple[StreamState, list[StageResult]]
+Advance = tuple[Any, list[StageResult], Statistics | None]
+
+
+@dataclass(frozen=True)
+class Stepping:
+    solver: Stages
+    coordinates: Coordinates
+    mean_weights: Array  # by class. A class's weights are divided by it, which changes no AUC.
+    set_aside: Array | None = None  # Ascending positions of rows that the steps pass over
+
+    def weights(self, chunk: Chunk) -> Array:
+        weight = chunk.weight / self.mean_weights.take(chunk.positive.view(np.uint8))
+        if self.set_aside is not None:
+            first = np.searchsorted(self.set_aside, chunk.position[0])
+            last = np.searchsorted(self.set_aside, chunk.position[-1], "right")
+            if last > first:
+                weight[np.isin(chunk.position, self.set_aside[first:last])] = 0
+        return weight
 
 
 @dataclass(frozen=True)
 class Context:
     """What stays fixed through the stages. It is sent to each worker once."""
 
+    stepping: Stepping
     reader: Reader
     measures: Measures
-    coordinates: Coordinates
-    solver: Solver
-    mean_weight: float
     block_rows: int
+    measuring: bool  # Whether the first pass measures the rows that it decodes
+    exact_counts: bool
 
 
-def prepare(context: Context, window: Window, key: int, parts: dict[int, Partition]) -> list[Block]:
-    return list(_blocks(context, window, key, parts))
+@dataclass(frozen=True)
+class Assignment:
+    window: Window
+    key: int  # The window's number in the plan, which seeds its shuffle
+    thresholds: Thresholds
 
 
-def step(context: Context, state: StreamState, blocks: list[Block]) -> Advance:
-    return context.solver.advance(state, blocks)
+def prepare(
+    context: Context, task: Assignment, *parts: Partition
+) -> tuple[list[Block], Statistics | None]:
+    decoder = _Decoder(context, task, parts)
+    return list(decoder.blocks()), decoder.statistics()
 
 
-def stream(
-    context: Context, state: StreamState, window: Window, key: int, parts: dict[int, Partition]
-) -> Advance:
+def step(context: Context, state: Any, prepared: tuple[list[Block], Statistics | None]) -> Advance:
+    return *context.stepping.solver.advance(state, prepared[0]), prepared[1]
+
+
+def stream(context: Context, state: Any, task: Assignment, *parts: Partition) -> Advance:
     """The same as `prepare` and then `step`, with one block in memory at a time."""
-    return context.solver.advance(state, _blocks(context, window, key, parts))
+    decoder = _Decoder(context, task, parts)
+    return *context.stepping.solver.advance(state, decoder.blocks()), decoder.statistics()
 
 
-def _blocks(
-    context: Context, window: Window, key: int, parts: dict[int, Partition]
-) -> Iterator[Block]:
-    """`key` is the window's number in the plan, and seeds its shuffle."""
-    rng = np.random.default_rng([context.reader.seed, key, 1])
-    strands = [_Strand(context, pieces, parts) for pieces in window.strands]
-    count = math.ceil(window.rows / context.block_rows)
-    for k in range(count):
-        takes = [s.rows * (k + 1) // count - s.rows * k // count for s in strands]
-        order = rng.permutation(sum(takes))
-        builder = BlockBuilder(order, context.coordinates, pa.allocate_buffer)
-        for strand, rows in zip(strands, takes, strict=True):
-            for chunk in strand.take(rows):
-                builder.add(
-                    context.measures.rows(chunk.batch),
-                    chunk.positive,
-                    chunk.weight / context.mean_weight,
-                )
-        yield builder.finish()
-        del builder
-    for strand in strands:
-        strand.finish()
+class _Decoder:
+    def __init__(self, context: Context, task: Assignment, parts: Iterable[Partition]) -> None:
+        self._context, self._task, self._builder = context, task, None
+        self._parts = dict(zip(dict.fromkeys(task.window.partitions), parts, strict=True))
+        if context.measuring and task.window.first_pass:
+            self._builder = StatisticsBuilder(context.reader, context.measures, task.thresholds)
+
+    def statistics(self) -> Statistics | None:
+        return self._builder.finish() if self._builder else None
+
+    def blocks(self) -> Iterator[Block]:
+        context, stepping, measurer = self._context, self._context.stepping, self._builder
+        rng = np.random.default_rng([context.reader.seed, self._task.key, 1])
+        strands = [_Strand([*map(self._open, pieces)]) for pieces in self._task.window.strands]
+        count = math.ceil(sum(strand.rows for strand in strands) / context.block_rows)
+        sums = np.zeros(1)
+        for k in range(count):
+            takes = [s.rows * (k + 1) // count - s.rows * k // count for s in strands]
+            order = rng.permutation(sum(takes))
+            builder = BlockBuilder(order, stepping.coordinates, pa.allocate_buffer)
+            for strand, rows in zip(strands, takes, strict=True):
+                for chunk in strand.take(rows):
+                    encoded = (
+                        measurer.measured(chunk) if measurer else context.measures.rows(chunk.batch)
+                    )
+                    builder.add(encoded, chunk.positive, stepping.weights(chunk))
+            block = builder.finish()
+            if measurer and context.measures.folds:
+                before, sums = sums, measurer.class_sums(block.dense.shape[1])
+                block = block._replace(class_sums=stepping.coordinates.of_sums(sums - before))
+            yield block
+            del builder, block
+        for strand in strands:
+            strand.finish()
+
+    def _open(self, piece: Piece) -> tuple[int, Iterator[Chunk]]:
+        """The piece's rows, and their count."""
+        partition, first = self._parts[piece.partition], piece.start == 0
+        chunks: Iterable[Chunk] = self._context.reader.chunks(piece.partition, partition)
+        if not self._context.exact_counts:  # The piece is the same share of the true count.
+            chunks = list(chunks)
+            total = sum(int(np.count_nonzero(~chunk.held_out)) for chunk in chunks)
+            ends = {end: getattr(piece, end) * total // piece.total for end in ("start", "stop")}
+            piece = replace(piece, total=total, **ends)
+        return len(piece), self._rows(piece, chunks, first, partition.place)
+
+    def _rows(
+        self, piece: Piece, chunks: Iterable[Chunk], first: bool, place: str
+    ) -> Iterator[Chunk]:
+        seen = 0
+        for chunk in chunks:
+            own = (chunk.positive == piece.cls) | (piece.cls == BOTH)
+            wanted = own & ~chunk.held_out
+            if self._builder and first and (held := own & chunk.held_out).any():
+                self._builder.add(chunk[held])
+            before, seen = seen, seen + int(np.count_nonzero(wanted))
+            if seen > piece.total:
+                break
+            if len(piece) < piece.total:
+                rank = _ranks(before, seen, piece.total)
+                wanted[wanted] = (piece.start <= rank) & (rank < piece.stop)
+            if wanted.any():
+                yield chunk[wanted]
+        if seen != piece.total:
+            raise changed(place)
 
 
 class _Strand:
-    def __init__(self, context: Context, pieces: list[Piece], parts: dict[int, Partition]) -> None:
-        self.rows = sum(map(len, pieces))
-        self._chunks = (
-            c for piece in pieces for c in _read(context, piece, parts[piece.partition])
-        )
+    def __init__(self, pieces: list[tuple[int, Iterator[Chunk]]]) -> None:
+        self.rows = sum(rows for rows, _ in pieces)
+        self._chunks = (chunk for _, chunks in pieces for chunk in chunks)
         self._left: Chunk | None = None
 
     def take(self, rows: int) -> Iterator[Chunk]:
         while rows:
             chunk = self._left or next(self._chunks)
             self._left = chunk[rows:] if len(chunk) > rows else None
-            yield chunk[:rows]
+            yield chunk[:rows] if self._left else chunk
             rows -= min(rows, len(chunk))
 
     def finish(self) -> None:
         """Run the checks that follow the last row."""
         for _ in self._chunks:
             pass
-
-
-def _read(context: Context, piece: Piece, partition: Partition) -> Iterator[Chunk]:
-    seen = 0
-    for chunk in context.reader.chunks(piece.partition, partition):
-        chunk = chunk[~chunk.held_out & ((piece.cls == BOTH) | (chunk.positive == piece.cls))]
-        first, seen = seen, seen + len(chunk)
-        if seen > piece.total:
-            break
-        if len(piece) < piece.total:
-            rank = _ranks(first, seen, piece.total)
-            chunk = chunk[(piece.start <= rank) & (rank < piece.stop)]
-        if len(chunk):
-            yield chunk
-    if seen != piece.total:
-        raise changed(partition.place)
 
 
 def _ranks(first: int, stop: int, total: int) -> Array:

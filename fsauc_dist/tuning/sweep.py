@@ -96,6 +96,8 @@ def sweep(
             raise FsaucError(f"Option {name!r} is both fixed and in the space. Remove one.")
         if isinstance(axis, list | tuple):
             raise FsaucError(f"Write the space's {name!r} as ray.tune.choice({list(axis)}).")
+    if options.pop("init", None) is not None:
+        raise FsaucError("A sweep trains new models. Leave init out, and update the best one.")
     if "checkpoint" in options:
         raise FsaucError("A sweep resumes from its storage_path. Pass that instead of checkpoint.")
     engine = engine_for(data, engine)
@@ -222,7 +224,13 @@ def _foresee(job: "Job", space: dict[str, Any], session: Session, bar: Progress)
         except FsaucError:
             continue  # The trials that draw this value will fail, and say why.
         if pilot_key(options) not in job.pilots:
-            job.pilots[pilot_key(options)] = take_pilot(job.dataset, options, session.engine, bar)
+            job.pilots[pilot_key(options)] = take_pilot(
+                job.dataset.held(options, session.engine),
+                options,
+                session.engine,
+                bar,
+                everything=True,
+            )
 
 
 def _ranked(trials: pd.DataFrame, metric: str) -> pd.DataFrame:

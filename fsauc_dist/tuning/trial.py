@@ -1,5 +1,6 @@
 """One trial: the ordinary training loop, reporting to Ray Tune as its stages end."""
 
+import hashlib
 import tempfile
 import uuid
 from dataclasses import dataclass, field
@@ -67,22 +68,23 @@ def fsauc_trial(config: dict[str, Any], job: Job) -> None:
     if final is None:
         cpus = int(tune.get_context().get_trial_resources().head_cpus)
         with local_engine(max(cpus, 1)) as engine, one_blas_thread():
-            pilot = _pilot(job, options, engine)
-            run = Run(job.dataset, pilot, options, engine, state, reporter, Progress())
+            dataset = job.dataset.held(options, engine)
+            pilot = _pilot(job, dataset, options, engine)
+            run = Run(dataset, pilot, options, engine, state, reporter, Progress())
             training = train(run).training
         final = {"auc": training.validation_auc, "partial_auc": training.validation_partial_auc}
     reporter.report(REPORTS, state, final)
 
 
-def _pilot(job: Job, options: Options, engine: Engine) -> Pilot:
+def _pilot(job: Job, dataset: Dataset, options: Options, engine: Engine) -> Pilot:
     """From the driver or, for an encoding that it could not foresee, once on each machine."""
     if pilot_key(options) in job.pilots:
         return job.pilots[pilot_key(options)]
-    name = "-".join(map(str, ("pilot", job.token, *pilot_key(options))))
+    name = f"pilot-{job.token}-{hashlib.sha256(str(pilot_key(options)).encode()).hexdigest()}"
     path = Path(tune.get_context().get_trial_dir()).parent / f"{name}.npz"
     with FileLock(f"{path}.lock"):
         if not path.exists():
-            pilot = take_pilot(job.dataset, options, engine, Progress())
+            pilot = take_pilot(dataset, options, engine, Progress(), everything=True)
             storage.write_bytes(path, archive.pack({}, pilot), None)
     return archive.unpack(path.read_bytes(), {})
 

@@ -1,0 +1,91 @@
+"""Moving the values of terms between tables that differ in their levels, slices or knots."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import Batch
+from fsauc_dist.terms.axis import Axis, Form
+from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.number import Gap
+from fsauc_dist.terms.table import Table
+
+WHOLE_TABLE = 2**16  # A cross with more terms than this keeps only the slices that have rows.
+
+
+def interpolated(values: Array, coarse: Table, fine: Table, transposed: bool = False) -> Array:
+    """The coarse table's function on the fine one's knots or, transposed, sums by coarse term."""
+    values = values.reshape((fine if transposed else coarse).shape)
+    pairs: list[Any] = list(zip(coarse.smooth, fine.smooth, strict=True))
+    for k, (low, high) in enumerate(pairs, 1):
+        if low is not high:
+            at = np.r_[[0] * (high.size - len(high.knots)), low.place(np.array(high.knots))]
+            hats = np.maximum(1 - np.abs(at[:, None] - np.arange(low.size)), 0)
+            values = np.moveaxis(np.tensordot(hats.T if transposed else hats, values, (1, k)), 0, k)
+    return values.ravel()
+
+
+def places(old: Table, new: Table) -> Array:
+    """Where each old term stands in a table with more levels or slices."""
+    if old is new or not old.stepped:
+        return np.arange(old.size)
+    grid = old.size // old.shape[0]
+    return (new.slices(_rekeyed(old, new))[:, None] * grid + np.arange(grid)).ravel()
+
+
+def _rekeyed(old: Table, new: Table) -> Array:
+    keys = np.arange(old.combinations) if old.kept is None else old.kept
+    cells = np.unravel_index(keys, [axis.size for axis in old.stepped])
+    return np.ravel_multi_index(cells, [axis.size for axis in new.stepped])
+
+
+def occurring(tables: list[Table], batch: Batch) -> list[Array]:
+    """The combinations of stepped cells that these rows have, in each table."""
+    axes = {id(axis): axis for table in tables for axis in table.stepped}
+    positions = {key: axis.positions(batch, {}) for key, axis in axes.items()}
+    found = [np.unique(table.keys_of(positions)) for table in tables]
+    return [keys[keys >= 0] for keys in found]
+
+
+def with_levels(encoding: Encoding, levels: Mapping[str, Any], gaps: Collection[str]) -> Encoding:
+    """The same tables with room for more levels, and a gap's indicator for more columns."""
+    axes = {id(a): a.with_levels(levels.get(a.column) or ()) for a in encoding.axes}
+    tables = []
+    for old in encoding.tables:
+        table = replace(old, axes=tuple(axes[id(axis)] for axis in old.axes))
+        if old.kept is not None or (len(old.axes) > 1 and table.size > max(old.size, WHOLE_TABLE)):
+            table = table.keeping(_rekeyed(old, table))
+        tables.append(table)
+    added: list[Axis] = [Gap(name) for name in sorted(gaps) if name in encoding.without_missing]
+    dense = sum(table.form is Form.DENSE for table in tables)
+    tables[dense:dense] = [Table((axis,)) for axis in added]
+    return replace(encoding, tables=tables)
+
+
+def with_slices(encoding: Encoding, keys: list[Array], room: int) -> Encoding:
+    """`keys` has more slices for each table that keeps only some. None grows past `room` terms."""
+    tables, more = [], iter(keys)
+    for table in encoding.tables:
+        if table.kept is not None:
+            spare = max(room - table.size, 0) // (table.size // table.shape[0])
+            fresh = np.setdiff1d(next(more), table.kept)
+            fresh = fresh[:: -(-len(fresh) // spare) or 1] if spare else fresh[:0]
+            table = table.keeping(np.union1d(table.kept, fresh))
+        tables.append(table)
+    return replace(encoding, tables=tables)
+
+
+def paired(old: Encoding, new: Encoding) -> list[int]:
+    """Each old table's place in an encoding that the two functions above have made from it."""
+    added = len(new.tables) - len(old.tables)
+    return [k + added * (k >= len(old.dense)) for k in range(len(old.tables))]
+
+
+def term_places(old: Encoding, new: Encoding) -> Array:
+    """…and each old term's."""
+    spans = list(new.spans())
+    pairs = zip(old.tables, (spans[k] for k in paired(old, new)), strict=True)
+    return np.concatenate([span.start + places(a, b) for a, (b, span) in pairs if not a.shared])
