@@ -52,8 +52,9 @@ spec:
           containers:
             - name: worker
               image: *image
+              # Keep the memory limit equal to the pod's: Dask's own guess is a core's share of it.
               args: [dask, worker, "tls://fsauc-scheduler:8786", --name, $(DASK_WORKER_NAME),
-                     --nthreads, "1", --dashboard-address, "127.0.0.1:0"]
+                     --nthreads, "1", --memory-limit, 2GiB, --dashboard-address, "127.0.0.1:0"]
               env: *env
               envFrom: *credentials
               volumeMounts: *mounts

@@ -2,8 +2,11 @@
 
 import difflib
 import importlib.util
+import re
 import warnings
 from collections.abc import Iterable
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class FsaucError(ValueError):
@@ -56,6 +59,25 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     values = list(values)
     shown = ", ".join(repr(value)[:80] for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def printable(text: object) -> str:
+    r"""Text for a terminal, with whatever could move the cursor or reorder a line escaped.
+
+    >>> print(printable("né\x1b[2J\r"))
+    né\x1b[2J\r
+    """
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def inert(text: str) -> str:
+    """Text for a CSV cell, which a spreadsheet will not run as a formula.
+
+    >>> inert("=1+1"), inert("age")
+    ("'=1+1", 'age')
+    """
+    formula = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    return f"'{text}" if formula else text
 
 
 def suggestion(name: str, names: Iterable[str]) -> str:

@@ -1,8 +1,11 @@
 """Whole files on any fsspec file system, written atomically."""
 
+import errno
 import os
 import re
+import shutil
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +34,8 @@ def resolve(location: Location, options: StorageOptions) -> tuple[AbstractFileSy
     url = os.fspath(location)
     if url.startswith(("s3://", "s3a://")):
         require("s3", "Using S3", "s3fs")
+    if url.startswith(("sftp://", "ssh://")):  # One connection cannot serve several threads.
+        raise FsaucError(f"Cannot open {redact(url)}: SFTP is not supported. Copy or mount it.")
     if "://" not in url:
         return LocalFileSystem(), LocalFileSystem._strip_protocol(url)
     try:
@@ -81,13 +86,64 @@ def write_bytes(location: Location, content: bytes, options: StorageOptions) -> 
 
 
 def _replace(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file():  # Such as a pipe, or /dev/stdout
+        path.write_bytes(content)
+        return
+    path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    draft = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with draft.open("wb") as file:
+            if path.exists():
+                copy_access(path, draft)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        _overwrite(path, content)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    """A file that is itself a mount point, as in a container, cannot be replaced."""
+    earlier = path.read_bytes()
+    try:
+        path.write_bytes(content)
+    except BaseException:
+        path.write_bytes(earlier)
+        raise
+
+
+def copy_access(earlier: Location, new: Location) -> None:
+    """Give a local file the mode of the one it replaces and, where allowed, its group and owner."""
+    status = os.stat(earlier)
+    with suppress(OSError, AttributeError):  # Windows has no owners to set.
+        os.chown(new, -1, status.st_gid)
+        os.chown(new, status.st_uid, -1)
+    with suppress(PermissionError):  # Some mounts have one mode for every file.
+        shutil.copymode(earlier, new)
+
+
+# fsspec's own `mv` and `rm` take a path with brackets for a pattern.
+
+
+def move_file(fs: AbstractFileSystem, path: str, target: str) -> None:
+    if is_local(fs):
+        os.replace(path, target)
+    else:
+        fs.cp_file(path, target)
+        fs.rm_file(path)
+
+
+def remove_folder(fs: AbstractFileSystem, path: str) -> None:
+    if is_local(fs):
+        shutil.rmtree(path, ignore_errors=True)
+        return
+    for name in fs.find(path) if fs.exists(path) else ():
+        fs.rm_file(name)
+    if fs.exists(path):
+        fs.rmdir(path)

@@ -1,5 +1,6 @@
 """The commands, and how errors and warnings reach the terminal."""
 
+import io
 import re
 import sys
 import warnings
@@ -9,7 +10,7 @@ import typer
 
 from fsauc_dist import __version__
 from fsauc_dist.cli import demo, training, using
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.errors import FsaucError, printable
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,13 +54,19 @@ def as_flags(message: object) -> str:
     )
 
 
+def _shown(message: object) -> str:
+    return "\n".join(map(printable, as_flags(message).split("\n")))
+
+
 def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-    print(f"Warning: {as_flags(message)}", file=sys.stderr)
+    print(f"Warning: {_shown(message)}", file=sys.stderr)
 
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a column's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="fsauc")
     except FsaucError as error:
-        sys.exit(f"Error: {as_flags(error)}")
+        sys.exit(f"Error: {_shown(error)}")

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dask._task_spec import Task, parse_input
 from distributed import Client, KilledWorker, LocalCluster
 
 from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
+from fsauc_dist.engines.dask_private import Task, parse_input, producer
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.storage import redact
 
@@ -51,7 +51,7 @@ class DaskEngine(Engine):
         # Dask sends a task to a worker that holds its inputs, so all would follow the shared
         # value to one worker. A producer, as Dask marks its own reads, goes to the least busy.
         if not urgent and len(task.dependencies) == 1:
-            task = Task(key, function, *task.args, _data_producer=True)
+            task = producer(key, function, *task.args)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.get({key: task}, key, sync=False, priority=int(urgent))

@@ -13,6 +13,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
+from fsauc_dist.engines.ray_private import loopback_only, without_api_server
 from fsauc_dist.errors import FsaucError
 
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
@@ -66,11 +67,8 @@ def embedded_ray(cpus: int | None = None) -> Iterator[None]:
     """Ray on this machine, listening on loopback only and contacting no other host."""
     with ExitStack() as stack:
         stack.enter_context(_environment(_NO_REPORTS | _LOOPBACK))
-        stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-        # Ray's API server asks cloud metadata addresses where it runs, even with reports and the
-        # dashboard off. No setting stops that but a file in the home folder, which is the user's,
-        # so the server is not started. If Ray renames it, this patch fails and nothing starts.
-        with mock.patch("ray._private.node.Node.start_api_server"):
+        stack.enter_context(loopback_only())
+        with without_api_server():
             stack.callback(ray.shutdown)
             ray.init(
                 address="local",  # Without it, Ray would join any cluster on this machine.

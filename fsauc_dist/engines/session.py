@@ -33,7 +33,7 @@ class Session:
         folder = storage.join(self.scratch, f"fsauc-{uuid.uuid4().hex}")
         fs, path = storage.resolve(folder, self.storage_options)
         storage.make_folder(fs, path)
-        self.cleanup.callback(lambda: fs.exists(path) and fs.rm(path, recursive=True))
+        self.cleanup.callback(storage.remove_folder, fs, path)
         return folder
 
 

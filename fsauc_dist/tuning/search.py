@@ -8,6 +8,7 @@ from unittest import mock
 import optuna
 import pandas as pd
 from ray import tune
+from ray.exceptions import RayTaskError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
@@ -17,6 +18,7 @@ from fsauc_dist.tuning.resume import TuneStateStore
 from fsauc_dist.tuning.trial import REPORTS
 
 _EXPERIMENT = "trials"
+_RETRIES = 3
 _SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "0",  # The TuneStateStore needs Tune's state as of each step.
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
@@ -57,6 +59,14 @@ class _Counter(tune.Callback):
         self._ended = ended
 
 
+class _RetryOnlyLosses(tune.Callback):
+    """Tune retries every failure alike, but a trial that raised an error would raise it again."""
+
+    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        if isinstance(trial.get_pickled_error(), RayTaskError):
+            trial.max_failures = 0  # Tune has already queued one more try, which is the last.
+
+
 def search(
     trainable: Any,
     space: dict[str, Any],
@@ -80,7 +90,8 @@ def search(
             name=_EXPERIMENT,
             storage_path=folder,
             resume=store is not None and store.restore(storage.join(folder, _EXPERIMENT)),
-            callbacks=[_Counter(progress), *([store] if store else [])],
+            callbacks=[_Counter(progress), _RetryOnlyLosses(), *([store] if store else [])],
+            max_failures=_RETRIES,
             reuse_actors=True,
             raise_on_failed_trial=False,
             verbose=0,

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fsauc_dist import storage
 from fsauc_dist.data.sources.open import engine_for, with_columns
-from fsauc_dist.data.sources.staging import stage_source
+from fsauc_dist.data.sources.spool import spool_source
 from fsauc_dist.engines.session import (
     Session,
     active_client,
@@ -201,7 +201,7 @@ def _job(
         if table.portable:
             return table
         return replace(
-            Partitioned.of(stage_source(table.partitions, columns, session), columns),
+            Partitioned.of(spool_source(table.partitions, columns, session), columns),
             place=table.place,
         )
 

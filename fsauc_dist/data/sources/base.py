@@ -6,15 +6,18 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.errors import FsaucError, listing, suggestion
+from fsauc_dist.data.sources.long_text import bounded, text_columns
+from fsauc_dist.errors import FsaucError, listing, suggestion, warn
 
 PARTITION_BYTES = 32 * 2**20  # Small files and row groups are read together up to this size.
 
 RowMapper = Callable[[Iterable[Batch]], Array]
+Names = str | list[str]  # of a mapper's one result, or of the columns of its matrix
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Expected:
     named: Sequence[str] = ()  # Any others that the user named, such as the label
     levels: Mapping[str, Collection[str | None]] = field(default_factory=dict)  # of categories
     kept: Sequence[str] = ()  # To be copied to an output
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.needed, *self.named, *self.levels, *self.kept]
 
 
 class Partition(ABC):
@@ -43,27 +50,44 @@ class Source(ABC):
     schema: pa.Schema
     optional: dict[str, str]  # Columns used only if named, with any reason to show
     flaws: dict[str, str]  # Columns that cannot be read, with the message
+    notes: dict[str, str]  # By column, the end of a warning to give if it is read
+    copies: dict[str, str]  # By kept column, another that holds it as it was written
     stamp: str | None = None  # Identifies the data, where that needs no read
     portable = True  # Whether any process can read the partitions, without their first cluster
 
     def __init__(self, place: str, schema: pa.Schema) -> None:
         check_names(schema.names, place)
         self.place, self.schema, self.optional, self.flaws = place, schema, {}, {}
+        self.notes, self.copies = {}, {}
 
     def partitions(self, columns: list[str]) -> list[Partition]:
         """At least one partition, from which these columns can be read."""
+        self.check(columns)
+        return self._partitions(columns)
+
+    def check(self, columns: list[str]) -> None:
+        """Stop if these columns cannot be read. Give each one's warning, once."""
         self.require(columns)
         for name in columns:
             if name in self.flaws:
                 raise FsaucError(self.flaws[name])
-        return self._partitions(columns)
+        noted: dict[str, list[str]] = {}
+        for name in columns if self.notes else ():
+            if name in self.notes:
+                noted.setdefault(self.notes.pop(name), []).append(name)
+        for note, names in noted.items():
+            warn(f"{'Each of the columns' if names[1:] else 'Column'} {listing(names)} {note}")
+
+    def as_computed(self) -> "Source":
+        """The same rows, in the partitions that the input itself computes."""
+        return self
 
     @abstractmethod
     def _partitions(self, columns: list[str]) -> list[Partition]: ...
 
     @abstractmethod
-    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: str) -> Any:
-        """A number for each row, in the form that suits this input: an array, or lazily."""
+    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: Names) -> Any:
+        """Numbers for each row, in the form that suits this input: in memory, or lazily."""
 
     def check_text(self, columns: list[str]) -> None:  # noqa: B027
         """Stop if these text columns look like numbers that were misread."""
@@ -90,9 +114,18 @@ def check_names(names: Sequence[str], place: str) -> None:
 
 def table_batches(table: pa.Table, rows: int, place: str) -> Iterable[Batch]:
     """Batches whose bounds do not depend on how the table happens to be chunked."""
+    texts = text_columns(table.schema) if table.num_rows > 1 else []
     for start in range(0, table.num_rows, rows):
-        pieces = table.slice(start, rows).to_batches()
-        yield Batch(pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces), place)
+        for part in bounded(table.slice(start, rows), texts):
+            pieces = part.to_batches()
+            yield Batch(pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces), place)
+
+
+def indexed(values: Array, index: pd.Index, name: Names) -> pd.Series | pd.DataFrame:
+    """A mapper's result, on the rows of its input."""
+    if isinstance(name, str):
+        return pd.Series(values, index, name=name)
+    return pd.DataFrame(values.reshape(len(index), len(name)), index, name)
 
 
 def one_column(values: Any) -> Any:

@@ -1,29 +1,25 @@
 """CSV and TSV, converted to temporary Parquet by DuckDB."""
 
+import os
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from fsauc_dist import storage
-from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.data.sources.files import File, list_files
-from fsauc_dist.data.sources.parquet import ParquetSource, stamp_of_files
+from fsauc_dist.data.sources.base import Expected
+from fsauc_dist.data.sources.csv_codes import find_codes, write_codes
+from fsauc_dist.data.sources.csv_file import HOW, Converted, Converter, literal, quoted, scan
+from fsauc_dist.data.sources.files import File, list_files, stamp_of_files
+from fsauc_dist.data.sources.hive import hive_keys
+from fsauc_dist.data.sources.names import folded, respelling
+from fsauc_dist.data.sources.parquet import ParquetSource
+from fsauc_dist.data.sources.where import Filter, stamped
 from fsauc_dist.engines.session import Session
-from fsauc_dist.errors import FsaucError, listing, require
+from fsauc_dist.errors import FsaucError, listing
 
-_DEFAULTS: dict[str, Any] = {
-    "header": True,
-    "sample_size": -1,  # Types from every row: from a sample, a later 2.5 would be rounded.
-    "na_values": ["", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"],
-    # Without BOOLEAN, so that yes and no stay text, as they would in Parquet.
-    "auto_type_candidates": ["BIGINT", "HUGEINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"],
-}
-_HOW = "in csv_options, or with --csv-options NAME=VALUE"
 # Numbers as people write them: with group separators, a currency, a percent sign or brackets.
 _NUMBER_LIKE = (
     r"[\s\p{Z}'(+\-−]*\p{Sc}?[\s\p{Z}+\-−]*[.,]?\d[\d.,'’\s\p{Z}]*"
@@ -32,67 +28,59 @@ _NUMBER_LIKE = (
 
 
 class CsvSource(ParquetSource):
+    numbered = True
+
     def __init__(
-        self, files: list[File], place: str, session: Session, text: Sequence[str] = ()
+        self,
+        files: list[File],
+        place: str,
+        session: Session,
+        expected: Expected,
+        where: Filter | None,
     ) -> None:
-        """`text` names columns that a model knows as text, even if these files hold digits."""
-        require("csv", "Reading CSV", "duckdb")
-        import duckdb
-
-        options: dict[str, Any] = {"dtype": dict.fromkeys(text, "VARCHAR")} if text else {}
-        options = _DEFAULTS | options | (session.csv_options or {})
-        spill = session.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fsauc-"))
-        self._database = session.cleanup.enter_context(
-            duckdb.connect(
-                config={
-                    "autoinstall_known_extensions": False,
-                    "memory_limit": "1GB",
-                    "temp_directory": spill,
-                }
-            )
-        )
-        self._database.execute("SET enable_progress_bar = false")
-        target = storage.join(session.temporary_folder(), "data.parquet")
-        fs, path = storage.resolve(target, session.storage_options)
-        sources = [self._address(file.fs, file.path) for file in files if file.size]
-        self._converted = self._address(fs, path)
-        if not sources:
+        options, folder = session.csv_options or {}, session.temporary_folder()
+        fs, local = storage.resolve(folder, session.storage_options)
+        if not storage.is_local(fs):
+            local = session.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fsauc-"))
+        self._converter = converter = Converter(options, local, session.cleanup)
+        copies = [c for k, f in enumerate(files) if f.size and (c := converter.convert(f, k))]
+        if not copies:
             raise FsaucError(f"There are no rows in {place}: it is empty. Check the path.")
-        try:
-            rows = self._database.read_csv(sources, union_by_name=len(sources) > 1, **options)
-            rows.project(_exact(rows)).write_parquet(self._converted)
-        except (duckdb.Error, TypeError) as error:
-            detail = re.split("Possible fixes|The search space", storage.redact(error))[0]
-            raise FsaucError(
-                f"Cannot read {place} as CSV. For a title, another separator or another encoding, "
-                f"set skiprows, sep or encoding {_HOW}. Save it again if it has mixed line ends, "
-                "rows with more or fewer cells than the header, or compression other than gzip "
-                f"or zstd. DuckDB says: {detail.strip()[:600]}"
-            ) from None
-        super().__init__(list_files([target], session.storage_options), place, session.engine)
-        if options["header"] and re.fullmatch("column0+|Unnamed: 0", first := self.schema.names[0]):
+        _check_headers(copies)
+        spelled = respelling((copy.types for copy in copies), expected.names)
+        types = _types_found(copies, spelled, options)
+        codes = find_codes(types, expected, converter.markers, "na_values" in options)
+        if codes:
+            write_codes(converter, copies, codes, spelled)
+        converter.finish()
+        self._paths = [copy.path for copy in copies]
+
+        keys, above = hive_keys([copy.file for copy in copies], expected)
+        shared = [_shared(copy, folder, session.storage_options) for copy in copies]
+        super().__init__(shared, place, session.engine, expected, where, keys)
+        self.optional.update(dict.fromkeys(above - self.stored, ""))
+        self.copies = {code.column: code.output for code in codes if code.output != code.column}
+        for copy in copies:
+            for own, cell in copy.doubtful.items():
+                if (name := spelled.get(own, own)) not in {code.output for code in codes}:
+                    self.notes[name] = (
+                        f"has dates such as {cell!r} in {copy.file.place}, whose day, month and "
+                        f"year had to be guessed. Set date_format or timestamp_format {HOW}."
+                    )
+        first = self.schema.names[0]
+        if options.get("header", True) and re.fullmatch("column0+|Unnamed: 0", first):
             self.optional[first] = "it has no name, like a stored index"
-        self.stamp = f"{stamp_of_files(files)}:{sorted((session.csv_options or {}).items())}"
-
-    def _address(self, fs: Any, path: str) -> str:
-        if storage.is_local(fs):
-            return path
-        if not self._database.filesystem_is_registered(fs.unstrip_protocol("").split(":")[0]):
-            self._database.register_filesystem(fs)
-        return fs.unstrip_protocol(path)
-
-    def _partitions(self, columns: list[str]) -> list[Partition]:
-        return [_Renamed(partition, self.place) for partition in super()._partitions(columns)]
+        self.stamp = stamped(f"{stamp_of_files(files)}:{sorted(options.items())}", where)
 
     def listing(self) -> str:
         return (
-            f"{super().listing()} If the header was misread, set skiprows or sep {_HOW}, and "
-            "remove any row with too few cells, such as a line of spaces."
+            f"{super().listing()} If the header was misread, set skiprows or sep {HOW}, and "
+            "remove any title, and any row with more or fewer cells than the header."
         )
 
     def check_text(self, columns: list[str]) -> None:
         for name in columns:
-            if self.schema.field(name).type != pa.string():
+            if name not in self.stored or self.schema.field(name).type != pa.string():
                 continue
             share, offenders, examples = self._query(
                 name,
@@ -111,34 +99,47 @@ class CsvSource(ParquetSource):
                 raise FsaucError(
                     f"Column {name!r} in {self.place} is nearly all numbers, but was read as text "
                     f"because of values such as {listing(offenders or examples)}. Set na_values "
-                    f"(marks for a missing value), decimal or thousands {_HOW}, or remove units "
+                    f"(marks for a missing value), decimal or thousands {HOW}, or remove units "
                     f"and stray rows. If the values are codes, pass categorical=[{name!r}]."
                 )
 
     def _query(self, column: str, query: str) -> tuple[Any, ...]:
-        cells = (
-            f"SELECT #{self.schema.get_field_index(column) + 1} AS value "
-            "FROM read_parquet($file, hive_partitioning = false)"
-        )
+        cells = f"SELECT {quoted(column)}::VARCHAR AS value FROM {scan(*self._paths)}"
         cells = f"WITH cells AS (FROM ({cells}) WHERE trim(value) <> '') "
-        parameters = {"file": self._converted, "pattern": _NUMBER_LIKE}
-        return self._database.execute(cells + query, parameters).fetchall()[0]
+        return self._converter.row(cells + query.replace("$pattern", literal(_NUMBER_LIKE)))
 
 
-def _exact(rows: Any) -> str:
-    """The columns as SQL. DuckDB would write integers beyond 64 bits, such as ids, as doubles."""
-    names = ['"' + name.replace('"', '""') + '"' for name in rows.columns]
-    return ", ".join(
-        f"{name}::DECIMAL(38, 0) AS {name}" if dtype == "HUGEINT" else name
-        for name, dtype in zip(names, map(str, rows.types), strict=True)
-    )
+def _check_headers(copies: list[Converted]) -> None:
+    first = set(map(folded, copies[0].types))
+    for copy in copies:
+        if first.isdisjoint(map(folded, copy.types)):
+            raise FsaucError(
+                f"{copy.file.place} begins with {listing(copy.types, 3)}, but "
+                f"{copies[0].file.place} with {listing(copies[0].types, 3)}, so one seems to have "
+                f"no header. Give every part the header, or none and set header and names {HOW}."
+            )
 
 
-class _Renamed(Partition):
-    """Errors name the user's file, not its temporary copy."""
+def _types_found(
+    copies: list[Converted], spelled: dict[str, str], options: dict[str, Any]
+) -> dict[str, set[str]]:
+    """Each column's types in the files where it has values, unless the user set its type."""
+    given = options.get("columns") or options.get("dtype") or {}
+    if options.get("all_varchar") or not isinstance(given, dict):
+        return {}
+    fixed = set(map(folded, given))
+    types: dict[str, set[str]] = {}
+    for copy in copies:
+        for name, dtype in copy.types.items():
+            if folded(name) not in fixed:
+                types.setdefault(spelled.get(name, name), set()).update({dtype} - {"NULL"})
+    return types
 
-    def __init__(self, partition: Partition, place: str) -> None:
-        self._partition, self.place = partition, place
 
-    def batches(self, columns: list[str], rows: int) -> Iterable[Batch]:
-        return (replace(b, place=self.place) for b in self._partition.batches(columns, rows))
+def _shared(copy: Converted, folder: str, options: storage.StorageOptions) -> File:
+    """The Parquet copy where the workers can see it. Errors name the user's file."""
+    target = storage.join(folder, os.path.basename(copy.path))
+    fs, path = storage.resolve(target, options)
+    if not storage.is_local(fs):
+        fs.put_file(copy.path, path)
+    return replace(list_files([target], options)[0], original=copy.file.place)

@@ -1,6 +1,7 @@
 """Putting separate Dask columns side by side, without mixing up their rows."""
 
 import uuid
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,11 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from scipy import sparse as sp
 
 from fsauc_dist.data.sources.base import one_column
+from fsauc_dist.data.sources.memory import SPARSE_COLUMN, matrix_to_table
+from fsauc_dist.engines.dask_private import blocks_are_sparse
 from fsauc_dist.errors import FsaucError
 
 
@@ -36,6 +40,30 @@ def check_same_order(*columns: Any) -> None:
             "These columns are computed apart, after a merge, sort or shuffle, so their rows may "
             "not line up. Pass Series of one DataFrame, or call persist() on it first."
         )
+
+
+def as_frame(data: Any, needed: Sequence[str] = ()) -> dd.DataFrame:
+    """An array's columns are x0, x1, …, or one sparse vector, unless a model needs the other."""
+    if not isinstance(data, da.Array):
+        return data
+    if not (list(needed) == [SPARSE_COLUMN] if needed else blocks_are_sparse(data)):
+        if blocks_are_sparse(data):
+            data = data.map_blocks(lambda block: block.toarray(), meta=np.empty((0, 0), data.dtype))
+        return dd.from_dask_array(data, columns=[f"x{j}" for j in range(data.shape[1])])
+    name, graph = f"fsauc-sparse-{uuid.uuid4().hex}", dict(data.__dask_graph__())
+    known, count = not np.isnan(data.shape[0]), data.numblocks[0]
+    starts = np.cumsum([0, *data.chunks[0]]).tolist() if known else [0] * count
+    for k, blocks in enumerate(data.__dask_keys__()):
+        graph[name, k] = (partial(_sparse_frame, starts[k]), *blocks)
+    meta = _sparse_frame(0, sp.csr_array((0, 1), dtype=data.dtype))
+    divisions = (*starts[:-1], starts[-1] - 1) if known else (None,) * (count + 1)
+    return dd.from_graph(graph, meta, divisions, [(name, k) for k in range(count)], "fsauc-sparse")
+
+
+def _sparse_frame(start: int, *blocks: Any) -> pd.DataFrame:
+    vectors = matrix_to_table(sp.hstack(list(map(sp.csr_array, blocks)), "csr"))[0]
+    index = pd.RangeIndex(start, start + len(vectors))
+    return pd.DataFrame({SPARSE_COLUMN: pd.arrays.ArrowExtensionArray(vectors)}, index)
 
 
 def attach(data: Any, frame: dd.DataFrame, columns: dict[str, Any]) -> dd.DataFrame:

@@ -1,26 +1,72 @@
 """A Dask DataFrame, which may be filtered or computed."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import dask
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask._task_spec import convert_legacy_graph
-from distributed.shuffle._core import P2PBarrierTask
+import pyarrow.compute as pc
 
-from fsauc_dist.data.columns import Batch, conflict
-from fsauc_dist.data.sources.base import Partition, RowMapper, Source
+from fsauc_dist.data.columns import Batch, Kind, conflict, kind_of
+from fsauc_dist.data.sources.base import Expected, Names, Partition, RowMapper, Source, indexed
 from fsauc_dist.data.sources.dask_columns import unfused
-from fsauc_dist.data.sources.memory import TablePartition, frame_to_partition, frame_to_table
-from fsauc_dist.data.sources.staging import stage_source
+from fsauc_dist.data.sources.memory import TablePartition, as_text, frame_source, frame_to_partition
+from fsauc_dist.data.sources.names import respelling_one
+from fsauc_dist.data.sources.spool import spool_source
+from fsauc_dist.data.sources.where import Filter, with_tested
 from fsauc_dist.engines.dask import DaskEngine
+from fsauc_dist.engines.dask_private import P2PBarrierTask, convert_legacy_graph, meta_of
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError, PassingError
 from fsauc_dist.storage import redact
 
-_PLACE = "the Dask DataFrame"
+PLACE = "the Dask DataFrame"
+
+
+@dataclass(frozen=True)
+class _Rules:
+    """What every partition must hold. Dask takes its types from the first, and checks no other."""
+
+    schema: pa.Schema
+    categories: frozenset[str]
+    where: Filter | None
+
+    def conform(self, frame: pd.DataFrame, place: str) -> tuple[TablePartition, pd.Index]:
+        table = frame_to_partition(frame, place).table
+        for field in self.schema:
+            if (k := table.schema.get_field_index(field.name)) < 0:
+                raise FsaucError(f"Column {field.name!r} is not in {place}. Add or exclude it.")
+            column = table.column(k)
+            if column.null_count == len(column):
+                continue
+            kinds = kind_of(field.type), kind_of(column.type)
+            if kinds == (Kind.TEXT, Kind.NUMBER) and frame.dtypes.iloc[k] == "object":
+                table = table.set_column(k, field.name, as_text(frame.iloc[:, k]))
+            elif message := conflict(field.name, column.type, place, field.type, "its dtypes"):
+                raise FsaucError(message)
+            elif field.name in self.categories and _is_rounded(column):
+                raise FsaucError(
+                    f"Column {field.name!r} in {place} has codes above 2**53 that became floats, "
+                    "which merges them. Read it with dtype_backend='numpy_nullable'."
+                )
+        if self.where is None:
+            return TablePartition(table, place), frame.index
+        mask = self.where.mask(table)
+        return TablePartition(table.filter(mask), place), frame.index[np.asarray(mask, bool)]
+
+
+def _is_rounded(column: pa.ChunkedArray) -> bool:
+    """pandas turns integers with gaps into floats."""
+    gaps = pa.types.is_float64(column.type) and column.null_count > 0
+    return gaps and pc.max(pc.abs(column)).as_py() >= 2**53
+
+
+def _conform(frame: pd.DataFrame, rules: _Rules, number: int) -> TablePartition:
+    return rules.conform(frame, _place(number))[0]
 
 
 class GraphPartition(Partition):
@@ -28,89 +74,89 @@ class GraphPartition(Partition):
 
     computed = True
 
-    def __init__(self, graph: dict[Any, Any], key: Any, schema: pa.Schema, number: int) -> None:
-        self._graph, self._key, self._schema, self._number = graph, key, schema, number
+    def __init__(self, graph: dict[Any, Any], key: Any, rules: _Rules, number: int) -> None:
+        self._graph, self._key, self._rules, self._number = graph, key, rules, number
         self.place = _place(number)
 
     def batches(self, columns: list[str], rows: int) -> Iterable[Batch]:
         try:
             frame = dask.get(self._graph, self._key)
-        except (OSError, pa.ArrowException) as error:
-            lasting = isinstance(error, FileNotFoundError | PermissionError | pa.ArrowException)
-            raise (FsaucError if lasting else PassingError)(
+        except (OSError, KeyError, pa.ArrowException) as error:
+            passing = isinstance(error, OSError) and not isinstance(
+                error, FileNotFoundError | PermissionError | pa.ArrowException
+            )
+            raise (PassingError if passing else FsaucError)(
                 f"Cannot compute {self.place}: {redact(error)}. Check that its files are whole, "
                 "agree on their columns, and are on storage that every worker shares."
             ) from None
-        return _conform(frame, self._schema, self._number).batches(columns, rows)
+        return _conform(frame, self._rules, self._number).batches(columns, rows)
 
 
 class DaskSource(Source):
     portable = False
 
-    def __init__(self, frame: dd.DataFrame, session: Session) -> None:
-        self._frame, self._session = (
-            frame.rename(columns=str) if _unnamed(frame) else frame,
-            session,
-        )
-        table, flaws = frame_to_table(self._frame._meta_nonempty, _PLACE)
-        types = dict(zip(table.schema.names, table.schema.types, strict=True))
+    def __init__(
+        self, frame: dd.DataFrame, session: Session, expected: Expected, where: Filter | None
+    ) -> None:
+        spelled = respelling_one([str(name) for name in frame.columns], expected.names)
+        new = {name: spelled.get(str(name), str(name)) for name in frame.columns}
+        changed = {name: text for name, text in new.items() if name != text}
+        self._frame, self._session = frame.rename(columns=changed) if changed else frame, session
+        empty = frame_source(meta_of(self._frame), PLACE)
+        types = dict(zip(empty.schema.names, empty.schema.types, strict=True))
         # An object column may hold text, lists or decimals: only its values tell.
-        if objects := [name for name, dtype in self._frame.dtypes.items() if dtype == "object"]:
+        objects = [name for name, dtype in self._frame.dtypes.items() if dtype == "object"]
+        if expected.needed:  # Scoring reads no column that it has not named.
+            used = set(with_tested(expected.names, where))
+            objects = [name for name in objects if name in used]
+        if objects:
             head = self._frame[objects].partitions[0].map_partitions(pd.DataFrame.head, 10_000)
-            seen, seen_flaws = frame_to_table(head.compute(), _place(0))
-            flaws = {k: v for k, v in flaws.items() if k not in objects} | seen_flaws
+            seen = frame_source(head.compute(), _place(0))
+            empty.flaws.update(seen.flaws)
+            empty.notes.update(seen.notes)
             for field in seen.schema:
-                unknown = pa.types.is_null(field.type) and field.name not in flaws
+                unknown = pa.types.is_null(field.type) and field.name not in seen.flaws
                 types[field.name] = pa.string() if unknown else field.type
-        super().__init__(_PLACE, pa.schema(types))
-        self.flaws.update(flaws)
+        super().__init__(PLACE, pa.schema(types))
+        self.flaws, self.notes = empty.flaws, empty.notes
+        self._categories = frozenset(expected.levels)
+        self._where = where and where.checked(self.schema, self.flaws, PLACE)
+
+    def _rules(self, columns: list[str]) -> _Rules:
+        schema = pa.schema(self.schema.field(name) for name in with_tested(columns, self._where))
+        return _Rules(schema, self._categories, self._where)
 
     def _partitions(self, columns: list[str]) -> list[Partition]:
-        schema = pa.schema(self.schema.field(name) for name in columns)
+        rules = self._rules(columns)
         with unfused():  # Fusing would change the model.
-            frame = self._frame[columns].optimize()
+            frame = self._frame[rules.schema.names].optimize()
             keys, graph = frame.__dask_keys__(), convert_legacy_graph(dict(frame.__dask_graph__()))
             if (graphs := _independent(graph, keys)) is not None:
-                return [GraphPartition(graphs[k], key, schema, k) for k, key in enumerate(keys)]
+                return [GraphPartition(graphs[k], key, rules, k) for k, key in enumerate(keys)]
 
             # After a shuffle or an aggregate, partitions share work that must be done just once.
-            parts = [dask.delayed(_conform)(d, schema, k) for k, d in enumerate(frame.to_delayed())]
+            shared = dask.delayed(rules, traverse=False)
+            parts = [dask.delayed(_conform)(d, shared, k) for k, d in enumerate(frame.to_delayed())]
             if isinstance(engine := self._session.engine, DaskEngine):
                 return engine.client.compute(parts)  # Futures, which a task sees as partitions
-            return stage_source(parts, columns, self._session, delayed=True).partitions(columns)
+            return spool_source(parts, columns, self._session, delayed=True).partitions(columns)
 
-    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: str) -> Any:
-        def score(frame: pd.DataFrame) -> pd.Series:
-            batches = frame_to_partition(frame, _PLACE).batches(columns, rows)
-            return pd.Series(mapper(batches), frame.index, name=name)
+    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: Names) -> Any:
+        self.check(columns)
+        # A model takes a column in whichever type it comes, so the frame's types bind nothing.
+        names = with_tested(columns, self._where)
+        rules = _Rules(pa.schema((n, pa.null()) for n in names), self._categories, self._where)
 
-        self.require(columns)
-        meta = pd.Series(index=self._frame._meta.index, name=name, dtype=float)
-        return self._frame[columns].map_partitions(score, meta=meta)
+        def score(frame: pd.DataFrame) -> Any:
+            partition, index = rules.conform(frame, PLACE)
+            return indexed(mapper(partition.batches(columns, rows)), index, name)
 
-
-def _unnamed(frame: dd.DataFrame) -> bool:
-    return not all(isinstance(name, str) for name in frame.columns)
+        meta = indexed(np.empty(0), meta_of(self._frame).index, name)
+        return self._frame[names].map_partitions(score, meta=meta)
 
 
 def _place(number: int) -> str:
-    return f"partition {number} of {_PLACE}"
-
-
-def _conform(frame: pd.DataFrame, schema: pa.Schema, number: int) -> TablePartition:
-    """Dask takes its types from the first file, and does not check the others."""
-    partition = frame_to_partition(frame, _place(number))
-    for field in schema:
-        if field.name not in partition.table.schema.names:
-            raise FsaucError(
-                f"Column {field.name!r} is not in {partition.place}. Add or exclude it."
-            )
-        column = partition.table[field.name]
-        if column.null_count < len(column) and (
-            message := conflict(field.name, column.type, partition.place, field.type, "its dtypes")
-        ):
-            raise FsaucError(message)
-    return partition
+    return f"partition {number} of {PLACE}"
 
 
 def _independent(graph: dict[Any, Any], keys: list[Any]) -> list[dict[Any, Any]] | None:

@@ -1,21 +1,23 @@
-"""Finding the files of a data set, and the Hive keys in their paths."""
+"""Finding the files of a data set."""
 
 import glob
+import hashlib
 import posixpath
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath as Posix
 from typing import Any
-from urllib.parse import unquote
 
-import pyarrow as pa
 from fsspec import AbstractFileSystem
 
 from fsauc_dist import storage
+from fsauc_dist.data.sources.table_formats import refuse_part_of_table
 from fsauc_dist.errors import FsaucError, PathNotFound, StorageError, listing, suggestion, warn
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _TEXT = re.compile(r"\.(csv|tsv|tab|txt)(\.(gz|zst|bz2|xz|zip))?$", re.IGNORECASE)
-_NULL_KEYS = {"__HIVE_DEFAULT_PARTITION__", "NULL"}
 
 
 @dataclass(frozen=True)
@@ -23,17 +25,15 @@ class File:
     fs: AbstractFileSystem = field(repr=False)
     path: str
     size: int
-    stamp: str
+    stamp: str  # empty for a table's file, which never changes
     root: str  # the folder that the user named, or that holds the file
+    is_text: bool = False
+    original: str = ""  # the place of the user's file, if this is a temporary copy
 
     @property
     def place(self) -> str:
         url = self.path if storage.is_local(self.fs) else self.fs.unstrip_protocol(self.path)
-        return storage.redact(url)
-
-    @property
-    def is_text(self) -> bool:
-        return bool(_TEXT.search(self.path))
+        return self.original or storage.redact(url)
 
 
 def stamp_of(info: dict[str, Any]) -> str:
@@ -42,33 +42,44 @@ def stamp_of(info: dict[str, Any]) -> str:
     return f"{info['size']}:{next((info[name] for name in names if info.get(name)), '')}"
 
 
+def stamp_of_files(files: list[File]) -> str:
+    text = "\n".join(f"{file.path}\t{file.stamp}" for file in files)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 def list_files(locations: list[storage.Location], options: storage.StorageOptions) -> list[File]:
     """In the order given, and by name within a folder: the same order on every system."""
     files = {}
     for location in locations:
         fs, path = storage.resolve(location, options)
-        try:
-            found = _expand(fs, path, storage.redact(location))
-        except FsaucError:
-            raise
-        except Exception as error:  # Each object store has exception classes of its own.
-            raise StorageError(
-                f"Cannot list {storage.redact(location)}: {storage.redact(error)}. "
-                "Check the path and storage_options."
-            ) from None
+        with listing_errors(shown := storage.redact(location)):
+            found = _expand(fs, path, shown)
         files.update({(fs.protocol, file.path): file for file in found})
     return list(files.values())
 
 
+@contextmanager
+def listing_errors(shown: str) -> Iterator[None]:
+    try:
+        yield
+    except FsaucError:
+        raise
+    except Exception as error:  # Each object store has exception classes of its own.
+        raise StorageError(
+            f"Cannot list {shown}: {storage.redact(error)}. Check the path and storage_options."
+        ) from None
+
+
 def _expand(fs: AbstractFileSystem, path: str, shown: str) -> list[File]:
-    if fs.isfile(path):
-        info = fs.info(path)
-        return [File(fs, path, info["size"], stamp_of(info), posixpath.dirname(path))]
+    # An object store may have an empty object under a folder's own name.
+    if fs.isfile(path) and ((info := fs.info(path))["size"] or not fs.isdir(path)):
+        root, infos = posixpath.dirname(path), {path: info}
+        return _chosen(fs, [path], infos, root, shown)
     if fs.isdir(path):
         root, infos = path, _find(fs, path)
     elif glob.has_magic(path):
-        root, infos = posixpath.dirname(re.split(r"[*?\[]", path)[0]), {}
-        for match, info in fs.glob(path, detail=True).items():
+        root, infos = _literal_root(fs, path), {}
+        for match, info in fs.glob(glob.escape(root) + path[len(root) :], detail=True).items():
             infos |= _find(fs, match) if info["type"] == "directory" else {match: info}
     else:
         parent, name = posixpath.split(path)
@@ -76,14 +87,44 @@ def _expand(fs: AbstractFileSystem, path: str, shown: str) -> list[File]:
         hint = suggestion(name, near) or " Check the path."
         raise PathNotFound(f"No such file or folder: {shown}.{hint}")
 
-    names = sorted((name for name in infos if not _hidden(name[len(root) :])), key=_natural)
-    parquet = [name for name in names if name.lower().endswith(_PARQUET) or _bare(name)]
-    chosen = parquet or [name for name in names if _TEXT.search(name)] or names
+    refuse_part_of_table(fs, root, infos, shown)
+    folders = {
+        str(up) for one in set(map(posixpath.dirname, infos)) for up in Posix(one, "_").parents
+    }
+    names = [name for name in infos if name not in folders and not _hidden(name[len(root) :])]
+    return _chosen(fs, sorted(names, key=natural), infos, root, shown)
+
+
+def _literal_root(fs: AbstractFileSystem, pattern: str) -> str:
+    """The folders before the first wildcard. One that exists as it is written has none."""
+    root = posixpath.dirname(pattern)
+    while glob.has_magic(root) and not fs.isdir(root):
+        root = posixpath.dirname(root)
+    return root
+
+
+def _chosen(
+    fs: AbstractFileSystem, names: list[str], infos: dict[str, Any], root: str, shown: str
+) -> list[File]:
+    """The Parquet files or, failing those, the text files."""
+    parquet = {name for name in names if name.lower().endswith(_PARQUET)}
+    text = {name for name in names if _TEXT.search(name)}
+    if bare := [name for name in names if _bare(name)]:
+        first = next((name for name in bare if infos[name]["size"]), None)
+        if parquet or (fs.cat_file(first, start=0, end=4) == b"PAR1" if first else not text):
+            parquet.update(bare)
+        elif not text:
+            text.update(bare)
+    chosen = parquet or text or set(names)
     if not chosen:
         raise PathNotFound(f"There are no data files in {shown}. Check the path.")
-    if others := sorted(set(names) - set(chosen)):
+    if others := sorted(set(names) - chosen):
         warn(f"Files of another type in {shown} are not read: {listing(others, 3)}.")
-    return [File(fs, name, infos[name]["size"], stamp_of(infos[name]), root) for name in chosen]
+    return [
+        File(fs, name, infos[name]["size"], stamp_of(infos[name]), root, chosen is text)
+        for name in names
+        if name in chosen
+    ]
 
 
 def _find(fs: AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:
@@ -105,34 +146,11 @@ def _hidden(relative: str) -> bool:
 
 
 def _bare(path: str) -> bool:
-    """Hive and Athena write Parquet with no extension, under names like 000000_0."""
-    name = posixpath.basename(path)
+    """Hive, Athena and Spark write Parquet or text with no extension, as 000000_0 or part-0."""
+    name = re.sub(r"\.(gz|zst|bz2)$", "", posixpath.basename(path))
     return "." not in name and any(character.isdigit() for character in name)
 
 
-def _natural(path: str) -> list[Any]:
+def natural(path: str) -> list[Any]:
     """part.2 before part.10."""
     return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+)", path))]
-
-
-def hive_keys(files: list[File]) -> tuple[list[dict[str, pa.Scalar]], set[str]]:
-    """Each file's key=value folders, and the keys that lie above what the user named."""
-    texts = [_keys(posixpath.dirname(file.path)) for file in files]
-    scalars = {}
-    for name in {name for keys in texts for name in keys}:
-        values = list({keys[name] for keys in texts if name in keys})
-        column = pa.array([None if value in _NULL_KEYS else value for value in values], pa.string())
-        for dtype in pa.int64(), pa.float64(), pa.bool_(), pa.string():
-            try:
-                scalars[name] = dict(zip(values, column.cast(dtype), strict=True))
-                break
-            except pa.ArrowInvalid:
-                continue
-    common = posixpath.commonpath([f"/{file.root}" for file in files])
-    typed = [{name: scalars[name][value] for name, value in keys.items()} for keys in texts]
-    return typed, set(_keys(common))
-
-
-def _keys(folder: str) -> dict[str, str]:
-    pairs = (part.split("=", 1) for part in folder.split("/") if "=" in part[1:])
-    return {unquote(name): unquote(value) for name, value in pairs}

@@ -1,6 +1,7 @@
 """Tables, frames and matrices that are already in memory."""
 
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,24 @@ import pyarrow as pa
 from scipy import sparse as sp
 
 from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.sources.arrow_types import without_views
 from fsauc_dist.data.sources.base import (
     PARTITION_BYTES,
+    Expected,
+    Names,
     Partition,
     RowMapper,
     Source,
     check_names,
+    indexed,
     table_batches,
 )
+from fsauc_dist.data.sources.names import respelling_one
+from fsauc_dist.data.sources.where import Filter
 from fsauc_dist.errors import FsaucError
 
 SPARSE_COLUMN = "x"
+_SCALARS = (str, int, float, Decimal, np.integer, np.floating, np.bool_)
 _UNCONVERTIBLE = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
 
 
@@ -42,8 +50,33 @@ class TableSource(Source):
     def __init__(self, table: pa.Table, place: str, flaws: Mapping[str, str] | None = None) -> None:
         super().__init__(place, table.schema)
         self.table = table
+        self.index: pd.Index | None = None  # a DataFrame's own
         self.flaws.update(flaws or {})
         self.optional.update(stored_index(table.schema))
+
+    def with_table(self, table: pa.Table) -> "TableSource":
+        """The same source with columns added or renamed, or with fewer rows."""
+        source = TableSource(table, self.place)
+        new = dict(zip(self.schema.names, table.schema.names, strict=False))
+        source.flaws = {new[name]: flaw for name, flaw in self.flaws.items()}
+        source.notes = {new[name]: note for name, note in self.notes.items()}
+        source.optional = {new.get(name, name): why for name, why in self.optional.items()}
+        source.index = self.index
+        return source
+
+    def as_asked(self, expected: Expected, where: Filter | None) -> "TableSource":
+        source, names = self, self.schema.names
+        if spelled := respelling_one(names, expected.names):
+            source = self.with_table(self.table.rename_columns([spelled.get(n, n) for n in names]))
+        if where:
+            mask = where.checked(source.schema, source.flaws, self.place).mask(source.table)
+            index = source._index()[np.asarray(mask, bool)]
+            source = source.with_table(source.table.filter(mask))
+            source.index = index
+        return source
+
+    def _index(self) -> pd.Index:
+        return pd.RangeIndex(self.table.num_rows) if self.index is None else self.index
 
     def _partitions(self, columns: list[str]) -> list[Partition]:
         table = self.table.select(columns)
@@ -51,8 +84,9 @@ class TableSource(Source):
         starts = range(0, max(table.num_rows, 1), rows)
         return [TablePartition(table.slice(start, rows), self.place) for start in starts]
 
-    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: str) -> Any:
-        return mapper(b for part in self.partitions(columns) for b in part.batches(columns, rows))
+    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: Names) -> Any:
+        values = mapper(b for part in self.partitions(columns) for b in part.batches(columns, rows))
+        return values if isinstance(name, str) else indexed(values, self._index(), name)
 
 
 def stored_index(schema: pa.Schema) -> dict[str, str]:
@@ -64,9 +98,14 @@ def stored_index(schema: pa.Schema) -> dict[str, str]:
 
 def frame_to_table(frame: pd.DataFrame, place: str) -> tuple[pa.Table, dict[str, str]]:
     """The frame without its index. A column that Arrow cannot hold is empty, and has a flaw."""
+    source = frame_source(frame, place)
+    return source.table, source.flaws
+
+
+def frame_source(frame: pd.DataFrame, place: str) -> TableSource:
     names = [str(name) for name in frame.columns]
     check_names(names, place)
-    arrays, flaws = [], {}
+    arrays, flaws, notes = [], {}, {}
     for name, (_, column) in zip(names, frame.items(), strict=True):
         if isinstance(column.dtype, pd.SparseDtype):
             column = column.sparse.to_dense()
@@ -75,12 +114,34 @@ def frame_to_table(frame: pd.DataFrame, place: str) -> tuple[pa.Table, dict[str,
         try:
             arrays.append(pa.array(column, from_pandas=True))
         except _UNCONVERTIBLE as error:
+            if all(isinstance(value, _SCALARS) for value in column.dropna()):
+                arrays.append(as_text(column))
+                notes[name] = (
+                    f"in {place} has values of mixed types, so all are read as text. "
+                    "If they are quantities, convert them with pandas.to_numeric."
+                )
+                continue
             arrays.append(pa.nulls(len(frame)))
             flaws[name] = (
                 f"Column {name!r} in {place} has mixed or unusable values ({error.args[0]}). "
                 "Cast it to one type."
             )
-    return pa.Table.from_arrays(arrays, names), flaws
+    source = TableSource(without_views(pa.Table.from_arrays(arrays, names)), place, flaws)
+    source.notes, source.index = notes, frame.index
+    return source
+
+
+def as_text(column: pd.Series) -> pa.Array:
+    """0, 0.0 and '0' are one level, and so are True and 'true', as in a column of one type."""
+
+    def spelled(value: Any) -> str:
+        if isinstance(value, bool | np.bool_):
+            return str(value).lower()
+        whole = isinstance(value, float | np.floating) and value.is_integer()
+        return str(int(value) if whole else value)
+
+    pairs = zip(column, column.isna(), strict=True)
+    return pa.array([None if absent else spelled(v) for v, absent in pairs], pa.large_string())
 
 
 def frame_to_partition(frame: pd.DataFrame, place: str) -> TablePartition:

@@ -1,6 +1,7 @@
 """From whatever the user passes as data to a `Source`."""
 
 import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,18 @@ import pyarrow as pa
 from scipy import sparse as sp
 
 from fsauc_dist import storage
+from fsauc_dist.data.sources.arrow_types import without_views
 from fsauc_dist.data.sources.base import Expected, Source
-from fsauc_dist.data.sources.csv import CsvSource
-from fsauc_dist.data.sources.files import list_files
-from fsauc_dist.data.sources.memory import TableSource, attach, frame_to_table, matrix_to_table
+from fsauc_dist.data.sources.delta import delta_at, delta_snapshot
+from fsauc_dist.data.sources.files import list_files, listing_errors
+from fsauc_dist.data.sources.memory import TableSource, attach, frame_source, matrix_to_table
 from fsauc_dist.data.sources.parquet import ParquetSource
+from fsauc_dist.data.sources.snapshot import Snapshot
+from fsauc_dist.data.sources.spool import spool_polars
+from fsauc_dist.data.sources.table_formats import ICEBERG_METADATA, refusal, table_format
+from fsauc_dist.data.sources.where import Filter
 from fsauc_dist.engines.session import Session
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.errors import FsaucError, require
 
 
 def is_matrix(data: Any) -> bool:
@@ -23,7 +29,8 @@ def is_matrix(data: Any) -> bool:
 
 
 def in_memory(data: Any) -> bool:
-    return is_matrix(data) or isinstance(data, pd.DataFrame | pa.Table | pa.RecordBatch)
+    tabular = isinstance(data, pd.DataFrame | pa.Table | pa.RecordBatch)
+    return tabular or is_matrix(data) or _is(data, "polars", "DataFrame")
 
 
 def is_dask(data: Any) -> bool:
@@ -57,12 +64,12 @@ def with_columns(data: Any, **given: Any) -> tuple[Any, dict[str, Any]]:
         table = data.table
         for role, values in arrays.items():
             table = attach(table, f"__{role}__", values.compute() if is_dask(values) else values)
-        data = TableSource(table, data.place, data.flaws)
+        data = data.with_table(table)
     elif arrays and is_dask(data):
         from fsauc_dist.data.sources import dask_columns
 
         columns = {names[role]: values for role, values in arrays.items()}
-        data = dask_columns.attach(data, _as_dask_frame(data), columns)
+        data = dask_columns.attach(data, dask_columns.as_frame(data), columns)
     elif arrays:
         raise FsaucError(f"For this data, {next(iter(arrays))} must be the name of a column.")
     return data, names
@@ -72,42 +79,79 @@ def open_memory(data: Any) -> TableSource:
     if is_matrix(data):
         return TableSource(matrix_to_table(data), "the matrix")
     if isinstance(data, pd.DataFrame):
-        table, flaws = frame_to_table(data, "the DataFrame")
-        return TableSource(table, "the DataFrame", flaws)
-    return TableSource(pa.table(data), "the table")
+        return frame_source(data, "the DataFrame")
+    if _is(data, "polars", "DataFrame"):
+        return TableSource(without_views(data.to_arrow()), "the Polars DataFrame")
+    return TableSource(without_views(pa.table(data)), "the table")
 
 
-def open_source(data: Any, session: Session, expected: Expected) -> Source:
+def open_source(data: Any, session: Session | None, expected: Expected) -> Source:
+    """Data in memory needs a session only for its filter."""
+    where = Filter.parse(session.where) if session else None
+    if isinstance(data, TableSource):
+        return data.as_asked(expected, where)
     if isinstance(data, Source):
         return data
     if in_memory(data):
-        return open_memory(data)
+        return open_memory(data).as_asked(expected, where)
+    assert session is not None
     if is_dask(data) and getattr(data, "ndim", 0) == 2:
-        from fsauc_dist.data.sources.dask_frame import DaskSource
+        from fsauc_dist.data.sources.dask_columns import as_frame
+        from fsauc_dist.data.sources.dask_parquet import open_dask
 
-        return DaskSource(_as_dask_frame(data), session)
+        return open_dask(as_frame(data, expected.needed), session, expected, where)
     if is_ray(data):
         from fsauc_dist.data.sources.ray_dataset import RaySource
 
-        return RaySource(data)
+        return RaySource(data, expected, where)
+    if _is(data, "polars", "LazyFrame"):
+        return spool_polars(data, session, expected, where)
+    if snapshot := _snapshot(data, session.storage_options):
+        return snapshot.source(session.engine, expected, where)
 
     locations = list(data) if isinstance(data, list | tuple) else [data]
     if not locations or not all(isinstance(item, str | os.PathLike) for item in locations):
         raise FsaucError(
             f"Cannot use this {type(data).__name__} as data. Pass a DataFrame, an Arrow table, "
-            "a Ray Dataset, a matrix, or the path of Parquet or CSV files."
+            "a Ray Dataset, a matrix, a Delta or Iceberg table, or the path of Parquet or CSV."
         )
     others = f" and {len(locations) - 1:,} more" if len(locations) > 1 else ""
     place = storage.redact(os.fspath(locations[0])) + others
     files = list_files(locations, session.storage_options)
     if all(file.is_text for file in files):
-        return CsvSource(files, place, session, list(expected.levels))
-    return ParquetSource(files, place, session.engine)
+        require("csv", "Reading CSV", "duckdb")
+        from fsauc_dist.data.sources.csv import CsvSource
+
+        return CsvSource(files, place, session, expected, where)
+    return ParquetSource(files, place, session.engine, expected, where)
 
 
-def _as_dask_frame(data: Any) -> Any:
-    if hasattr(data, "columns"):
-        return data
-    import dask.dataframe as dd
+def _snapshot(data: Any, options: storage.StorageOptions) -> Snapshot | None:
+    """The current files, if the data is a table or the path of one."""
+    if _is(data, "deltalake", "DeltaTable"):
+        return delta_snapshot(data, options)
+    if _is(data, "pyiceberg.table", "Table"):
+        from fsauc_dist.data.sources.iceberg import iceberg_snapshot
 
-    return dd.from_dask_array(data, columns=[f"x{j}" for j in range(data.shape[1])])
+        return iceberg_snapshot(data, options)
+    if isinstance(data, list | tuple) and len(data) == 1:
+        data = data[0]
+    if not isinstance(data, str | os.PathLike):
+        return None
+    fs, path = storage.resolve(data, options)
+    url = path if storage.is_local(fs) else os.fspath(data)
+    with listing_errors(storage.redact(url)):
+        kind = "Iceberg" if ICEBERG_METADATA.search(path) else table_format(fs, path)
+    if kind == "Hudi":
+        raise refusal(kind, storage.redact(url), path)
+    if kind == "Iceberg":
+        require("iceberg", "Reading an Iceberg table", "pyiceberg")
+        from fsauc_dist.data.sources.iceberg import iceberg_at
+
+        return iceberg_at(url, options)
+    return delta_at(url, options) if kind else None
+
+
+def _is(data: Any, module: str, name: str) -> bool:
+    """An optional library that has not been imported has no instances."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))

@@ -1,22 +1,43 @@
 """A set of Parquet files as one table."""
 
-import hashlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fsauc_dist.data.columns import Batch, Kind, conflict, kind_of
-from fsauc_dist.data.sources.base import PARTITION_BYTES, Partition, RowMapper, Source, check_names
-from fsauc_dist.data.sources.files import File, hive_keys
+from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.sources.base import (
+    PARTITION_BYTES,
+    Expected,
+    Names,
+    Partition,
+    RowMapper,
+    Source,
+    check_names,
+    indexed,
+)
+from fsauc_dist.data.sources.files import File, stamp_of_files
+from fsauc_dist.data.sources.footer import Declared, Footer, read_footers
+from fsauc_dist.data.sources.hive import Keys, hive_keys
+from fsauc_dist.data.sources.layout import Layout, fill_gaps, renamed_within, unify
 from fsauc_dist.data.sources.memory import stored_index
-from fsauc_dist.data.sources.parquet_file import Footer, RowGroups, read_footers
+from fsauc_dist.data.sources.names import folded, respelling
+from fsauc_dist.data.sources.parquet_file import RowGroups
+from fsauc_dist.data.sources.where import Filter, stamped
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.errors import FsaucError
 
 _FILES_PER_TASK = 64
+_KEPT_FOOTER_BYTES = 32 * 2**20
+
+
+class _Entry(NamedTuple):
+    file: File
+    keys: Keys
+    footer: Footer
 
 
 @dataclass
@@ -31,110 +52,163 @@ class ParquetPartition(Partition):
         for piece in self.pieces:
             yield from piece.batches(columns, rows)
 
-    def index(self, alone: bool) -> pd.Index:
-        first, *others = [piece.index(alone) for piece in self.pieces] or [pd.RangeIndex(0)]
-        return first.append(others)
+    def index(self, firsts: Mapping[str, int]) -> pd.Index:
+        indexes = [piece.index(firsts.get(piece.file.path)) for piece in self.pieces]
+        return indexes[0].append(indexes[1:]) if indexes else pd.RangeIndex(0)
 
 
 class ParquetSource(Source):
-    def __init__(self, files: list[File], place: str, engine: Engine) -> None:
-        self.stamp = stamp_of_files(files)
-        files = [file for file in files if file.size]
-        if not files:
-            raise FsaucError(f"There are no rows in {place}: its files are empty. Check the path.")
-        calls = ((files[k : k + _FILES_PER_TASK],) for k in range(0, len(files), _FILES_PER_TASK))
-        keys, above = hive_keys(files)
-        footers = []
-        known: list[pa.Schema] = []
-        for part in engine.map(read_footers, calls):
-            for footer in part:  # Equal schemas share one object, so that memory stays flat.
-                same = next((s for s in known[-4:] if s.equals(footer.schema)), None)
-                if same is None:
-                    known.append(same := footer.schema)
-                footers.append(Footer(same, footer.groups))
+    numbered = False  # Whether row numbers run on from file to file
 
+    def __init__(
+        self,
+        files: list[File],
+        place: str,
+        engine: Engine,
+        expected: Expected,
+        where: Filter | None = None,
+        keys: list[Keys] | None = None,
+        declared: Declared | None = None,
+    ) -> None:
+        """`keys` replaces those in the paths. `declared` replaces the schema of the files."""
+        self.stamp = stamped(stamp_of_files(files), where)
+        above: set[str] = set()
+        if keys is None:
+            if not (files := [file for file in files if file.size]):
+                raise FsaucError(
+                    f"There are no rows in {place}: its files are empty. Check the path."
+                )
+            keys, above = hive_keys(files, expected)
+        entries = _admitted(list(zip(files, keys, strict=True)), engine, where, declared)
         # A file with no rows often has columns of no type, so it has no say unless all are so.
-        layouts: dict[Any, tuple[str, pa.Schema]] = {}
-        entries = list(zip(files, footers, keys, strict=True))
-        for file, footer, key in [entry for entry in entries if entry[1].groups] or entries[:1]:
-            if (id(footer.schema), *key) not in layouts:
-                layouts[id(footer.schema), *key] = file.place, _with_keys(footer.schema, key)
-        schema, flaws = _unify(list(layouts.values()))
+        entries = [entry for entry in entries if entry.footer.groups] or entries[:1]
+        layouts = _layouts(entries, expected, declared)
+        distinct = list({id(layout): layout for layout in layouts}.values())
+        if declared:
+            schema, flaws = declared.schema, renamed_within(distinct, declared.schema)
+        else:
+            schema, flaws = unify(distinct)
         super().__init__(place, schema)
-        self.flaws.update(flaws)
-        stored = {name for schema in known for name in schema.names}
-        self.optional.update(dict.fromkeys(above - stored, ""))
-        for schema in known:
-            self.optional.update(stored_index(schema))
-        self._parts = list(_group(entries)) or [ParquetPartition([])]
+        lacking, self.notes = fill_gaps(distinct, schema, () if declared else set(expected.needed))
+        self.flaws = lacking | flaws
+        self.stored = {name for layout in distinct for name in layout.stored}
+        self.optional.update(dict.fromkeys(above - self.stored, ""))
+        for own in {id(e.footer.schema): e.footer.schema for e in entries if not declared}.values():
+            self.optional.update(stored_index(own))
+        where = where and where.checked(schema, self.flaws, place)
+        self._rows = {e.file.path: sum(group.rows for group in e.footer.groups) for e in entries}
+        self._parts = list(_group(entries, layouts, where)) or [ParquetPartition([])]
 
     def _partitions(self, columns: list[str]) -> list[Partition]:
         return list(self._parts)
 
-    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: str) -> Any:
+    def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: Names) -> Any:
         import dask.dataframe as dd
 
-        alone = len({piece.file.path for part in self._parts for piece in part.pieces}) == 1
+        firsts = {}
+        if self.numbered or len(self._rows) == 1:
+            starts = np.cumsum([0, *self._rows.values()]).tolist()
+            firsts = dict(zip(self._rows, starts, strict=False))
 
-        def score(partition: Partition, stored: ParquetPartition) -> pd.Series:
-            scores = mapper(partition.batches(columns, rows))
-            return pd.Series(scores, stored.index(alone), name=name)
+        def score(partition: ParquetPartition) -> Any:
+            return indexed(mapper(partition.batches(columns, rows)), partition.index(firsts), name)
 
-        first = ParquetPartition(self._parts[0].pieces[:1])
-        meta = pd.Series([], first.index(alone)[:0], float, name)
-        parts = self.partitions(columns)
-        return dd.from_map(score, parts, self._parts, meta=meta, enforce_metadata=False)
-
-
-def stamp_of_files(files: list[File]) -> str:
-    text = "\n".join(f"{file.path}\t{file.stamp}" for file in files)
-    return hashlib.sha256(text.encode()).hexdigest()
+        first = ParquetPartition(
+            [replace(piece, where=None) for piece in self._parts[0].pieces[:1]]
+        )
+        meta = indexed(np.empty(0), first.index(firsts)[:0], name)
+        return dd.from_map(score, self.partitions(columns), meta=meta, enforce_metadata=False)
 
 
-def _with_keys(schema: pa.Schema, keys: dict[str, pa.Scalar]) -> pa.Schema:
-    """A key is a category, as it is to Dask. A column in the file takes precedence."""
-    for name, value in keys.items():
-        if name not in schema.names:
-            schema = schema.append(pa.field(name, pa.dictionary(pa.int8(), value.type)))
-    return schema
+def _admitted(
+    listed: list[tuple[File, Keys]], engine: Engine, where: Filter | None, declared: Declared | None
+) -> list[_Entry]:
+    """The files whose keys the filter admits, or one file to give the schema. No other is read."""
+    if where is None:
+        return _with_footers(listed, engine, set(), declared)
+    tested = set(map(folded, where.columns))
+    chosen = [pair for pair in listed if where.admits(_known(pair[1], where))] or listed[:1]
+    entries = _with_footers(chosen, engine, tested, declared)
+    # A column in the files takes precedence over a key of its name, which then rules nothing out.
+    if len(chosen) < len(listed) and not declared:
+        for _, keys, footer in entries:
+            if _known(keys, where).keys() & set(footer.schema.names):
+                return _with_footers(listed, engine, tested, declared)
+    return entries
 
 
-def _unify(layouts: list[tuple[str, pa.Schema]]) -> tuple[pa.Schema, dict[str, str]]:
-    """All files' columns, and the conflicts, which matter only for the columns in use."""
-    first: dict[str, tuple[pa.DataType, str]] = {}
-    flaws: dict[str, str] = {}
-    for place, schema in layouts:
-        check_names(schema.names, place)
-        for name, dtype in zip(schema.names, schema.types, strict=True):
-            if name not in first or kind_of(first[name][0]) is Kind.EMPTY:
-                first[name] = dtype, place
-            elif message := conflict(name, dtype, place, *first[name]):
-                flaws.setdefault(name, message)
-            elif first[name][0] != dtype and pa.types.is_floating(dtype):
-                first[name] = pa.float64(), place
-    for place, schema in layouts:
-        for name in first.keys() - set(schema.names):
-            flaws.setdefault(
-                name,
-                f"Column {name!r} is in {first[name][1]} but not in {place}. "
-                f"Add it there, or pass exclude=[{name!r}].",
-            )
-    return pa.schema({name: dtype for name, (dtype, _) in first.items()}), flaws
+def _known(constants: Keys, where: Filter) -> dict[str, pa.Array]:
+    return {name: pa.repeat(constants[name], 1) for name in where.columns if name in constants}
 
 
-def _group(entries: list[tuple[File, Footer, dict[str, pa.Scalar]]]) -> Iterator[ParquetPartition]:
+def _with_footers(
+    listed: list[tuple[File, Keys]], engine: Engine, tested: set[str], declared: Declared | None
+) -> list[_Entry]:
+    files, starts = [file for file, _ in listed], range(0, len(listed), _FILES_PER_TASK)
+    calls = ((files[k : k + _FILES_PER_TASK], tested, declared) for k in starts)
+    footers = (footer for part in engine.map(read_footers, calls) for footer in part)
+    entries, room = [], _KEPT_FOOTER_BYTES
+    known: list[pa.Schema] = []
+    for (file, keys), footer in zip(listed, footers, strict=True):
+        # Equal schemas share one object, so that memory stays flat.
+        same = next((s for s in known[-4:] if s.equals(footer.schema, declared is not None)), None)
+        if same is None:
+            known.append(same := footer.schema)
+        room -= len(footer.content or b"")
+        content = footer.content if room > 0 else None
+        entries.append(_Entry(file, keys, replace(footer, schema=same, content=content)))
+    return entries
+
+
+def _layouts(entries: list[_Entry], expected: Expected, declared: Declared | None) -> list[Layout]:
+    """Each file's layout. Files that are alike share one."""
+    headers = {id(entry.footer.schema): entry.footer.schema for entry in entries}
+    in_paths = {name for entry in entries for name in entry.keys}
+    wanted = [name for name in expected.names if name not in in_paths]
+    spelled = respelling((schema.names for schema in headers.values()), wanted)
+    found: dict[Any, Layout] = {}
+    layouts = []
+    for file, keys, footer in entries:
+        if (kind := (id(footer.schema), footer.empty, *keys)) not in found:
+            check_names(footer.schema.names, file.place)
+            fields = {
+                name: f
+                for f in footer.schema
+                if (name := declared.name_of(f) if declared else spelled.get(f.name, f.name))
+                is not None
+            }
+            types = {name: f.type for name, f in fields.items()}
+            for name, value in keys.items():  # A key is a category, as it is to Dask.
+                types.setdefault(name, pa.dictionary(pa.int8(), value.type))
+            stored = {name: f.name for name, f in fields.items()}
+            empty = {name for name, own in stored.items() if own in footer.empty}
+            found[kind] = Layout(file.place, stored, types, empty)
+        found[kind].files += 1
+        layouts.append(found[kind])
+    return layouts
+
+
+def _group(
+    entries: list[_Entry], layouts: list[Layout], where: Filter | None
+) -> Iterator[ParquetPartition]:
     """Consecutive row groups, up to the size of a partition. A larger one stands alone."""
     pieces: list[RowGroups] = []
     total = 0
-    for file, footer, keys in entries:
-        for number, _, size in footer.groups:
+    for (file, keys, footer), layout in zip(entries, layouts, strict=True):
+        constants = {name: value for name, value in keys.items() if name not in layout.stored}
+        constants |= {name: pa.scalar(None, dtype) for name, dtype in layout.absent.items()}
+        for number, _, size, bounds in footer.groups:
+            if where:
+                own = {n: bounds[s] for n in where.columns if (s := layout.stored.get(n)) in bounds}
+                if not where.admits(own | _known(constants, where)):
+                    continue
             new_file = not pieces or pieces[-1].file is not file
             full = total + size > PARTITION_BYTES or (new_file and len(pieces) == _FILES_PER_TASK)
             if pieces and full:
                 yield ParquetPartition(pieces)
                 pieces, total, new_file = [], 0, True
             if new_file:
-                pieces.append(RowGroups(file, [], keys))
+                pieces.append(RowGroups(file, [], constants, layout.renamed, where, footer.content))
             pieces[-1].numbers.append(number)
             total += size
     if pieces:

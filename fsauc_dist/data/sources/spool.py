@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -9,9 +10,10 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from fsauc_dist import storage
-from fsauc_dist.data.sources.base import Partition
+from fsauc_dist.data.sources.base import Expected, Partition
 from fsauc_dist.data.sources.files import list_files
 from fsauc_dist.data.sources.parquet import ParquetSource
+from fsauc_dist.data.sources.where import Filter
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError, StorageError
 
@@ -42,7 +44,7 @@ def _write(partition: Partition, columns: list[str], fs: AbstractFileSystem, pat
     return write_tables(fs, path, (batch.table for batch in partition.batches(columns, 2**17)))
 
 
-def stage_source(
+def spool_source(
     parts: list[Any], columns: list[str], session: Session, delayed: bool = False
 ) -> ParquetSource:
     """A temporary Parquet copy of partitions, or of Dask's delayed partitions."""
@@ -57,4 +59,27 @@ def stage_source(
         written = list(session.engine.map(_write, calls))
     if not sum(written):
         raise FsaucError("There are no rows in the data. Check its filters.")
-    return ParquetSource(list_files([folder], session.storage_options), "the data", session.engine)
+    files = list_files([folder], session.storage_options)
+    return ParquetSource(files, "the data", session.engine, Expected(), keys=[{} for _ in files])
+
+
+def spool_polars(
+    frame: Any, session: Session, expected: Expected, where: Filter | None
+) -> ParquetSource:
+    """A temporary Parquet copy of a LazyFrame, which Polars computes once, as a stream."""
+    import polars as pl
+
+    place, target = "the Polars LazyFrame", storage.join(session.temporary_folder(), "data.parquet")
+    fs, path = storage.resolve(target, session.storage_options)
+    try:
+        with fs.open(path, "wb") as stream:
+            frame.sink_parquet(stream, row_group_size=2**17)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise FsaucError(
+            f"Cannot compute {place} into a temporary file: {storage.redact(error)[:600]}. "
+            "Check its query, and the free space."
+        ) from None
+    file = replace(list_files([target], session.storage_options)[0], original=place)
+    source = ParquetSource([file], place, session.engine, expected, where, keys=[{}])
+    source.stamp = None  # The copy's name says nothing of its rows.
+    return source

@@ -1,0 +1,114 @@
+"""What a Parquet file says of itself, read without a byte to spare."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fsauc_dist.data.sources.arrow_types import decoded, plain_type, view_columns
+from fsauc_dist.data.sources.files import File
+from fsauc_dist.data.sources.names import folded
+from fsauc_dist.data.sources.opened import opened
+
+_CARRIED_BYTES = 2**16  # A footer up to this size travels with its partition.
+INT96_UNIT = "us"  # In nanoseconds, dates after 2262 would wrap round.
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A table format's schema, and which column each stored field holds."""
+
+    schema: pa.Schema
+    by_name: dict[str, str]
+    by_id: dict[int, str] = field(default_factory=dict)
+
+    def name_of(self, stored: pa.Field) -> str | None:
+        number = (stored.metadata or {}).get(b"PARQUET:field_id")
+        if self.by_id and number is not None:
+            return self.by_id.get(int(number))
+        return self.by_name.get(stored.name) or self.by_name.get(folded(stored.name))
+
+
+class Group(NamedTuple):
+    number: int
+    rows: int
+    size: int
+    bounds: dict[str, pa.Array]  # the least and greatest value of the columns to be filtered on
+
+
+@dataclass(frozen=True)
+class Footer:
+    schema: pa.Schema
+    groups: list[Group]  # those with rows
+    empty: frozenset[str]  # columns with no value in any row
+    content: bytes | None
+
+
+def read_footer(stream: pa.NativeFile, size: int) -> bytes:
+    """Arrow would begin with the last 64 KB, which is much of a small file."""
+    guess = min(max(size // 100, 8), 2**16, size)
+    stream.seek(size - guess)
+    tail = stream.read(guess)
+    length = min(int.from_bytes(tail[-8:-4], "little") + 8, size) if tail[-4:] == b"PAR1" else 8
+    if length > guess:
+        stream.seek(size - length)
+        tail = stream.read(length - guess) + tail
+    return b"PAR1" + tail[-length:]
+
+
+def parse_footer(content: bytes) -> pq.ParquetFile:
+    """A file that has its metadata and schema, but no rows to read."""
+    return pq.ParquetFile(pa.BufferReader(content), coerce_int96_timestamp_unit=INT96_UNIT)
+
+
+def read_footers(
+    files: list[File], tested: Collection[str], declared: Declared | None
+) -> list[Footer]:
+    """`tested` has the folded names of the columns that a filter tests."""
+    footers: list[Footer] = []
+    for file in files:
+        with opened(file) as stream:
+            content = read_footer(stream, file.size)
+            parquet = parse_footer(content)
+            metadata, schema = parquet.metadata, parquet.schema_arrow
+        for k in view_columns(schema):
+            schema = schema.set(k, schema.field(k).with_type(plain_type(schema.field(k).type)))
+        if footers and schema.equals(footers[-1].schema, check_metadata=declared is not None):
+            schema = footers[-1].schema  # One object is pickled once.
+        leaves = {parquet.schema.column(k).path: k for k in range(metadata.num_columns)}
+        flat = [f for f in schema if f.name in leaves and not f.type.num_fields]
+        bounded = [
+            (f, leaves[f.name])
+            for f in (flat if tested else ())
+            if folded((declared.name_of(f) or "") if declared else f.name) in tested
+        ]
+        groups, empty = [], [f.name for f in flat]
+        for number in range(metadata.num_row_groups):
+            group = metadata.row_group(number)
+            if group.num_rows:  # Dictionaries make rows look smaller than they are once decoded.
+                size = max(group.total_byte_size, 4 * group.num_rows * group.num_columns)
+                groups.append(Group(number, group.num_rows, size, _bounds(group, bounded)))
+                empty = [name for name in empty if _is_empty(group.column(leaves[name]))]
+        empty += [f.name for f in flat if pa.types.is_null(f.type)]
+        carried = content if len(content) <= _CARRIED_BYTES else None
+        footers.append(Footer(schema, groups, frozenset(empty), carried))
+    return footers
+
+
+def _is_empty(chunk: pq.ColumnChunkMetaData) -> bool:
+    statistics = chunk.statistics
+    return statistics is not None and statistics.null_count == chunk.num_values
+
+
+def _bounds(group: pq.RowGroupMetaData, leaves: list[tuple[pa.Field, int]]) -> dict[str, pa.Array]:
+    bounds = {}
+    for stored, k in leaves:
+        known = group.column(k).statistics
+        # Bounds only save reading, so those that Arrow cannot convert are done without.
+        with suppress(pa.ArrowException, ValueError, OverflowError):
+            if known is not None and known.has_min_max and known.min <= known.max:
+                bounds[stored.name] = pa.array([known.min, known.max], decoded(stored.type))
+    return bounds

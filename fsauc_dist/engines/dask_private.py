@@ -1,0 +1,51 @@
+"""All that is used of Dask beyond its public interface. tests/test_private_imports.py checks it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dask._task_spec import Task, convert_legacy_graph, parse_input
+from distributed.shuffle._core import P2PBarrierTask
+
+__all__ = ["P2PBarrierTask", "Task", "convert_legacy_graph", "parse_input"]
+
+
+def producer(key: str, function: Callable[..., Any], *args: Any) -> Task:
+    """A task that the scheduler places as it does Dask's own reads."""
+    return Task(key, function, *args, _data_producer=True)
+
+
+def meta_of(collection: Any) -> Any:
+    """An empty partition or block."""
+    return collection._meta
+
+
+def blocks_are_sparse(array: Any) -> bool:
+    return type(meta_of(array)).__module__.startswith("scipy.sparse")
+
+
+@dataclass(frozen=True)
+class ParquetRead:
+    fs: Any  # of fsspec
+    paths: list[str]
+    filters: Any
+    columns: list[str]  # all that Dask found, the index included
+    whole: bool  # Whether no columns were selected
+
+
+def parquet_read(frame: Any) -> ParquetRead | None:
+    """What a DataFrame reads, if it is `read_parquet` and at most a choice of columns."""
+    from dask.dataframe.dask_expr._expr import Drop, Projection
+    from dask.dataframe.dask_expr.io.parquet import ReadParquetFSSpec
+    from dask.dataframe.io.parquet.arrow import ArrowDatasetEngine
+
+    read, whole = frame.expr, True
+    while type(read) in (Projection, Drop):
+        read, whole = read.frame, whole and type(read) is Drop
+    if type(read) is not ReadParquetFSSpec or read.engine is not ArrowDatasetEngine:
+        return None
+    # Other keywords go to pyarrow, and can change what is read.
+    if read.operand("_partitions") is not None or set(read.kwargs or ()) - {"dtype_backend"}:
+        return None
+    info, whole = read._dataset_info, whole and read.operand("columns") is None
+    return ParquetRead(info["fs"], info["ds"].files, read.filters, info["schema"].names, whole)
