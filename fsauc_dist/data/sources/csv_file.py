@@ -123,7 +123,7 @@ class Converter:
 
     def _read(self, **changes: Any) -> Any:
         # Left to guess, DuckDB takes any row whose first cell begins with # for a comment.
-        comment = {} if self._header.startswith("# ") else {"comment": ""}
+        comment: dict[str, Any] = {} if self._header.startswith("# ") else {"comment": ""}
         return self._database.read_csv(glob.escape(self._text), **comment | self._options | changes)
 
     def _read_text(self, **changes: Any) -> Any:
@@ -137,7 +137,7 @@ class Converter:
         text = self._parse(file, lambda: self._read_text(sample_size=None))
         for name in dates:
             cells = text.project(quoted(name)).filter(f"regexp_matches({quoted(name)}, '\\d')")
-            (cell,) = self._parse(file, cells.limit(1).fetchone) or ("0000",)
+            [(cell,)] = self._parse(file, cells.limit(1).fetchall) or [("0000",)]
             if not re.match(r"\s*\d{4}", cell):
                 (day,) = self.row(f"SELECT max(day({quoted(name)})) FROM {scan(path)}")
                 if day <= 12 or not re.search(r"\d{4}", cell):

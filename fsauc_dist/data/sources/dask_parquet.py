@@ -90,7 +90,7 @@ def _files(read: ParquetRead) -> list[File]:
         fs = type(fs)(*fs.storage_args, **fs.storage_options | {"use_listings_cache": False})
     for path in read.paths:
         folders.setdefault(posixpath.dirname(path), []).append(path)
-    infos = {}
+    infos: dict[str, Any] = {}
     with listing_errors(f"the files of {PLACE}"):
         for folder, paths in folders.items():
             if len(paths) > 1 and fs.async_impl and "://" not in folder:  # One request for all
