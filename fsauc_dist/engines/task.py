@@ -63,7 +63,12 @@ def one_blas_thread() -> Iterator[None]:
     global _holders
     with _lock:
         if not _holders:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            for library in _controller().select(user_api="blas").lib_controllers:
+                # Newer threadpoolctl ignores all threads but the first to set a limit, and the
+                # last to leave here is often another.
+                set_threads = getattr(library, "_real_set_num_threads", library.set_num_threads)
+                _limit.callback(set_threads, library.num_threads)
+                set_threads(1)
         _holders += 1
     try:
         yield
