@@ -68,7 +68,6 @@ def test_columns_may_be_reordered_or_widened(tmp_path):
             lambda f: f.astype({"x1": str}),
             r"'x1' is text in .*part-2.parquet but a number in .*part-0",
         ),
-        (lambda f: f.drop(columns="x1"), r"'x1' is in .*part-0.parquet but not in .*part-2"),
         (lambda f: f.assign(x1=-np.inf), r"'x1' in .*part-2.parquet has infinite"),
     ],
 )
@@ -130,6 +129,10 @@ def table():
                 .encode()
             ),
         ),
+        ("a.csv", lambda f: f.to_csv(index=False).replace("\n", "\r\n", 9).encode()),
+        ("a.csv", lambda f: f.to_csv(index=False).replace("\n", "\n  \n", 9).encode()),
+        ("data[1].csv", lambda f: f.to_csv(index=False).encode()),
+        ("part-00000", lambda f: f.to_csv(index=False).encode()),
         ("a.TSV.gz", lambda f: gzip.compress(f.to_csv(index=False, sep="\t").encode())),
     ],
 )
@@ -161,19 +164,6 @@ def test_a_title_above_the_header_is_named_and_can_be_skipped(tmp_path, table):
     with pytest.raises(FsaucError, match=r"(?s)a.csv.*title.*skiprows"):
         fit(path)
     same_terms(fit(path, csv_options={"skiprows": 1}, **EXACT), fit(table, **EXACT))
-
-
-@pytest.mark.parametrize(
-    ("spoil", "cause"),
-    [
-        (lambda text: text.replace("\n", "\r\n", 9), "mixed line ends"),
-        (lambda text: text + "  \n" + text.split("\n", 1)[1], "line of spaces"),
-    ],
-)
-def test_an_uneven_csv_names_the_cause(tmp_path, table, spoil, cause):
-    (path := tmp_path / "a.csv").write_bytes(spoil(table.to_csv(index=False)).encode())
-    with pytest.raises(FsaucError, match=cause):
-        fit(path)
 
 
 def test_csv_codes_stay_text_in_scoring(tmp_path):

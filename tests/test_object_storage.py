@@ -1,3 +1,4 @@
+import dask.dataframe as dd
 import fsspec
 import pandas as pd
 import pytest
@@ -74,3 +75,28 @@ def test_a_mistyped_bucket_is_not_created(s3):
     with pytest.raises(FsaucError, match="typo"):
         fsauc_dist.predict(fit(frame, passes=1), frame, "s3://typo/out", storage_options=options)
     assert not fs.exists("typo")
+
+
+def test_paths_are_literal_and_folder_markers_are_not_files(s3):
+    (fs, options), frame = s3, numbers(500)
+    for marker in "lake/in[1]", "lake/in[1]/", "lake/in[1]/day=1", "lake/out[1]/":
+        fs.call_s3("put_object", Bucket="lake", Key=marker.removeprefix("lake/"))
+    fs.pipe_file("lake/in[1]/day=1/a.csv", frame.to_csv(index=False).encode())
+    fs.pipe_file("lake/in1/a.csv", b"x0\n1\n")
+    fs.pipe_file("lake/out1/scores-000000.parquet", b"mine")
+    model, access = fit(frame, solver="exact"), {"storage_options": options}
+    for data, overwrite in ("s3://lake/in[1]", False), ("s3://lake/in[1]/*/*.csv", True):
+        assert (
+            fsauc_dist.predict(model, data, "s3://lake/out[1]", overwrite=overwrite, **access)
+            == 500
+        )
+    names = {name.removeprefix("lake/out[1]/") for name in fs.find("lake/out[1]")} - {""}
+    assert names == {"_SUCCESS", "scores-000000.parquet"}
+    assert fs.cat_file("lake/out1/scores-000000.parquet") == b"mine"
+
+
+def test_a_dask_read_from_s3_is_its_files(s3, tmp_path):
+    fs, options = s3
+    fs.put(f"{write(mixed(), tmp_path)}/", "lake/frame/", recursive=True)
+    frame = dd.read_parquet("s3://lake/frame", storage_options=options)
+    assert_identical(fit(frame, passes=1), fit(tmp_path, passes=1))
