@@ -74,6 +74,13 @@ def test_csv_times_are_times_and_a_guess_is_announced(tmp_path):
     assert values(path, "d", csv_options={"date_format": "%m/%d/%Y"}) == [datetime.date(2024, 1, 2)]
 
 
+def test_csv_dates_that_stay_text_are_announced(tmp_path):
+    FRAME.assign(d=[f"{k % 9 + 1} Mar 2024" for k in range(400)]).to_csv(tmp_path / "a.csv")
+    with pytest.warns(FsaucWarning, match=r"'d' in .*a.csv has dates such as '\d Mar 2024'"):
+        exact(tmp_path)
+    assert "d" in exact(tmp_path, csv_options={"date_format": "%-d %b %Y"}).training.left_out
+
+
 @pytest.mark.parametrize("levels", [["1.1", "1.10"], ["NA", "DE"], [7, 8], ["07", "7"]])
 def test_csv_codes_stay_apart_in_every_file(tmp_path, levels):
     frame = numbers(400, 1).assign(c=np.repeat(levels, 200))

@@ -5,6 +5,7 @@ import struct
 import zlib
 from types import SimpleNamespace
 
+import dask.dataframe as dd
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
@@ -99,10 +100,8 @@ def test_iceberg_columns_follow_their_ids(tmp_path):
 
 
 def test_delta_column_mapping(tmp_path):
-    try:
-        write_deltalake(tmp_path, rows(), configuration={"delta.columnMapping.mode": "name"})
-    except Exception:
-        pytest.skip("This deltalake cannot write mapped columns")
+    mapped = {"delta.columnMapping.mode": "name"}
+    write_deltalake(tmp_path, rows(), partition_by=["job"], configuration=mapped)
     same_terms(exact(tmp_path), exact(rows()))
 
 
@@ -134,6 +133,8 @@ def test_a_table_is_never_read_as_a_heap_of_files(tmp_path):
     for path in "all", "all/t/job=nurse", "all/t/*/*/*.parquet":
         with pytest.raises(FsaucError, match="files of the Delta table"):
             exact(tmp_path / path)
+    with pytest.warns(FsaucWarning, match="files of the Delta table"):
+        values(dd.read_parquet(tmp_path / "all" / "t"), "y")
     with pytest.raises(FsaucError, match="files of the Iceberg table"):
         exact(iceberg(tmp_path).location() + "/data")
     (tmp_path / "hudi" / ".hoodie").mkdir(parents=True)

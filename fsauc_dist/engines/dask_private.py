@@ -31,6 +31,7 @@ class ParquetRead:
     filters: Any
     columns: list[str]  # all that Dask found, the index included
     whole: bool  # Whether no columns were selected
+    listed: bool  # Whether the user gave a list, rather than a folder or a glob
 
 
 def parquet_read(frame: Any) -> ParquetRead | None:
@@ -48,4 +49,5 @@ def parquet_read(frame: Any) -> ParquetRead | None:
     if read.operand("_partitions") is not None or set(read.kwargs or ()) - {"dtype_backend"}:
         return None
     info, whole = read._dataset_info, whole and read.operand("columns") is None
-    return ParquetRead(info["fs"], info["ds"].files, read.filters, info["schema"].names, whole)
+    found = info["fs"], info["ds"].files, read.filters, info["schema"].names
+    return ParquetRead(*found, whole, listed=not isinstance(read.path, str))

@@ -6,6 +6,7 @@ import tempfile
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 
 from fsauc_dist import storage
@@ -18,7 +19,7 @@ from fsauc_dist.data.sources.names import folded, respelling
 from fsauc_dist.data.sources.parquet import ParquetSource
 from fsauc_dist.data.sources.where import Filter, stamped
 from fsauc_dist.engines.session import Session
-from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.errors import FsaucError, listing, warn
 
 # Numbers as people write them: with group separators, a currency, a percent sign or brackets.
 _NUMBER_LIKE = (
@@ -74,8 +75,8 @@ class CsvSource(ParquetSource):
 
     def listing(self) -> str:
         return (
-            f"{super().listing()} If the header was misread, set skiprows or sep {HOW}, and "
-            "remove any title, and any row with more or fewer cells than the header."
+            f"{super().listing()} If there is a title above the header, or it was misread, set "
+            f"skiprows or sep {HOW}. Remove any row with more or fewer cells than the header."
         )
 
     def check_text(self, columns: list[str]) -> None:
@@ -102,11 +103,24 @@ class CsvSource(ParquetSource):
                     f"(marks for a missing value), decimal or thousands {HOW}, or remove units "
                     f"and stray rows. If the values are codes, pass categorical=[{name!r}]."
                 )
+            if examples and all(map(_is_date, examples)):
+                warn(
+                    f"Column {name!r} in {self.place} has dates such as {examples[0]!r}, but was "
+                    f"read as text, so each is a category. Set date_format or timestamp_format "
+                    f"{HOW}, or pass exclude=[{name!r}]."
+                )
 
     def _query(self, column: str, query: str) -> tuple[Any, ...]:
         cells = f"SELECT {quoted(column)}::VARCHAR AS value FROM {scan(*self._paths)}"
         cells = f"WITH cells AS (FROM ({cells}) WHERE trim(value) <> '') "
         return self._converter.row(cells + query.replace("$pattern", literal(_NUMBER_LIKE)))
+
+
+def _is_date(text: str) -> bool:
+    """pandas alone would also take a month's name, or a code such as T1."""
+    return len(re.findall(r"\d", text)) > 2 and pd.notna(
+        pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
+    )
 
 
 def _check_headers(copies: list[Converted]) -> None:

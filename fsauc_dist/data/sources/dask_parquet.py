@@ -15,10 +15,11 @@ from fsauc_dist.data.sources.dask_frame import PLACE, DaskSource
 from fsauc_dist.data.sources.files import File, listing_errors, natural, stamp_of
 from fsauc_dist.data.sources.names import respelling_one
 from fsauc_dist.data.sources.parquet import ParquetSource
+from fsauc_dist.data.sources.table_formats import refuse_part_of_table
 from fsauc_dist.data.sources.where import Condition, Filter, both
 from fsauc_dist.engines.dask_private import ParquetRead, parquet_read
 from fsauc_dist.engines.session import Session
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.errors import FsaucError, warn
 
 
 def open_dask(
@@ -27,6 +28,13 @@ def open_dask(
     computed = cache(partial(DaskSource, frame, session, expected, where))
     if (read := parquet_read(frame)) is None or not read.paths:
         return computed()
+    try:
+        if not read.listed:
+            refuse_part_of_table(
+                read.fs, posixpath.dirname(read.paths[0]), (), "The Dask DataFrame"
+            )
+    except FsaucError as error:
+        warn(str(error))  # The frame is the user's own, and does have those rows.
     try:
         own = _dask_filter(read.filters)
     except FsaucError:  # Such as an Arrow expression, which only Dask can apply
