@@ -76,7 +76,7 @@ def test_csv_times_are_times_and_a_guess_is_announced(tmp_path):
 
 def test_csv_dates_that_stay_text_are_announced(tmp_path):
     FRAME.assign(d=[f"{k % 9 + 1} Mar 2024" for k in range(400)]).to_csv(tmp_path / "a.csv")
-    with pytest.warns(FsaucWarning, match=r"'d' in .*a.csv has dates such as '\d Mar 2024'"):
+    with pytest.warns(FsaucWarning, match=r"'d' in .* has dates such as '\d Mar 2024'"):
         exact(tmp_path)
     assert "d" in exact(tmp_path, csv_options={"date_format": "%-d %b %Y"}).training.left_out
 

@@ -1,7 +1,9 @@
 """Running or resuming Ray Tune's search, and tabulating its trials."""
 
 import os
+import pickle
 import warnings
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -63,7 +65,8 @@ class _RetryOnlyLosses(tune.Callback):
     """Tune retries every failure alike, but a trial that raised an error would raise it again."""
 
     def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        if isinstance(trial.get_pickled_error(), RayTaskError):
+        file = trial.pickled_error_file  # `get_pickled_error` reads a copy that comes later.
+        if file and isinstance(pickle.loads(Path(file).read_bytes()), RayTaskError):
             trial.max_failures = 0  # Tune has already queued one more try, which is the last.
 
 

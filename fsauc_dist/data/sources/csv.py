@@ -75,8 +75,8 @@ class CsvSource(ParquetSource):
 
     def listing(self) -> str:
         return (
-            f"{super().listing()} If there is a title above the header, or it was misread, set "
-            f"skiprows or sep {HOW}. Remove any row with more or fewer cells than the header."
+            f"{super().listing()} If {self.place} has a title above its header, or was misread, "
+            f"set skiprows or sep {HOW}. Remove any row with more or fewer cells than the header."
         )
 
     def check_text(self, columns: list[str]) -> None:
