@@ -8,7 +8,9 @@ import pytest
 import fsauc_dist
 from fsauc_dist import FsaucError, fit
 from fsauc_dist.data.sources import parquet_file
-from fsauc_dist.training import fit as fitting
+from fsauc_dist.data.sources.base import Expected
+from fsauc_dist.data.sources.open import open_source
+from fsauc_dist.engines.session import open_session
 from tests.helpers import assert_identical, mixed, numbers, write
 
 EXACT = {"solver": "exact", "refine": 0}
@@ -94,16 +96,13 @@ def test_a_missing_path_suggests_a_near_one(tmp_path):
         fit(tmp_path / "trian")
 
 
-def test_a_file_that_changes_between_reads_is_named(tmp_path, monkeypatch):
-    folder, train = write(numbers(), tmp_path), fitting.train
-
-    def change_then_train(run):
-        numbers(1000, seed=5).to_parquet(folder / "part-3.parquet")
-        return train(run)
-
-    monkeypatch.setattr(fitting, "train", change_then_train)
+def test_a_file_that_changes_between_reads_is_named(tmp_path):
+    with open_session("local") as session:
+        (part,) = open_source(write(numbers(), tmp_path), session, Expected()).partitions(["y"])
+    assert sum(map(len, part.batches(["y"], 500))) == 4000
+    numbers(1000, seed=5).to_parquet(tmp_path / "part-3.parquet")
     with pytest.raises(FsaucError, match=r"part-3.parquet changed"):
-        fit(folder)
+        list(part.batches(["y"], 500))
 
 
 @pytest.fixture(scope="module")
