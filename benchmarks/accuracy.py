@@ -1,133 +1,126 @@
-"""Test AUC on the public sets in FSAUC_DATA, beside logistic regression and LightGBM."""
+"""Test AUC, log loss and training time on public sets, beside the peers. Name the parts to run."""
 
-import json
-import os
-from pathlib import Path
+import sys
+import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from lightgbm import LGBMClassifier
-from scipy import sparse as sp
-from sklearn.compose import make_column_transformer
+from scipy.special import expit
 from sklearn.datasets import load_svmlight_files
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.metrics import log_loss, roc_auc_score
 
 import fsauc_dist
-from benchmarks import synthetic
+from benchmarks import peers, synthetic
 from benchmarks.measure import print_row, timed
-from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.sources.memory import frame_to_table
+from benchmarks.peers import DENSE, SETS
 
-MODES: dict[str, dict[str, Any]] = {
-    "`refine=0`": {"refine": 0},
-    "Default": {},
-    "`refine=20`": {"refine": 20},
-    '`l2="cv"`': {"l2": "cv"},
-    "`max_fpr=0.1`": {"max_fpr": 0.1},
-    "`knots=16`": {"knots": 16},
+SMALL = SETS[:8]
+
+
+def ours(name: str, **options: Any) -> peers.Score:
+    path = peers.folder(name) / "train.parquet"
+    return fsauc_dist.fit(path, **peers.labels(name), **options).decision_function
+
+
+def theirs(name: str, peer: Any) -> peers.Score:
+    return peer(*peers.read(name, "train"))
+
+
+MODELS = {
+    '`terms="tables"`': (partial(ours, terms="tables"), SETS),
+    '`terms="pairs"`': (partial(ours, terms="pairs"), SETS),
+    '`terms="curves"`': (partial(ours, terms="curves"), SETS),
+    "`knots=16`": (partial(ours, knots=16), SMALL),
+    "Linear, the default": (ours, SETS),
+    "Linear, `refine=0`": (partial(ours, refine=0), SMALL),
+    "Logistic regression": (partial(theirs, peer=peers.logistic), SMALL),
+    "LightGBM": (partial(theirs, peer=peers.lightgbm), SETS),
+    "LightGBM, long": (partial(theirs, peer=peers.lightgbm_long), SETS),
+    "EBM": (partial(theirs, peer=peers.ebm), DENSE),
 }
 
 
-def logistic(x: pd.DataFrame) -> Any:
-    text = list(x.select_dtypes(exclude="number"))
-    columns = (
-        (OneHotEncoder(handle_unknown="ignore"), text),
-        (StandardScaler(), list(x.drop(columns=text))),
-    )
-    return make_pipeline(make_column_transformer(*columns), LogisticRegression(max_iter=2000))
+def public() -> None:
+    """Times are from Parquet to a model, one after another in this process, after a warm-up."""
+    for train, _ in list(MODELS.values())[:-1]:
+        train("higgs")
+    found = []
+    for name in SETS:
+        x, y = peers.read(name, "test")
+        for model, (train, sets) in MODELS.items():
+            if name in sets:
+                seconds, score = timed(partial(train, name))
+                scores = score(x)
+                found.append(
+                    (model, name, roc_auc_score(y, scores), log_loss(y, expit(scores)), seconds)
+                )
+    results = pd.DataFrame(found, columns=["model", "set", "Test AUC", "Log loss", "Seconds"])
+    for measure, digits in ("Test AUC", 4), ("Log loss", 3), ("Seconds", 1):
+        table = results.pivot(index="model", columns="set", values=measure).loc[list(MODELS), SETS]
+        total = "sum" if measure == "Seconds" else "mean"
+        for title, sets in ("Seven", DENSE), ("All", SETS):
+            table[title] = table[sets].agg(total, axis=1, skipna=False)
+        print_row(measure, *table, header=True)
+        for model, row in table.iterrows():
+            print_row(model, *("" if np.isnan(value) else f"{value:.{digits}f}" for value in row))
+        print()
 
 
-def terms(model: Any, x: pd.DataFrame) -> sp.csr_array:
-    rows = model.encoding.encode(
-        Batch(frame_to_table(x, "")[0].combine_chunks().to_batches()[0], "")
-    )
-    return sp.hstack([sp.csr_array(rows.dense.T), rows.sparse], format="csr")[:, model.w != 0]
-
-
-def scores(folder: Path, label: str, positive: Any) -> tuple[pd.Series, dict[str, Any]]:
-    x, test = (pd.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
-    y, y_test = x.pop(label) == positive, test.pop(label) == positive
-    found = {"Logistic": logistic(x).fit(x, y).decision_function(test)}
-    for name, options in MODES.items():
-        try:
-            model = fsauc_dist.fit(folder / "train.parquet", label, positive=positive, **options)
-            found[name] = model.decision_function(test)
-        except fsauc_dist.FsaucError:  # Too wide for second moments
-            found[name] = None
-    on_splines = LogisticRegression(max_iter=2000).fit(terms(model, x), y)
-    found["Logistic, same splines"] = on_splines.decision_function(terms(model, test))
-    kinds = {
-        c: pd.CategoricalDtype(x[c].dropna().unique()) for c in x.select_dtypes(exclude="number")
-    }
-    known = test.assign(**{c: test[c].where(test[c].isin(k.categories)) for c, k in kinds.items()})
-    trees = LGBMClassifier(verbose=-1).fit(x.astype(kinds), y)
-    found["LightGBM"] = trees.predict_proba(known.astype(kinds))[:, 1]
-    return y_test, found
-
-
-def public_sets(data: Path) -> None:
-    full, partial = {}, {}
-    for name, facts in json.loads((data / "baselines.json").read_text()).items():
-        y, found = scores(data / name, facts["label"], facts["positive"])
-        for table, limit in (full, None), (partial, 0.1):
-            table[name] = {
-                k: np.nan if s is None else roc_auc_score(y, s, max_fpr=limit)
-                for k, s in found.items()
-            }
-    table = pd.DataFrame(full)
-    dense = [name for name in table if name != "amazon"]
-    table = table[dense].assign(
-        **{
-            "Mean": table[dense].mean(axis=1),
-            "Mean partial": pd.DataFrame(partial)[dense].mean(axis=1),
-        },
-        amazon=table["amazon"],
-    )
-    print_row("", *table, header=True)
-    for name, row in table.iterrows():
-        print_row(name, *("refused" if np.isnan(auc) else f"{auc:.4f}" for auc in row))
-
-    x, y, x_test, y_test = load_svmlight_files(
-        [data / "text" / f"reuters-{p}.svm" for p in ("train", "test")]
-    )
+def sparse() -> None:
+    paths = [peers.folder("text") / f"reuters-{part}.svm" for part in ("train", "test")]
+    x, y, x_test, y_test = load_svmlight_files(paths)
     models = {"logistic": LogisticRegression().fit(x, y), "default": fsauc_dist.fit(x, y)}
     for name, model in (models | {"refine=0": fsauc_dist.fit(x, y, refine=0)}).items():
         print(f"Reuters, {name}: {roc_auc_score(y_test, model.decision_function(x_test)):.4f}")
 
 
-def one_row(data: Path) -> None:
-    x = pd.read_parquet(data / "adult" / "train.parquet")
-    y = x.pop("income") == ">50K"
-    for name, model in (
-        ("fsauc_dist", fsauc_dist.fit(x, y)),
-        ("scikit-learn", logistic(x).fit(x, y)),
-    ):
-        seconds = np.median(
-            [timed(lambda m=model: m.decision_function(x[:1]))[0] for _ in range(300)]
-        )
-        print(f"One row of adult, {name}: {seconds * 1e3:.1f} ms")
+def top() -> None:
+    """The partial AUC to a false-positive rate of 0.1, as a mean over the dense sets."""
+    for terms in "linear", "tables":
+        for max_fpr in None, 0.1:
+            found = []
+            for name in DENSE:
+                (x, y), score = peers.read(name, "test"), ours(name, terms=terms, max_fpr=max_fpr)
+                found.append(roc_auc_score(y, score(x), max_fpr=0.1))
+            print(f"Mean partial AUC, terms={terms}, max_fpr={max_fpr}: {np.mean(found):.4f}")
 
 
-def five_million_rows() -> None:
-    print_row("5M synthetic rows", "Logistic on all rows", "`refine=0`", "Default", header=True)
-    for name, make in ("lognormal", synthetic.lognormal()), ("Gaussian", synthetic.gaussian(20)):
-        train, test = (
-            synthetic.write(name, make, 5_000_000, 20),
-            synthetic.test_set(name, make, 1_000_000),
-        )
-        x, x_test = pd.read_parquet(train), pd.read_parquet(test)
-        y, y_test = x.pop("y"), x_test.pop("y")
-        models = logistic(x).fit(x, y), fsauc_dist.fit(train, refine=0), fsauc_dist.fit(train)
-        print_row(
-            name, *(f"{roc_auc_score(y_test, m.decision_function(x_test)):.5f}" for m in models)
-        )
+def update() -> None:
+    """flights: January to April and then May, against all five months at once. June is the test."""
+    train, test = (peers.folder("flights") / f"{part}.parquet" for part in ("train", "test"))
+    before, may = ([("departure", side, "2001-05-01")] for side in ("<", ">="))
+    old = fsauc_dist.fit(train, "late", terms="tables", where=before)
+    models = {
+        "January to April": old,
+        "updated with May": fsauc_dist.fit(train, init=old, where=may),
+    }
+    models["all at once"] = fsauc_dist.fit(train, "late", terms="tables")
+    for name, model in models.items():
+        print(f"flights, {name}: {fsauc_dist.evaluate(model, test).auc:.4f}")
 
+
+def heavy_tails() -> None:
+    make = synthetic.lognormal()
+    train, test = (
+        synthetic.write("lognormal", make, 5_000_000, 20),
+        synthetic.test_set("lognormal", make, 10**6),
+    )
+    x, x_test = pd.read_parquet(train), pd.read_parquet(test)
+    y, y_test = x.pop("y"), x_test.pop("y")
+    scores = {"logistic": peers.logistic(x, y)}
+    scores |= {
+        f"refine={r}": fsauc_dist.fit(train, refine=r).decision_function for r in (0, "auto")
+    }
+    for name, score in scores.items():
+        print(f"5M synthetic lognormal rows, {name}: {roc_auc_score(y_test, score(x_test)):.5f}")
+
+
+PARTS = {part.__name__: part for part in (public, sparse, top, update, heavy_tails)}
 
 if __name__ == "__main__":
-    public_sets(Path(os.environ["FSAUC_DATA"]))
-    one_row(Path(os.environ["FSAUC_DATA"]))
-    five_million_rows()
+    warnings.simplefilter("ignore", fsauc_dist.FsaucWarning)
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

@@ -24,6 +24,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import roc_auc_score
 
 import fsauc_dist
+from benchmarks import peers
 from benchmarks.measure import timed
 
 Train = Callable[[], Any]
@@ -137,6 +138,15 @@ def spark(folder: Path, stack: ExitStack) -> Train:
     return train
 
 
+def lightgbm(folder: Path, stack: ExitStack) -> Train:
+    def train() -> Any:
+        frame = pd.read_parquet(folder)
+        y = frame.pop("y")
+        return peers.lightgbm(frame, y)
+
+    return train
+
+
 def _vw_lines(table: pa.Table) -> Iterator[str]:
     names = [name for name in table.column_names if name != "y"]
     label = pc.if_else(pc.equal(table["y"], 1), "1 |", "-1 |") if "y" in table.column_names else "|"
@@ -173,6 +183,8 @@ CONTENDERS: dict[str, Callable[[Path, ExitStack], Train]] = {
     "exact solver": partial(product, engine="local", refine=0, solver="exact"),
     "default fit": partial(product, engine="local"),
     "knots=16": partial(product, engine="local", knots=16),
+    "tables": partial(product, engine="local", terms="tables"),
+    "LightGBM": lightgbm,
     "FSAUC, 2 streams": partial(product, engine="local", refine=0, streams=2),
     "FSAUC on Dask": partial(product, engine="dask", refine=0),
     "FSAUC on a Dask DataFrame": partial(product, engine="dask", frame=True, refine=0),

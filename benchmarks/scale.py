@@ -1,10 +1,12 @@
 """Memory, scheduling, row order and streams at scale, on synthetic data. Name the parts to run."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -24,9 +26,10 @@ from fsauc_dist.training.plan import make_plan
 ALONE = {"refine": 0, "passes": 1}
 
 
-def fit_once(path: str) -> None:
-    fsauc_dist.fit(synthetic.gaussian()(20_000, 0), **ALONE)  # Loads the compiled code.
-    print(json.dumps({"seconds": timed(lambda: fsauc_dist.fit(path, **ALONE))[0]}))
+def fit_once(path: str, terms: str) -> None:
+    options = ALONE if terms == "linear" else {"terms": terms}
+    fsauc_dist.fit(synthetic.gaussian()(20_000, 0), **options)  # Loads the compiled code.
+    print(json.dumps({"seconds": timed(lambda: fsauc_dist.fit(path, **options))[0]}))
 
 
 def _one_row_group(rows: int) -> Path:
@@ -45,10 +48,12 @@ def growth() -> None:
         "One row group: 1.5M rows, then 15M": lambda k: _one_row_group(k * 1_500_000),
         "Files of 400 rows: 1,000, then 10,000": lambda k: files(400, 1000 * k),
         "Files of 1,500 rows: 1,000, then 10,000": lambda k: files(1500, 1000 * k),
+        "Tables, on files of 250,000 rows: 8, then 80": lambda k: files(250_000, 8 * k),
     }
     print_row("Ten times the rows", "Peak MB", "Seconds", header=True)
     for name, layout in layouts.items():
-        a, b = (in_fresh_process("benchmarks.scale", "--fit", p) for p in [layout(1), layout(10)])
+        terms = "tables" if name.startswith("Tables") else "linear"
+        a, b = (in_fresh_process("benchmarks.scale", "--fit", layout(k), terms) for k in (1, 10))
         cells = (
             f"{a[k]:,.{digits}f} → {b[k]:,.{digits}f} (×{b[k] / a[k]:.2f})"
             for k, digits in (("peak_mb", 0), ("seconds", 1))
@@ -73,6 +78,62 @@ def twenty_gigabytes() -> None:
         f"{size * 1e3 / seconds:.0f} MB/s, {rows / seconds:,.0f} rows/s; largest process "
         f"{peak['largest']:.0f} MB; no worker restarted: {survived}"
     )
+
+
+def flights() -> None:
+    """Tables on public data, on two workers of 1 GB."""
+    folder = Path(os.environ["FSAUC_DATA"], "flights")
+    with embedded_dask(2, memory_limit="1GB") as client, peak_memory() as peak:
+        workers, frame = set(client.nthreads()), dd.read_parquet(folder / "train.parquet")
+        seconds, model = timed(lambda: fsauc_dist.fit(frame, "late", terms="tables"))
+        auc, survived = (
+            fsauc_dist.evaluate(model, folder / "test.parquet").auc,
+            workers == set(client.nthreads()),
+        )
+    print(
+        f"flights: {seconds:.0f} s, AUC {auc:.4f}; largest process {peak['largest']:.0f} MB; "
+        f"no worker restarted: {survived}"
+    )
+
+
+def bytes_read() -> None:
+    """As the kernel counts them for this process, and as a local S3 server sends them."""
+    import psutil
+    import s3fs
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    folder = synthetic.write("dense", synthetic.gaussian(), 4_000_000, 16)
+    size, process = sum(path.stat().st_size for path in folder.iterdir()), psutil.Process()
+    fsauc_dist.fit(synthetic.gaussian()(20_000, 0), refine=0)  # Loads the compiled code.
+    before = process.io_counters().read_chars
+    fsauc_dist.fit(folder, refine=0)
+    print(
+        f"Local files: {(process.io_counters().read_chars - before) / size:.3f} times their bytes"
+    )
+
+    backend, sent = DomainDispatcherApplication(create_backend_app), []
+
+    def counting(environ, start_response):  # type: ignore[no-untyped-def]
+        for part in backend(environ, start_response):
+            sent.append(len(part))
+            yield part
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, counting, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    options = {
+        "endpoint_url": f"http://127.0.0.1:{server.port}",
+        "key": "made-up",
+        "secret": "made-up",
+    }
+    fs = s3fs.S3FileSystem(**options)
+    fs.mkdir("lake")
+    fs.put(f"{folder}/", "lake/train/", recursive=True)
+    sent.clear()
+    fsauc_dist.fit("s3://lake/train", refine=0, storage_options=options)
+    print(f"S3: {sum(sent) / size:.3f} times their bytes")
+    server.shutdown()
 
 
 class _Nothing:
@@ -133,7 +194,7 @@ def auc() -> None:
 
 
 def sweep() -> None:
-    """The only part on real data. Its time includes starting Ray and the final fit."""
+    """On public data. Its time includes starting Ray and the final fit."""
     folder = Path(os.environ["FSAUC_DATA"], "credit")
     train, test = folder / "train.parquet", folder / "test.parquet"
     default = fsauc_dist.evaluate(fsauc_dist.fit(train, "default"), test).auc
@@ -145,11 +206,14 @@ def sweep() -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (growth, twenty_gigabytes, planning, order, auc, sweep)}
+PARTS = {
+    part.__name__: part
+    for part in (growth, twenty_gigabytes, flights, bytes_read, planning, order, auc, sweep)
+}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--fit"]:
-        fit_once(sys.argv[2])
+        fit_once(*sys.argv[2:])
     elif len(sys.argv) == 2:
         PARTS[sys.argv[1]]()
     else:  # A process for each part, so that none is charged for another's memory.

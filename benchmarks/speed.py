@@ -19,6 +19,7 @@ WORK = {
         (synthetic.gaussian, (50,), 4_000_000, 1_000_000),
         [
             *("FSAUC", "decode only", "exact solver", "default fit", "knots=16"),
+            *("tables", "LightGBM"),
             *("scikit-learn SGD", "FSAUC, 2 streams", f"FSAUC, 2 streams{ONE_CORE}"),
             *("FSAUC on Dask", "FSAUC on a Dask DataFrame", "FSAUC on Ray"),
             *("dask-ml Incremental", "dask-ml L-BFGS", "Spark MLlib"),

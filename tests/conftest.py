@@ -49,6 +49,7 @@ def small_blocks(monkeypatch):
     for module in "parquet", "memory":
         monkeypatch.setattr(f"fsauc_dist.data.sources.{module}.PARTITION_BYTES", 2**16)
     monkeypatch.setattr("fsauc_dist.training.settings.BLOCK_BYTES", 2**17)
+    monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**19)
 
 
 @pytest.fixture(scope="module")

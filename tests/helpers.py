@@ -29,6 +29,18 @@ def mixed(rows=4000, seed=0, users=0):
     return frame
 
 
+def shops(rows, seed=0, truth=False):
+    """A curve in x, a product of x and u, and a daily cycle that differs between shops."""
+    rng = np.random.default_rng(seed)
+    (x, u), shop = rng.standard_normal((2, rows)), rng.integers(0, 8, rows)
+    seconds = rng.integers(0, 60 * 86_400, rows)
+    odds = np.minimum(x**2, 3) * 0.8 + x * u * 0.8 + shop % 3 * 0.4 - 2.5
+    odds += np.sin(2 * np.pi * (seconds / 86_400 + shop / 8))
+    frame = pd.DataFrame({"x": x, "u": u, "shop": [f"s{k}" for k in shop]})
+    frame["at"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s")
+    return odds if truth else frame.assign(y=(rng.logistic(size=rows) < odds).astype(int))
+
+
 def write(frame, folder, files=4):
     folder.mkdir(parents=True, exist_ok=True)
     for k, index in enumerate(np.array_split(np.arange(len(frame)), files)):

@@ -13,7 +13,7 @@ import pytest
 from fsauc_dist import FsaucError, fit
 from fsauc_dist.options import MODEL_DEFAULTS
 from fsauc_dist.training.checkpoint import Checkpoint
-from tests.helpers import ROOT, assert_identical, mixed, numbers, write
+from tests.helpers import ROOT, assert_identical, mixed, numbers, shops, write
 from tests.interrupted import OPTIONS, fit_watched
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -111,3 +111,30 @@ def test_an_option_that_a_checkpoint_lacks_was_at_its_default(tmp_path):
     assert Checkpoint(tmp_path, None, MODEL_DEFAULTS | {"data": "same"}).load("journal") == [1]
     with pytest.raises(FsaucError, match="knots=0 there, 4 here"):
         Checkpoint(tmp_path, None, MODEL_DEFAULTS | {"data": "same", "knots": 4}).load("journal")
+
+
+@pytest.mark.parametrize("options", [{"terms": "pairs", "streams": 2}, {"validation": 0.1}])
+def test_a_fit_cut_off_in_its_first_pass_ends_with_the_same_model(tmp_path, monkeypatch, options):
+    monkeypatch.setattr("fsauc_dist.training.checkpoint._WRITE_SHARE", 1)
+    monkeypatch.setattr("fsauc_dist.training.settings.SAMPLE_ROWS", 4000)
+    monkeypatch.setattr("fsauc_dist.training.settings.wanted_rows", lambda *_: 200)
+    frame = shops(60_000)
+    frame.loc[15_000:15_300, "shop"] = "late"
+    data, options = write(frame, tmp_path / "data", 20), options | {"passes": 1}
+
+    def stop(*point):
+        if point == ("training", 4):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit_watched(data, stop, checkpoint=tmp_path / "run", **options)
+    resumed, expected = fit(data, checkpoint=tmp_path / "run", **options), fit(data, **options)
+    assert_identical(resumed, expected)
+    assert "shop=late" in resumed.coefficients and resumed.distributions == expected.distributions
+
+
+def test_a_plain_dask_read_resumes_from_a_checkpoint_of_its_computed_rows(tmp_path):
+    lazy = dd.read_parquet(write(numbers(), tmp_path / "data"))
+    expected = fit(lazy.map_partitions(lambda part: part), passes=1, checkpoint=tmp_path / "run")
+    resumed = fit(lazy, passes=1, checkpoint=tmp_path / "run")
+    assert resumed.history.seconds.tolist() == expected.history.seconds.tolist()

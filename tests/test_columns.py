@@ -59,7 +59,7 @@ def test_unusable_columns_and_the_index_are_named(tmp_path):
     for name in "when", "ragged":
         with pytest.raises(FsaucError, match=f"'{name}' cannot be a feature"):
             fit(path, features=["x0", name])
-    assert "mixed" in fit(numbers(300).assign(odd=[1, "a"] * 150), **EXACT).training.left_out["odd"]
+    assert "mixed" in fit(numbers(300).assign(odd=[1, [2]] * 150), **EXACT).training.left_out["odd"]
 
 
 def test_ids_leaks_and_numbers_as_text_are_warned_of():
@@ -190,7 +190,7 @@ def test_other_writers_files_are_encoded_as_pyarrow_reads_them(shared):
 
 
 def test_bands_from_pandas_are_levels_and_mixed_objects_get_a_warning():
-    frame = numbers(1000, 1).assign(odd=[1, "a"] * 500)
+    frame = numbers(1000, 1).assign(odd=[1, [2]] * 500)
     frame["x0"] = pd.cut(frame.x0, [-9, 0, 9])
     with pytest.warns(FsaucWarning, match="'odd'.*mixed.*left out"):
         assert list(fit(frame, **EXACT).coefficients.index) == ["x0=(-9, 0]", "x0=(0, 9]"]

@@ -100,11 +100,11 @@ def test_dask_frames_whose_partitions_share_work(engine, tmp_path, change):
 
 
 def test_a_frame_that_differs_between_reads_is_refused(engine):
-    lazy = dd.from_pandas(numbers(), 2).map_partitions(
+    lazy = dd.from_pandas(numbers(40_000), 8).map_partitions(
         lambda f: f.assign(x0=np.random.default_rng().random(len(f)))
     )
     with pytest.raises(FsaucError, match=r"partition \d of the Dask DataFrame changed"):
-        fit(lazy, engine=engine)
+        fit(lazy, passes=1, refine=2, engine=engine)
 
 
 def test_a_workers_error_arrives_plain(engine, tmp_path):
@@ -198,4 +198,4 @@ def test_killing_one_worker_and_then_all_changes_nothing(engine, tmp_path):
 
     assert_identical(interrupted.fit_watched(lazy, kill, engine, passes=1), expected)
     assert len(killed) >= 3
-    assert 60 <= len(reads.read_text()) <= 68  # Only what was in flight is read again.
+    assert 30 <= len(reads.read_text()) <= 42  # Only what was in flight is read again.

@@ -130,7 +130,7 @@ def test_two_strings_need_a_choice_and_forgive_spaces_and_case():
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda f: f, {"label": "Y"}, "no column 'Y' for the label.*Did you mean 'y'"),
+        (lambda f: f, {"label": "yy"}, "no column 'yy' for the label.*Did you mean 'y'"),
         (lambda f: f, {"exclude": ["x11"]}, "no column 'x11'.*'x1'"),
         (lambda f: f.rename(columns={"y": "won"}), {}, "two values: 'won'"),
         (lambda f: f[:0], {}, "no rows"),

@@ -74,8 +74,10 @@ def test_drift_does_not_matter(tmp_path, small_blocks, files):
 
 
 @pytest.mark.parametrize("files", [1, 16])
-def test_well_mixed_numbers_are_read_twice(tmp_path, small_blocks, files):
-    assert gap(write(numbers(100_000), tmp_path, files))[1].training.reads == 2
+def test_well_mixed_numbers_are_read_once(tmp_path, small_blocks, files):
+    assert gap(write(numbers(100_000), tmp_path, files))[1].training.reads <= (
+        1.15 if files == 1 else 1
+    )
 
 
 def test_decoding_ahead_does_not_change_the_model(tmp_path, small_blocks, monkeypatch):

@@ -56,7 +56,7 @@ def test_a_sample_repairs_heavy_tails_and_keeps_the_class_rate(monkeypatch):
     train, test = heavy_tailed(80_000, 0), heavy_tailed(50_000, 1)
     alone, default = (fsauc_dist.fit(train, refine=refine, passes=1) for refine in (0, "auto"))
     assert "refined on a sample, which won" in default.summary()
-    assert default.training.reads == 2
+    assert default.training.reads == 1
     result = fsauc_dist.evaluate(default, test)
     assert result.auc > fsauc_dist.evaluate(alone, test).auc + 0.001
     assert result.mean_probability == pytest.approx(test.y.mean(), abs=0.01)
@@ -71,11 +71,13 @@ def test_a_small_sample_leaves_a_wide_model_alone(monkeypatch):
     np.testing.assert_allclose(default.w / default.w[0], alone.w / alone.w[0])
 
 
-def test_refining_on_all_rows_agrees_with_the_sample_that_holds_them_all(small_blocks):
+def test_refining_on_all_rows_agrees_with_the_sample_that_holds_them_all(small_blocks, monkeypatch):
     train = heavy_tailed(6000, 0)
     default, full = (fsauc_dist.fit(train, solver="exact", refine=n) for n in ("auto", 30))
     np.testing.assert_allclose(full.w, default.w, rtol=1e-3)
-    assert fsauc_dist.fit(train, solver="exact", refine=3).training.reads == 1 + 2 * 3
+    monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**18)
+    reads = fsauc_dist.fit(heavy_tailed(120_000, 0), solver="exact", refine=3).training.reads
+    assert 6.5 < reads <= 1 + 2 * 3  # The pilot's partitions stay in memory.
 
 
 @pytest.mark.parametrize(

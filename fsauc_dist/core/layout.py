@@ -29,39 +29,48 @@ class Layout(NamedTuple):
         return cls(starts, slices, smooth, points, sizes, int(np.sum(2**smooth)))
 
 
+TILE = 32  # rows
+
+
 @jit
-def expand(positions: Array, layout: Layout, at: Array, terms: Array, shares: Array) -> None:
-    """Write row i's terms and shares from at[i] on. `positions` is (positions, rows).
+def expand(
+    positions: Array, first: int, n: int, layout: Layout, terms: Array, shares: Array
+) -> None:
+    """Write the terms and shares of n rows, as (layout.width, TILE). `positions` is (…, rows).
 
     A row in no slice of a table has a share of zero in that table's first terms.
     """
-    base, mass = np.empty(256, np.int64), np.empty(256)
-    fraction = np.empty((3, 256))
-    for first in range(0, len(at), 256):
-        n, column = min(256, len(at) - first), 0
-        for t in range(len(layout.starts)):
-            base[:], mass[:], hats = 0, 1.0, layout.smooth[t]
-            if layout.slices[t] >= 0:
-                found = positions[layout.slices[t], first : first + n]
-                for i in range(n):
-                    base[i], mass[i] = max(int(found[i]), 0), found[i] >= 0
-            for a in range(hats):
-                found, size = positions[layout.points[t, a], first : first + n], layout.sizes[t, a]
-                for i in range(n):
-                    cell = min(int(found[i]), size - 2)
-                    base[i], fraction[a, i] = base[i] * size + cell, found[i] - cell
-            for corner in range(1 << hats):
-                offset = 0
-                for a in range(hats):
-                    offset = offset * layout.sizes[t, a] + (corner >> a & 1)
-                offset += layout.starts[t]
-                for i in range(n):
-                    share = mass[i]
-                    for a in range(hats):
-                        share *= fraction[a, i] if corner >> a & 1 else 1 - fraction[a, i]
-                    k = np.uint64(at[first + i] + column)
-                    terms[k], shares[k] = base[i] + offset, share
-                column += 1
+    starts, slices, smooth, points, sizes, _ = layout
+    top, begin = 0, np.uint64(first)
+    for t in range(len(starts)):
+        stride, at = sizes[t, 0] * sizes[t, 1] * sizes[t, 2], max(slices[t], 0)
+        for i in range(np.uint64(n)):
+            found = positions[at, begin + i] if slices[t] >= 0 else 0
+            terms[top, i], shares[top, i] = starts[t] + max(int(found), 0) * stride, found >= 0
+        for a in range(smooth[t]):  # Each axis splits every share so far in two.
+            at, last, stride = points[t, a], sizes[t, a] - 2, stride // sizes[t, a]
+            for low in range(np.uint64(top), np.uint64(top + (1 << a))):
+                high = low + np.uint64(1 << a)
+                for i in range(np.uint64(n)):
+                    cell = min(int(positions[at, begin + i]), last)
+                    fraction, share = positions[at, begin + i] - cell, shares[low, i]
+                    terms[low, i] += cell * stride
+                    terms[high, i] = terms[low, i] + stride
+                    shares[low, i], shares[high, i] = share * (1 - fraction), share * fraction
+        top += 1 << smooth[t]
+
+
+@jit
+def _write_rows(positions: Array, layout: Layout, at: Array, terms: Array, shares: Array) -> None:
+    """Row i's terms and shares go from at[i] on."""
+    cells, parts = np.empty((layout.width, TILE), np.int32), np.empty((layout.width, TILE))
+    for first in range(0, len(at), TILE):
+        n = min(TILE, len(at) - first)
+        expand(positions, first, n, layout, cells, parts)
+        for i in range(np.uint64(n)):
+            start = np.uint64(at[first + np.int64(i)])
+            for k in range(np.uint64(layout.width)):
+                terms[start + k], shares[start + k] = cells[k, i], parts[k, i]
 
 
 def assemble(
@@ -74,7 +83,7 @@ def assemble(
         indptr += bag.indptr.astype(np.int32)
     terms, shares = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
     if layout.width:
-        expand(positions, layout, indptr[:-1], terms, shares)
+        _write_rows(positions, layout, indptr[:-1], terms, shares)
     cursor = indptr[:-1] + np.int32(layout.width)
     for bag, first in bags:
         parts = bag.indptr.astype(np.int32), bag.indices.astype(np.int32, copy=False), bag.data

@@ -11,12 +11,11 @@ import numpy as np
 
 from fsauc_dist.core.block import Block
 from fsauc_dist.core.jit import Array, jit, prefetch
-from fsauc_dist.core.layout import Layout, expand
+from fsauc_dist.core.layout import TILE, Layout, expand
 
 BINS, BIN_WIDTH = 1024, 0.05
 VALUE, LAG, ROWS, CURVATURE = range(4)  # A term's changing numbers share a cache line,
 RIDGE, CENTRE, LIKELY_ROWS, LIKELY_CURVATURE = range(4)  # and so do its fixed ones.
-_TILE = 64
 
 
 class Steps(NamedTuple):
@@ -45,41 +44,54 @@ def step_rows(
     The first d values of a row are dense terms, and the rest are its positions.
     """
     dense, indices, values, order, starts, stops, positive, weights = block[:8]
-    count, width, per_pass = dense.shape[1] - d, layout.width, 1 / steps.passes
-    positions, at = np.zeros((count, _TILE), np.float32), np.arange(_TILE) * width
-    cells, shares = np.zeros((_TILE + 1) * width, np.int32), np.zeros(_TILE * width)
-    longest = d + width + (np.max(stops[start:stop] - starts[start:stop]) if len(indices) else 0)
-    row, x, rate = np.empty(longest, np.uint64), np.empty(longest), np.empty(longest)
+    size, streams, passes, offset, slopes = steps
+    count, width = np.uint64(dense.shape[1] - d), np.uint64(layout.width)
+    per_pass, per_stream, plain = 1 / passes, 1 / streams, np.uint64(d)
+    positions = np.zeros((count, TILE), np.float32)
+    cells, shares = np.zeros((width, TILE), np.int32), np.zeros((width, TILE))
+    longest = (
+        d + layout.width + (np.max(stops[start:stop] - starts[start:stop]) if len(indices) else 0)
+    )
+    row, x, stiffness = np.empty(longest, np.uint64), np.empty(longest), np.empty(longest)
+    large, one = len(terms) > 2**14, np.uint64(1)  # Whether the terms overflow the cache
 
-    for first in range(start, stop, _TILE):
-        n = min(_TILE, stop - first)
+    for first in range(start, stop, TILE):
+        n = min(TILE, stop - first)
         for i in range(n):
-            prefetch(dense, np.int64(order[min(first + i + _TILE, stop - 1)]) * dense.shape[1])
+            coming, own = (
+                np.int64(order[min(first + i + TILE, stop - 1)]) * dense.shape[1],
+                order[first + i],
+            )
+            for j in range(0, dense.shape[1] + 15, 16):
+                prefetch(dense, coming + j)
             for j in range(count):
-                positions[j, i] = dense[order[first + i], d + j]
-        expand(positions, layout, at[:n], cells, shares)
-        for i in range(n):
-            r, m = first + i, 0
-            for j in range(d):
-                row[m], x[m] = j, dense[order[r], j]
-                m += 1
-            for k in range(np.uint64(i * width), np.uint64((i + 1) * width)):
-                coming = 4 * (d + np.int64(cells[k + np.uint64(width)]))
-                prefetch(terms, coming)
-                prefetch(fixed, coming)
-                row[np.uint64(m)], x[np.uint64(m)] = d + cells[k], shares[k]
-                m += shares[k] != 0
+                positions[j, i] = dense[own, plain + j]
+        expand(positions, 0, n, layout, cells, shares)
+        for i in range(np.uint64(n)):
+            r, m = np.uint64(first) + i, plain
+            for j in range(plain):
+                row[j], x[j] = j, dense[order[r], j]
+            for k in range(width):
+                row[m], x[m] = d + cells[k, i], shares[k, i]
+                m += np.uint64(shares[k, i] != 0)
             for k in range(starts[r], stops[r]):
                 row[m], x[m] = d + indices[k], values[k]
-                m += values[k] != 0
+                m += np.uint64(values[k] != 0)
+            if large:
+                following = min(i + one, np.uint64(n - 1))
+                for k in range(width):
+                    prefetch(terms, 4 * (d + np.int64(cells[k, following])))
+                    prefetch(fixed, 4 * (d + np.int64(cells[k, following])))
 
-            score, reach = steps.offset, 0.0
-            for k in range(np.uint64(m)):
+            score, reach = offset, 0.0
+            for k in range(m):
                 j = row[k]
-                curvature = max(fixed[j, LIKELY_CURVATURE], terms[j, CURVATURE] * per_pass)
-                rate[k] = steps.size / (curvature / steps.streams + fixed[j, RIDGE])
+                likely, met = fixed[j, LIKELY_CURVATURE], terms[j, CURVATURE] * per_pass
+                # A term that the pilot hardly saw may have no other rows: it takes a full step.
+                slowness = min(1 / size, 1.0) if met > 4 * likely else 1 / size
+                stiffness[k] = (max(likely, met) * per_stream + fixed[j, RIDGE]) * slowness
                 score += terms[j, VALUE] * x[k]
-                reach += rate[k] * x[k] * x[k]
+                reach += x[k] * x[k] / stiffness[k]
             place = min(max(score / BIN_WIDTH + BINS // 2, 0.0), BINS - 1.001)
             cls, left, weight, age = int(positive[r]), int(place), weights[r], np.float64(t)
             t += 1
@@ -87,17 +99,20 @@ def step_rows(
                 continue
             histograms[cls, left] += weight * (1 - (place - left))
             histograms[cls, left + 1] += weight * (place - left)
-            bend = weight * steps.slopes[cls, left, 1]
-            slope = weight * steps.slopes[cls, left, 0] + bend * (place - left) * BIN_WIDTH
+            bend = weight * slopes[cls, left, 1]
+            slope = weight * slopes[cls, left, 0] + bend * (place - left) * BIN_WIDTH
             slope /= 1 + bend * reach  # The step then cannot overshoot.
-            for k in range(np.uint64(m)):
-                j = row[k]
-                share = weight * (abs(x[k]) if k >= d else 1.0)
-                terms[j, ROWS] += share
-                terms[j, CURVATURE] += bend * (abs(x[k]) if k >= d else x[k] * x[k])
-                # Each of a term's rows pays its share of the ridge.
-                rows = max(fixed[j, LIKELY_ROWS], terms[j, ROWS] * per_pass)
-                shrink = min(rate[k] * fixed[j, RIDGE] * share / rows, 1.0)
-                change = -rate[k] * slope * x[k] - shrink * (terms[j, VALUE] - fixed[j, CENTRE])
-                terms[j, VALUE] += change
+            for k in range(m):
+                j, value = row[k], x[k]
+                share, curved = (abs(value), abs(value)) if k >= plain else (1.0, value * value)
+                w, seen = terms[j, VALUE], terms[j, ROWS] + weight * share
+                # Each of a term's rows pays its share of the ridge, in an implicit step.
+                rows, ridge = (
+                    max(fixed[j, LIKELY_ROWS], seen * per_pass),
+                    fixed[j, RIDGE] * weight * share,
+                )
+                force = slope * value * rows + ridge * (w - fixed[j, CENTRE])
+                change = -force / (rows * stiffness[k] + ridge)
+                terms[j, VALUE], terms[j, ROWS] = w + change, seen
                 terms[j, LAG] += age * change
+                terms[j, CURVATURE] += bend * curved

@@ -155,7 +155,8 @@ class Batch:
         if types.is_date(array.type):
             array = array.cast(pa.timestamp("s"))
         ticks = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[array.type.unit]
-        seconds = (array.cast(pa.int64()).fill_null(0).to_numpy() // ticks).astype(float)
+        counts = np.frombuffer(array.buffers()[1], np.int64, len(array), 8 * array.offset)
+        seconds = (counts // ticks).astype(float)
         seconds[is_missing(array)] = np.nan
         return seconds
 
@@ -285,7 +286,7 @@ def _trimmed(text: pa.Array) -> pa.Array:
 def hash_text(array: pa.Array, by_value: bool = False) -> Array:
     """A stable 64-bit hash of each string, or of what it spells. A missing one has the hash 0."""
     if by_value and np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
-        array = pc.utf8_normalize(pc.utf8_trim_whitespace(array), "NFC")
+        array = pc.utf8_normalize(array, "NFKC")
     _, offsets, data = array.buffers()
     width = np.int64 if array.type == pa.large_string() else np.int32
     bounds = np.frombuffer(

@@ -18,7 +18,7 @@ def by_value(level: str | None) -> str | None:
     >>> [by_value(x) for x in (" a ", "007", "1.50", "1e3", "0.10000000149011612", " ")]
     ['a', '7', '1.5', '1000', '0.1', None]
     """
-    text = unicodedata.normalize("NFC", (level or "").strip())
+    text = unicodedata.normalize("NFKC", level or "").strip()
     if len(text) > 80 or not _NUMBER.fullmatch(text):
         return text or None
     number = Decimal(text)

@@ -1,7 +1,7 @@
 """Which column is the label, and which are features."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +22,7 @@ class Selection:
     times: list[str]
     left_out: dict[str, str]  # by column, the reason
     named: frozenset[str]  # The user asked for these, so leaving one out is an error.
+    announced: set[str] = field(default_factory=set)  # Their source has warned of these.
 
     @property
     def columns(self) -> list[str]:
@@ -46,9 +47,9 @@ def find_label(source: Source, label: str | None, engine: Engine) -> str:
     if usual:
         raise FsaucError(f"Any of {listing(usual)} could be the label. Pass label= to choose.")
     scalars = [
-        field.name
-        for field in source.schema
-        if kind_of(field.type) in (Kind.NUMBER, Kind.TEXT) and field.name not in source.flaws
+        column.name
+        for column in source.schema
+        if kind_of(column.type) in (Kind.NUMBER, Kind.TEXT) and column.name not in source.flaws
     ]
     first = source.partitions(scalars)[0]
     found = engine.result(engine.submit(_two_valued, first, scalars))

@@ -14,6 +14,12 @@ from fsauc_dist.training.version1 import OLDER
 
 FORMAT = "fsauc_dist.checkpoint"
 _WRITE_SHARE = 0.05  # of the running time, at most
+_OTHER_DATA = "was made from other data, or its files have changed"
+_OTHER_VALIDATION = "was made with another validation set"
+
+
+class OtherData(FsaucError):
+    """The checkpoint's options are this run's, but its rows are not."""
 
 
 class Checkpoint(Listener):
@@ -41,7 +47,8 @@ class Checkpoint(Listener):
         except Exception as error:  # Damage shows as an error from zip, NumPy, JSON or a field.
             problem = f"is damaged ({error})"
         if problem:
-            raise FsaucError(f"The checkpoint {storage.redact(path)} {problem}. {advice}")
+            kind = OtherData if problem in (_OTHER_DATA, _OTHER_VALIDATION) else FsaucError
+            raise kind(f"The checkpoint {storage.redact(path)} {problem}. {advice}")
         return record
 
     def _mismatch(self, header: dict[str, Any]) -> str | None:
@@ -57,8 +64,8 @@ class Checkpoint(Listener):
             changes = (f"{n}={saved[n]!r} there, {self._identity.get(n)!r} here" for n in options)
             return f"was made with other options: {'; '.join(changes)}"
         if "data" in differing:
-            return "was made from other data, or its files have changed"
-        return "was made with another validation set" if differing else None
+            return _OTHER_DATA
+        return _OTHER_VALIDATION if differing else None
 
     def save(self, name: str, record: Any) -> None:
         header = {"format": FORMAT, "version": VERSION, "identity": self._identity}

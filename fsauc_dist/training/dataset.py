@@ -59,6 +59,7 @@ class Dataset:
         options: Options,
         session: Session,
         update: Update | None = None,
+        computed: bool = False,
     ) -> "Dataset":
         holdout = HOLDOUT.checked("validation", validation) if isinstance(validation, Real) else 0.0
         categorical, features, exclude = (
@@ -75,6 +76,7 @@ class Dataset:
         else:
             named += [*categorical, *(features or ()), *exclude, *(options.monotone or ())]
             source = open_source(data, session, Expected((), named, dict.fromkeys(categorical, ())))
+        source = source.as_computed() if computed else source
         roles["label"] = label = find_label(source, options.label, session.engine)
         crossed = [name for cross in options.crosses or () for name in cross]
 
@@ -83,6 +85,7 @@ class Dataset:
 
         selection = select_features(source, roles, features, exclude, categorical, timed)
         check_usable(selection.columns, selection, source.place)
+        selection.announced.update(source.notes)
         if not update:
             _check_shape(selection, crossed, options.monotone or {})
         group, labels = (
@@ -102,6 +105,7 @@ class Dataset:
                 selection.columns, reader.columns, dict.fromkeys(selection.categories, ())
             )
             held = open_source(validation, session, expected)
+            held = held.as_computed() if computed else held
             grouped = group in held.schema.names  # Only a sweep's refit needs it there.
             separate = Partitioned.of(
                 held, (reader if grouped else replace(reader, group=None)).columns

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.core.outliers import swamped
 from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.core.sample import Sample
@@ -41,15 +42,10 @@ def check_range(problem: Problem, encoding: Encoding) -> None:
 
 
 def outliers(encoding: Encoding, problem: Problem, samples: list[Sample]) -> list[str]:
-    """Numbers whose spread is nearly all in a few values, which would flatten their lines."""
-    k = problem.numbers
-    values = np.concatenate([sample.thinned(500).rows.dense[:k] for sample in samples], axis=1)
-    low, high = np.quantile(values, [0.02, 0.98], axis=1) if k else (np.empty(0), np.empty(0))
-    swamped = np.flatnonzero((high > low) & (problem.unit[:k] > 10 * (high - low)))
     return [
-        f"Column {name!r} has a few values so far from the rest that they weaken its line. "
+        f"Column {name!r} has a few values so far from the rest that they may weaken its line. "
         "Clip them, or use terms='curves'."
-        for name in dict.fromkeys(map(encoding.owner, swamped.tolist()))
+        for name in dict.fromkeys(map(encoding.owner, swamped(problem, samples)[0].tolist()))
     ]
 
 
@@ -71,7 +67,7 @@ def of_sample(
 
 def _odd_levels(name: str, category: CategoryProfile, selection: Selection) -> Iterator[str]:
     examples = [level for level in category.examples if level is not None]
-    if selection.categories[name] == "text" and name not in selection.named:
+    if selection.categories[name] == "text" and name not in selection.named | selection.announced:
         for pattern, least, what, kind in (
             (_DECIMAL, 20, "numbers", "a number"),
             (_DATE, 0, "dates", "a timestamp"),
@@ -86,7 +82,7 @@ def _odd_levels(name: str, category: CategoryProfile, selection: Selection) -> I
     spellings: dict[str, str] = {}
     for level in sorted(filter(None, category.levels or examples)):
         other = spellings.setdefault(
-            unicodedata.normalize("NFC", " ".join(level.split()).casefold()), level
+            unicodedata.normalize("NFKC", " ".join(level.split()).casefold()), level
         )
         if other != level:
             yield (

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec
 
-from fsauc_dist.data.sources.open import engine_for, with_columns
+from fsauc_dist.data.sources.open import engine_for, is_dask, with_columns
 from fsauc_dist.engines.session import Session, open_session
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.model.model import Model, as_model
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Keywords, Location, Options
-from fsauc_dist.training.checkpoint import Checkpoint
+from fsauc_dist.training.checkpoint import Checkpoint, OtherData
 from fsauc_dist.training.dataset import Dataset
 from fsauc_dist.training.pilot import PilotMisled, refreshed, take_pilot
 from fsauc_dist.training.progress import Progress, show_progress
@@ -75,6 +75,13 @@ def fit(call: _Call) -> Model:
     access = call.storage_options, call.csv_options, call.scratch, call.where
     with open_session(engine, *access) as session, show_progress(call.progress) as bar:
         dataset = Dataset.open(data, call.validation, options, session, update)
+        try:
+            return fit_dataset(dataset, options, session, bar, call.checkpoint)
+        except OtherData:
+            if not (is_dask(data) or is_dask(call.validation)):
+                raise
+        # Version 1 knew every Dask frame by its computed rows, even one that only reads files.
+        dataset = Dataset.open(data, call.validation, options, session, update, computed=True)
         return fit_dataset(dataset, options, session, bar, call.checkpoint)
 
 

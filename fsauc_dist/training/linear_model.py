@@ -12,6 +12,7 @@ from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.labelled import CentredScore, Labelled
+from fsauc_dist.core.outliers import tamed
 from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.roc import Roc
 from fsauc_dist.core.solver import UNSEEN_SCORES, Solver, StageResult, StreamState
@@ -29,7 +30,7 @@ from fsauc_dist.training.windows import Stepping
 
 def solve_linear(run: Run) -> Solved:
     refined = _ranking(run)
-    start, encoding = _start(run), run.pilot.measures.encoding
+    start, encoding = _tamed(run), run.pilot.measures.encoding
     problem, score = start.problem, CentredScore.of(refined.w, start.problem)
     in_sample = Labelled.scored(Labelled.standing_for_all(start.samples, problem), score)
     scores, positive, weight = _unseen_scores(run, refined) or in_sample
@@ -63,6 +64,12 @@ def solve_linear(run: Run) -> Solved:
 def _start(run: Run) -> LinearStart:
     assert isinstance(run.pilot.start, LinearStart)
     return run.pilot.start
+
+
+def _tamed(run: Run) -> LinearStart:
+    """For refinement and calibration, which need not suffer from outliers as a square does."""
+    start = _start(run)
+    return LinearStart(*tamed(start.problem, start.samples), start.cv_ridge)
 
 
 def _validated(run: Run, w: Array, problem: Problem) -> Roc | None:
@@ -116,7 +123,7 @@ def _ranking(run: Run) -> Refined:
         raise PilotMisled(
             f"Column {column!r} varies far more than in the pilot", run.pilot.reads, run.pilot
         )
-    refined = refine_model(Refinement(run, _start(run)), w)
+    refined = refine_model(Refinement(run, _tamed(run)), w)
     return replace(refined, note=note + refined.note)
 
 

@@ -56,6 +56,14 @@ class Rungs:
             if not t.shared
         ]
         ridge = np.repeat([r for r, _ in pairs], [size for _, size in pairs])
+        for table, span in self.encoding.spans():
+            if (
+                len(table.axes) == 1
+                and table.smooth
+                and table.axes[0].holds_missing
+                and ridge[span.start] < _FIXED
+            ):
+                ridge[span.start] = min(ridge[span.start], 10.0)  # A flat curve says nothing of it.
         return (ridge + self.old[1], self.old[0]) if self.old else (ridge, np.zeros(len(ridge)))
 
     def monotone(self) -> list[Monotone]:

@@ -29,12 +29,15 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "census": (Census, "labels counts unevenness exact"),
     "labels": (Labels, "column negative positive"),
-    "measures": (Measures, "encoding all_dense full folds sample_share reference_rate empty"),
+    "measures": (
+        Measures,
+        "encoding all_dense full folds sample_share reference_rate empty complete",
+    ),
     "linear_start": (LinearStart, "problem samples cv_ridge"),
     "table_start": (
         TableStart,
         "rungs centre scale w offset histograms likely mean_weights effective_shares "
-        "unseen unseen_scores",
+        "sampled unseen unseen_scores",
     ),
     "rungs": (Rungs, "encoding ridges signs old"),
     "problem": (Problem, "negative positive numbers sparse_terms chained every_term"),

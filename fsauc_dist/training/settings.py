@@ -63,6 +63,16 @@ def ridge(options: Options, start: "LinearStart") -> float:
     return automatic if options.l2 == "auto" else start.cv_ridge or float(options.l2)
 
 
+def table_step(options: Options, start: TableStart) -> float:
+    """The first stage's. Rows that the sample has fitted under the same loss add only noise."""
+    unfitted = 1.0 if options.refine == 0 or options.partial else 1 - start.sampled
+    return (
+        P.get("eta", 2.0) * max(unfitted, 0.05)
+        if options.step_size == "auto"
+        else float(options.step_size)
+    )
+
+
 def may_solve_exactly(options: Options) -> bool:
     """Not if the user has asked for steps of their own."""
     return (options.radius, options.step_size, options.precondition) == ("auto",) * 3
@@ -112,7 +122,7 @@ def choose_measures(
         n for n in selection.columns if selection.left_out.get(n) == NO_VALUES and not complete
     ]
     if located:
-        return Measures(encoding, folds=0, reference_rate=rate, empty=empty)
+        return Measures(encoding, folds=0, reference_rate=rate, empty=empty, complete=complete)
     check_width(encoding.terms, options)
     # Splines stay sparse, or the time for a row would grow with the square of the knots.
     narrow = encoding.terms <= WHITEN_LIMIT and not len(encoding.chained())
@@ -121,7 +131,7 @@ def choose_measures(
     # Calibration alone needs a much smaller sample than refinement does.
     share = 1 if options.refine == "auto" else 0.2
     return Measures(
-        encoding, all_dense, full, FOLDS if options.l2 == "cv" else 1, share, rate, empty
+        encoding, all_dense, full, FOLDS if options.l2 == "cv" else 1, share, rate, empty, complete
     )
 
 
@@ -148,7 +158,7 @@ def resolve(options: Options, pilot: "Pilot", in_memory: bool) -> Settings:
         options.precondition,
     )
     if isinstance(start, TableStart):
-        passes = P.get("passes", 3) if in_memory and rows > SAMPLE_ROWS else 1
+        passes = P.get("passes", 2) if in_memory and rows > SAMPLE_ROWS else 1
         row_bytes = 4 * (encoding.dense_terms + len(encoding.axes) + len(encoding.tables)) + 13.0
         row_bytes += 8 * max(encoding.nonzeros - encoding.layout.width, 0)
     else:

@@ -62,7 +62,7 @@ def run_stages(
         if (plan[number].ends_stage or last) and any(stream.rows > 0 for stream in streams):
             following, result = solver.end_stage(streams)
             streams, ended = [following] * len(streams), [*ended, result]
-        if state.statistics:
+        if state.statistics and not pilot.measures.complete:
             _check_pilot(run, state.statistics, reads * sum(sizes[: number + 1]) / sum(sizes))
 
         for result in ended:

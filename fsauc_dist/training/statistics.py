@@ -34,6 +34,7 @@ class Measures:
     sample_share: float = 1.0
     reference_rate: float = 1.0
     empty: Sequence[str] = ()  # Columns in which the pilot found no values
+    complete: bool = True  # Whether the pilot saw every row, so that none can surprise it
 
     def rows(self, batch: Batch, marks: Marks | None = None) -> Rows:
         marks = {} if marks is None else marks

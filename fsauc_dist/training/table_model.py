@@ -18,6 +18,7 @@ from fsauc_dist.core.table_solver import TableSolver, TableState
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.training.choose import P
 from fsauc_dist.training.run import Run, Solved
+from fsauc_dist.training.settings import table_step
 from fsauc_dist.training.stages import run_stages
 from fsauc_dist.training.table_pilot import pairwise_loss
 from fsauc_dist.training.table_start import TableStart
@@ -117,7 +118,7 @@ def _solver(run: Run, start: TableStart) -> TableSolver:
     loss = pairwise_loss(
         counts, start.effective_shares, options.max_fpr if options.partial else None
     )
-    first = P.get("eta", 4.0) if options.step_size == "auto" else float(options.step_size)
+    first = table_step(options, start)
     rows = int(counts.sum())
     return TableSolver(
         steps=[first / P.get("fall", 2.0) ** k for k in range(settings.stages)],

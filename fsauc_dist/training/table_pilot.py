@@ -98,7 +98,15 @@ def start_tables(
         rungs.old = rungs.old and (carry(rungs.old[0]), carry(rungs.old[1]))
     fit = w, offset, histograms, likely.astype(np.float32)
     return TableStart(
-        rungs, sample.centre, sample.scale, *fit, mean_weights, shares, unseen, unseen_scores
+        rungs,
+        sample.centre,
+        sample.scale,
+        *fit,
+        mean_weights,
+        shares,
+        len(positive) / counts.sum(),
+        unseen,
+        unseen_scores,
     )
 
 

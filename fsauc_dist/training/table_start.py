@@ -38,6 +38,7 @@ class TableStart:
     likely: Array  # (2, terms): rows and curvature over all the data, as the sample suggests
     mean_weights: Array  # by class, like the next
     effective_shares: Array  # (Σ weight)² / Σ weight², over the rows
+    sampled: float  # The share of all the rows that the weights were fitted to
     # Rows for calibration. With `unseen_scores`, each was scored by a fit to the others. Without,
     # the stages pass over them, and they are stepped through last.
     unseen: list[Chunk]

@@ -1,0 +1,180 @@
+"""The pilot sees a few partitions. Nothing may be lost to that, and the rest are read once."""
+
+import dask.dataframe as dd
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+
+from fsauc_dist import evaluate, fit
+from tests.helpers import mixed, numbers, write
+
+pytestmark = pytest.mark.usefixtures("small_blocks")
+ALONE = {"refine": 0, "passes": 1}
+ROWS, FILES = 80_000, 20
+
+
+class Counting(AbstractFileSystem):
+    """Local files, whose bytes are counted as they are fetched."""
+
+    protocol, fetched = "counting", 0
+
+    def ls(self, path, detail=True, **options):
+        return LocalFileSystem().ls(self._strip_protocol(path), detail)
+
+    def info(self, path, **options):
+        return LocalFileSystem().info(self._strip_protocol(path))
+
+    def cat_file(self, path, start=None, end=None, **options):
+        content = LocalFileSystem().cat_file(self._strip_protocol(path), start, end)
+        Counting.fetched += len(content)
+        return content
+
+    def _open(self, path, mode="rb", cache_type="none", **options):
+        class File(AbstractBufferedFile):
+            def _fetch_range(self, start, end):
+                return self.fs.cat_file(self.path, start, end)
+
+        return File(self, path, mode, cache_type=cache_type)
+
+
+@pytest.mark.parametrize("options", [{"refine": 0}, {}, {"terms": "tables"}, {"solver": "exact"}])
+def test_the_files_are_read_once_counted_at_the_source(tmp_path, monkeypatch, options):
+    monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**23)
+    monkeypatch.setattr("fsauc_dist.training.settings.wanted_rows", lambda *_: 200)
+    fsspec.register_implementation("counting", Counting, clobber=True)
+    folder, Counting.fetched = write(numbers(200_000, 16), tmp_path, 8), 0
+    model = fit(f"counting://{folder}", passes=1, **options)
+    assert 1 <= Counting.fetched / sum(f.stat().st_size for f in folder.iterdir()) <= 1.15
+    assert model.training.reads == 1
+
+
+def test_the_final_statistics_and_gaps_are_exact(tmp_path):
+    frame = numbers(ROWS)
+    model = fit(write(frame, tmp_path, FILES), **ALONE)
+    x, y = frame.drop(columns="y").to_numpy(), frame.y == 1
+    S, q = sum(np.cov(x[c].T, ddof=0) for c in (y, ~y)), x[y].mean(0) - x[~y].mean(0)
+    least = 1 - q @ np.linalg.solve(S + np.outer(q, q) + 10 / y.sum() * np.diag(np.diag(S)) / 2, q)
+    np.testing.assert_allclose(model.history.loss - model.history.gap, least, rtol=1e-12)
+    assert model.history.gap.iloc[-1] < 1e-3 and model.history.rows.sum() == ROWS
+    assert (model.training.rows, model.training.positives) == (ROWS, y.sum())
+    assert model.encoding.axes[0].fill == pytest.approx(frame.x0.mean())
+
+
+def in_one_file(number):
+    frame = numbers(ROWS).assign(job=["a", "b"] * (ROWS // 2))
+    late = (frame.index // (ROWS // FILES) == number) & (np.arange(ROWS) % 10 < 1 + 5 * frame.y)
+    return frame, late
+
+
+@pytest.mark.parametrize("number", [5, FILES - 1])
+@pytest.mark.parametrize("options", [ALONE, {"terms": "curves"}, {"solver": "exact"}])
+@pytest.mark.parametrize(("column", "value"), [("job", "new"), ("job", None), ("x1", np.nan)])
+def test_a_level_or_gap_of_one_file_is_learnt(tmp_path, number, options, column, value):
+    frame, late = in_one_file(number)
+    frame.loc[late, column] = value
+    model = fit(write(frame, tmp_path, FILES), **{"passes": 1} | options)
+    # Unlearnt, it would be under 0.33. The square loss's own optimum gives about 0.5.
+    assert 0.46 < model.predict_proba(frame[late]).mean() < frame.y[late].mean() + 0.04
+    assert model.training.reads <= (1 if options == ALONE else 2)
+
+
+def test_a_column_that_is_empty_in_the_pilot_costs_more_reads_and_is_learnt(tmp_path, capsys):
+    frame, late = in_one_file(5)
+    model = fit(
+        write(frame.assign(z=frame.x0.where(late)), tmp_path, FILES), progress=True, **ALONE
+    )
+    assert model.coefficients["z:missing"] < -1
+    assert "no values in 'z', so the data is read again" in capsys.readouterr().err
+
+
+def test_levels_that_change_with_time_are_all_learnt(tmp_path):
+    frame = numbers(ROWS).assign(day=(np.arange(ROWS) // (ROWS // FILES)).astype(str))
+    folder = write(frame, tmp_path, FILES)
+    found, expected = fit(folder, **ALONE), fit(frame, solver="exact", refine=0)
+    assert set(found.coefficients.index) == set(expected.coefficients.index)
+    assert evaluate(found, frame).auc > evaluate(expected, frame).auc - 0.002
+
+
+@pytest.mark.parametrize("columns", [5, 300])
+def test_huge_values_of_one_file_do_not_spoil_the_model(tmp_path, columns):
+    frame = numbers(20_000, columns)
+    frame.iloc[:, 5:-1] -= np.outer(frame.y, np.linspace(0.8, -0.4, columns)[5:])
+    frame.loc[5000:5999, "x1"] *= 1000
+    found, expected = (
+        fit(write(frame, tmp_path, FILES), **o) for o in (ALONE, {"solver": "exact", "refine": 0})
+    )
+    assert evaluate(found, frame).auc > evaluate(expected, frame).auc - 0.005
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("terms", ["linear", "curves"])
+def test_rare_positives_in_two_files_are_found(tmp_path, lazy, terms):
+    frame = numbers(ROWS, rate=0.01)
+    order = np.where(frame.y, np.where(frame.index % 2, 5.5, 9.5) * ROWS / FILES, frame.index)
+    folder = write(frame.iloc[np.argsort(order, kind="stable")], tmp_path, FILES)
+    data = dd.read_parquet(folder).map_partitions(lambda part: part) if lazy else folder
+    model = fit(data, terms=terms, passes=1)
+    assert model.training.positives == frame.y.sum()
+    assert evaluate(model, frame).auc > evaluate(fit(frame, solver="exact"), frame).auc - 0.005
+
+
+@pytest.mark.parametrize("options", [{}, {"terms": "pairs"}, {"validation": 0.2}])
+def test_a_lazy_frame_of_unequal_partitions_is_computed_once(options):
+    frame, computed = mixed(ROWS), []
+    cuts = [
+        0,
+        *np.sort(np.random.default_rng(0).integers(4000, ROWS - 4000, 13)),
+        ROWS - 4000,
+        ROWS,
+    ]
+
+    def part(k):
+        computed.append(k)
+        return frame[cuts[k] : cuts[k + 1]]
+
+    model = fit(dd.from_map(part, range(15), meta=frame[:0]), passes=1, **options)
+    assert sorted(computed) == list(range(15))
+    assert (
+        model.training.rows
+        == model.history.rows.sum()
+        == pytest.approx(ROWS * (1 - options.get("validation", 0)), rel=0.01)
+    )
+    assert evaluate(model, frame).auc > evaluate(fit(frame, solver="exact"), frame).auc - 0.002
+
+
+def test_a_lazy_frame_whose_middle_is_all_positive_is_read_again(tmp_path):
+    frame = numbers(ROWS)
+    middle = frame[4000:-4000].sort_values("y", kind="stable")
+    parts = [
+        frame[:4000],
+        *(middle[k : k + 4000] for k in range(0, ROWS - 8000, 4000)),
+        frame[-4000:],
+    ]
+    model = fit(dd.from_map(lambda k: parts[k], range(FILES), meta=frame[:0]), **ALONE)
+    assert model.history.gap.iloc[-1] < 1e-3 and model.training.rows == ROWS
+
+
+def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch):
+    monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**23)
+    frame = numbers(30_000, 300)
+    frame.iloc[:, :-1] -= 0.85 * np.outer(frame.y, np.linspace(0.8, -0.4, 300))
+    found, expected = (
+        fit(write(frame, tmp_path, FILES), **o) for o in (ALONE, {"solver": "exact", "refine": 0})
+    )
+    assert found.training.reads == 1 and np.corrcoef(found.w, expected.w)[0, 1] > 0.97
+
+
+@pytest.mark.parametrize("options", [{"passes": 1}, {}, {"terms": "curves"}])
+def test_an_id_of_pure_noise_gives_no_confident_probabilities(options):
+    rng = np.random.default_rng(0)
+    train, test = (
+        pd.DataFrame(
+            {"id": rng.integers(0, 6000, 30_000).astype(str), "y": rng.random(30_000) < 0.1}
+        )
+        for _ in range(2)
+    )
+    p = fit(train, **options).predict_proba(test)
+    assert p.std() < 0.015 and p.mean() == pytest.approx(0.1, abs=0.012)

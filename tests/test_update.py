@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import fsauc_dist
+from fsauc_dist import FSAUCClassifier, FsaucError, evaluate, fit
+from tests.helpers import ROOT, assert_identical, mixed, numbers, shops, write
+
+
+@pytest.mark.parametrize(
+    "options", [{"terms": "pairs"}, {"terms": "curves", "max_levels": 4}, {}, {"knots": 6}]
+)
+def test_an_update_is_nearly_a_fit_to_all_the_rows(tmp_path, options):
+    old, new, test = shops(6000), shops(6000, seed=2), shops(20_000, seed=1)
+    old = old[old.shop != "s3"]
+    model = fit(old, passes=2, **options)
+    model.save(path := tmp_path / "model.json")
+    updated, whole = fit(new, init=model), fit(pd.concat([old, new]), passes=2, **options)
+    assert evaluate(updated, test).auc > evaluate(whole, test).auc - 0.005
+    assert updated.predict_proba(test).mean() == pytest.approx(test.y.mean(), abs=0.015)
+    assert "max_levels" in options or "shop=s3" in updated.coefficients
+    assert updated.training.rows == len(old) + len(new)
+    assert_identical(fit(new, init=path), updated)
+    assert_identical(fsauc_dist.load(path), model)  # It was not changed.
+
+
+@pytest.mark.parametrize("terms", ["linear", "curves"])
+def test_decay_is_the_weight_left_to_the_old_rows(terms):
+    old, new = numbers(20_000, 1), numbers(20_000, 1, seed=1).assign(x0=lambda f: -f.x0)
+    model, probe = fit(old, terms=terms, passes=1), pd.DataFrame({"x0": [-0.5, 0.5]})
+    slopes = [np.diff(fit(new, init=model, decay=d).decision_function(probe))[0] for d in (0, 1)]
+    assert slopes[0] == pytest.approx(-0.8, abs=0.12) and abs(slopes[1]) < 0.3
+
+
+def test_an_update_out_of_core_learns_levels_and_gaps_that_its_pilot_lacked(tmp_path, small_blocks):
+    model, new = fit(numbers().assign(job="a"), passes=1), numbers(60_000, seed=1).assign(job="a")
+    late = new.index.isin(range(15_000, 18_000)) & (new.index % 10 < 1 + 5 * new.y)
+    new.loc[late, "job"], new.loc[::50, "x1"] = "b", np.nan
+    coefficients = fit(write(new, tmp_path, 20), init=model).coefficients
+    assert coefficients["job=b"] > coefficients["job=a"] + 1 and "x1:missing" in coefficients
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda f: f.drop(columns="job"), {}, "no column 'job'"),
+        (lambda f: f.drop(columns="y"), {}, "no column 'y'"),
+        (lambda f: f.assign(y=f.y + 1), {}, "classes are 0 and 1"),
+        (lambda f: f.assign(x0="high"), {}, "'x0'.*should be a number"),
+        (lambda f: f, {"terms": "pairs"}, "terms must stay 'linear'"),
+        (lambda f: f, {"positive": 0}, "positive class is 1"),
+        (lambda f: f, {"decay": 2}, "decay must be"),
+        (lambda f: f, {"init": ROOT / "tests/fixtures/model-1.json"}, "version 1"),
+        (lambda f: f, {"init": None, "decay": 0.5}, "Pass that model as init"),
+    ],
+)
+def test_rows_or_options_that_do_not_match_are_named(change, options, message):
+    with pytest.raises(FsaucError, match=message):
+        fit(change(mixed(500, seed=1)), **{"init": fit(mixed(500), solver="exact")} | options)
+
+
+def test_partial_fit_gains_from_each_call():
+    frame, estimator = numbers(24_000, 40), FSAUCClassifier(passes=2)
+    frame.iloc[:, :-1] -= 0.6 * np.outer(frame.y, np.linspace(0.8, -0.4, 40))
+    x, y, aucs = frame.to_numpy()[:, :-1], frame.y.map({0: "ham", 1: "spam"}).to_numpy(), []
+    for k in range(0, 4000, 400):
+        estimator.partial_fit(x[k : k + 400], y[k : k + 400], classes=["ham", "spam"])
+        aucs.append(fsauc_dist.roc_auc_score(frame.y[4000:], estimator.decision_function(x[4000:])))
+    whole = FSAUCClassifier().fit(x[:4000], y[:4000]).decision_function(x[4000:])
+    assert aucs[0] + 0.03 < aucs[-1] > fsauc_dist.roc_auc_score(frame.y[4000:], whole) - 0.005
+    with pytest.raises(FsaucError, match="'eggs'"):
+        estimator.partial_fit(x[:2], ["ham", "eggs"])
