@@ -43,7 +43,7 @@ class Language(Protocol):
 
 
 class NotExportable(Exception):
-    """Completes the sentence "Column 'x' …"."""
+    """Completes the sentence "Column 'x' …". A second argument is the remedy."""
 
 
 @dataclass(frozen=True)

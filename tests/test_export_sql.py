@@ -1,0 +1,155 @@
+"""Exported SQL equals Python in real databases, or is refused."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fsauc_dist import FsaucError, fit
+from fsauc_dist.terms.calendar import Clock, Weekday
+from fsauc_dist.terms.hashed import Hashed
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.levels import Levels
+from fsauc_dist.terms.number import Gap, Number
+from fsauc_dist.terms.table import Table
+from tests.exporting import (
+    Database,
+    awkward_model,
+    awkward_rows,
+    model_of,
+    onnx_scores,
+    postgres_server,
+)
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with postgres_server() as address:
+        yield address
+
+
+@pytest.fixture(params=["duckdb", "sqlite", pytest.param("postgres", marks=pytest.mark.cluster)])
+def database(request):
+    address = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    with closing(Database(request.param, address)) as database:
+        yield database
+
+
+def assert_same(found, model, rows):
+    np.testing.assert_allclose(found, model.decision_function(rows), rtol=0, atol=1e-9)
+
+
+def assert_both_forms(database, model, rows, dialect=None):
+    database.load(rows)
+    assert_same(database.scores(model.to_sql(dialect or database.dialect), "t"), model, rows)
+    database.run(model.to_sql_script("t", dialect or database.dialect))
+    assert_same(database.scores(), model, rows)
+
+
+def test_every_kind_of_table_on_awkward_rows(database):
+    assert_both_forms(database, awkward_model(), awkward_rows())
+
+
+def test_the_default_dialect_runs_everywhere(database):
+    without = ["naive", "zoned", "day", *["flag"] * (database.dialect == "postgres")]
+    assert_both_forms(database, awkward_model(without), awkward_rows(), "ansi")
+
+
+def test_numbers_and_booleans_in_text(database):
+    rows = pa.table({"x": ["true", "false", " 1.5 ", "", None, "0", "NaN", "-2e3"]})
+    assert_both_forms(database, model_of(Number("x", 0.5), Gap("x")), rows)
+
+
+def test_wide_models_pass_the_limits_on_depth_joins_and_columns(database):
+    rng = np.random.default_rng(0)
+    rows = pa.table({f"x{k}": rng.normal(size=5).astype("f4") for k in range(1100)})
+    curves = [Knots(name, [-1.0, 0.0, 1.0]) for name in rows.column_names[:110]]
+    model = model_of(*(Number(name, 0.0) for name in rows.column_names), *curves)
+    assert_both_forms(database, model, rows)
+
+
+def test_a_script_replaces_only_its_own_objects(database):
+    rows, first, second = awkward_rows(50), awkward_model(), model_of(Number("x", 1.0))
+    database.load(rows)
+    database.run('CREATE TABLE "my t" AS SELECT * FROM t')
+    schema = "public" if database.dialect == "postgres" else "main"
+    database.run(first.to_sql_script("t", database.dialect, view="old", column="risk"))
+    for model in first, first, second:
+        database.run(model.to_sql_script(f"{schema}.my t", database.dialect))
+        assert_same(database.scores(), model, rows)
+        shown = database.connection.execute("SELECT * FROM scores LIMIT 0").description
+        assert [column[0] for column in shown] == [*rows.column_names, "n", "score"]
+    assert_same(database.scores("risk", "old"), first, rows)
+
+
+@pytest.mark.parametrize("dialect", ["ansi", "duckdb"])
+def test_nan_that_parquet_statistics_leave_out(dialect, tmp_path):
+    rows, model = pa.table({"x": [1.0, np.nan, 2.0]}), model_of(Number("x", 0.5), Gap("x"))
+    pq.write_table(rows, path := tmp_path / "rows.parquet")
+    found = duckdb.sql(f"SELECT {model.to_sql(dialect)} AS s FROM '{path}'").fetchnumpy()["s"]
+    assert_same(found, model, rows)
+
+
+def test_nanoseconds_are_rounded_down_in_duckdb():
+    rows = pa.table({"at": pa.array([-1, 991_353_599_999_999_999, 0], pa.timestamp("ns"))})
+    assert_both_forms(Database("duckdb"), model_of(Weekday("at")), rows)
+
+
+@pytest.mark.parametrize(
+    ("axis", "cell"), [(Number("x", 0.0), "12 kg"), (Weekday("x"), "31/05/2024")]
+)
+def test_sqlite_does_not_guess_at_a_bad_cell_or_an_absent_column(axis, cell):
+    sql = model_of(axis).to_sql("sqlite")
+    with closing(sqlite3.connect(":memory:")) as connection:
+        with pytest.raises(sqlite3.OperationalError, match=cell):
+            connection.execute(f"SELECT {sql} FROM (SELECT ? AS x)", [cell]).fetchall()
+        with pytest.raises(sqlite3.OperationalError, match="no such column"):
+            connection.execute(f"SELECT {sql} FROM (SELECT 1 AS y)")
+
+
+@pytest.mark.parametrize(
+    ("axes", "dialect", "message"),
+    [
+        *[
+            ([Number("a", 0.0), Number("A", 0.0)], dialect, "'a' and 'A'")
+            for dialect in ("ansi", "duckdb", "sqlite", "spark")
+        ],
+        ([Number("a" * 63 + end, 0.0) for end in "bc"], "postgres", "ab' and 'a+c'"),
+        ([Number("${x}", 0.0)], "spark", r"name '\$\{x\}'"),
+        ([Number("a\0", 0.0)], "duckdb", r"name 'a\\x00'"),
+        ([Levels("c", ["a\0b"], "text")], "postgres", "'c' has a level with a NUL"),
+        ([Levels("c", ["a"], "tokens")], "duckdb", "'c' holds lists"),
+        ([Hashed("c", 4, False)], "duckdb", "'c' is hashed"),
+        ([Clock("at", [0.0, 9.0], cycle="hour")], "ansi", "'at' holds timestamps.*postgres"),
+        ([Number("a", 0.0)], "oracle", "dialect must be"),
+    ],
+)
+def test_refusals(axes, dialect, message):
+    with pytest.raises(FsaucError, match=message):
+        model_of(*axes).to_sql(dialect)
+    with pytest.raises(FsaucError, match=message):
+        model_of(*axes).to_sql_script("t", dialect)
+
+
+def test_a_script_refuses_names_that_would_collide():
+    with pytest.raises(FsaucError, match=r"'score'.*column="):
+        model_of(Number("Score", 0.0)).to_sql_script("t", "duckdb")
+    with pytest.raises(FsaucError, match=r"'Scores'.*view="):
+        model_of(Number("x", 0.0)).to_sql_script("Scores", "sqlite")
+
+
+def test_a_large_table_is_looked_up_and_not_spelled_out(database):
+    levels = [f"u{k}" for k in range(12_000)]
+    model = model_of(Table((Levels("user", levels, "text"), Knots("x", [0.0, 1.0], 0.5))))
+    with pytest.raises(FsaucError, match=r"'user × x'.*to_sql_script"):
+        model.to_sql(database.dialect)
+    script = model.to_sql_script("t", database.dialect)
+    assert len(script.partition("CREATE VIEW")[2]) < 2000
+    database.load(rows := pa.table({"user": levels[::7], "x": np.linspace(-1, 2, 1715)}))
+    database.run(script)
+    assert_same(database.scores(), model, rows)
