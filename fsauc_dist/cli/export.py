@@ -1,12 +1,14 @@
 """The command that writes a model in another form."""
 
-from typing import Annotated
+import sys
+from typing import Annotated, Any
 
 import typer
 
 import fsauc_dist
 from fsauc_dist.cli import flags
 from fsauc_dist.cli.flags import text
+from fsauc_dist.errors import FsaucError, inert, printable
 
 
 def export(
@@ -14,24 +16,58 @@ def export(
     sql: Annotated[
         bool, typer.Option("--sql", help="One SQL expression for the log-odds.")
     ] = False,
-    dialect: Annotated[str, typer.Option(help="ansi or spark.", metavar="NAME")] = "ansi",
+    script: Annotated[
+        str | None, text("SQL that creates a view of this table with its scores.", "SOURCE")
+    ] = None,
+    onnx: Annotated[bool, typer.Option("--onnx", help="An ONNX graph. Needs -o.")] = False,
+    dialect: Annotated[
+        str, typer.Option(help="ansi, spark, postgres, duckdb or sqlite.", metavar="NAME")
+    ] = "ansi",
+    view: Annotated[str, typer.Option(help="The script's view.", metavar="NAME")] = "scores",
+    column: Annotated[str, typer.Option(help="The view's new column.", metavar="NAME")] = "score",
     output: Annotated[
         str | None, text("A file, instead of stdout.", "PATH", "--output", "-o")
     ] = None,
     storage_options: flags.StorageOptions = None,
 ) -> None:
-    """Print a model as SQL or, without --sql, its coefficients as CSV."""
+    """Write a model as SQL or ONNX or, by default, its coefficients as CSV."""
     from fsauc_dist import storage
 
+    if sql + (script is not None) + onnx > 1:
+        raise FsaucError("Give only one of --sql, --script and --onnx.")
+    if onnx and output is None:
+        raise FsaucError("ONNX is not text. Name a file for it, as in -o model.onnx.")
     options = flags.settings(storage_options)
+    path = output and flags.output_path(output, "model.onnx" if onnx else "model.sql", [model])
     loaded = fsauc_dist.load(model, storage_options=options)
-    if sql:
-        content = loaded.to_sql(dialect) + "\n"
+    if onnx and path:
+        return loaded.to_onnx(path, storage_options=options)
+    if script is not None:
+        content = loaded.to_sql_script(script, dialect, view=view, column=column)
     else:
-        content = f"{loaded.coefficients.to_csv()}(intercept),{loaded.intercept!r}\n"
-    if output is None:
-        print(content, end="")
+        content = loaded.to_sql(dialect) + "\n" if sql else _coefficients(loaded)
+    if path:
+        storage.write_bytes(path, content.encode(), options)
     else:
-        storage.write_bytes(
-            flags.output_path(output, "model.sql", [model]), content.encode(), options
-        )
+        _print(content)
+
+
+def _coefficients(model: Any) -> str:
+    terms = [*model.coefficients.items(), ("(intercept)", model.intercept)]
+    return "term,coefficient\n" + "".join(f"{_cell(name)},{float(w)!r}\n" for name, w in terms)
+
+
+def _cell(name: str) -> str:
+    """The csv module leaves a carriage return bare unless lines end with one."""
+    cell = inert(name)
+    return '"' + cell.replace('"', '""') + '"' if set(cell) & set(',"\r\n') else cell
+
+
+def _print(content: str) -> None:
+    """A terminal is shown control characters. A pipe gets the bytes that a file would."""
+    if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+        print("\n".join(map(printable, content.split("\n"))), end="")
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content.encode())
+        sys.stdout.buffer.flush()

@@ -78,20 +78,16 @@ def _parsed(text: str, double: str) -> str:
     return f"CAST(CASE LOWER(TRIM({text})) {words} ELSE {text} END AS {double})"
 
 
-def _cast_or_parsed(varchar: str) -> str:
-    parsed = _parsed(f"CAST({{x}} AS {varchar})", "DOUBLE")
-    return f"CASE typeof({{x}}) WHEN '{varchar}' THEN {parsed} ELSE CAST({{x}} AS DOUBLE) END"
-
-
 DIALECTS = {
     "ansi": Dialect(
         "a database",
         '"',
         "DOUBLE PRECISION",
         "VARCHAR",
-        # SQLite has no NaN, and casts the word to 0. Without the addition DuckDB would drop the
-        # test, trusting Parquet statistics that leave NaN out.
-        "NULLIF(CAST({x} AS DOUBLE PRECISION) + 0, NULLIF(CAST('NaN' AS DOUBLE PRECISION), 0))",
+        # x / NaN is NaN, but NULL in SQLite, which casts the word to 0. Compared with a constant,
+        # DuckDB would trust Parquet statistics that leave NaN out.
+        "NULLIF(CAST({x} AS DOUBLE PRECISION), "
+        "CAST({x} AS DOUBLE PRECISION) / CAST('NaN' AS DOUBLE PRECISION))",
         None,
     ),
     "spark": Dialect(
@@ -99,7 +95,8 @@ DIALECTS = {
         "`",
         "DOUBLE",
         "STRING",
-        f"NANVL({_cast_or_parsed('string')}, NULL)",
+        f"NANVL(CASE typeof({{x}}) WHEN 'string' THEN {_parsed('STRING({x})', 'DOUBLE')} "
+        "ELSE CAST({x} AS DOUBLE) END, NULL)",
         "CAST(unix_seconds(CASE WHEN typeof({x}) = 'timestamp' "
         "OR CAST({x} AS STRING) RLIKE ':.*[Z+-]' THEN CAST({x} AS TIMESTAMP) "
         "ELSE CAST(CAST(CAST({x} AS TIMESTAMP_NTZ) AS STRING) || 'Z' AS TIMESTAMP) END) AS DOUBLE)",
@@ -124,7 +121,9 @@ DIALECTS = {
         '"',
         "DOUBLE",
         "VARCHAR",
-        f"NULLIF({_cast_or_parsed('VARCHAR')} + 0, 'NaN')",
+        "CASE WHEN typeof({x}) = 'VARCHAR' "
+        f"THEN NULLIF({_parsed('{x}::VARCHAR', 'DOUBLE')}, 'NaN') "
+        "WHEN NOT isnan({x}::DOUBLE) THEN {x}::DOUBLE END",
         "FLOOR(epoch({x}))",
     ),
     "sqlite": Dialect(

@@ -21,6 +21,11 @@ _STEPS = {
     "postgres": "SELECT {} OFFSET 0",
     "sqlite": "SELECT {} LIMIT -1 OFFSET 0",
 }
+# These read numbers from a list in text many times sooner than from VALUES.
+_LISTS = {
+    "duckdb": ("SELECT\n{}", "unnest('[{}]'::{}[])"),
+    "spark": ("SELECT inline(arrays_zip(\n{}))", "from_json('[{}]', 'ARRAY<{}>')"),
+}
 _OPTIONS = {"sqlite": " WITHOUT ROWID", "spark": " USING parquet"}
 _NAME = re.compile(r'"((?:[^"]|"")+)"(?=\.|\Z)|([^.]+)')
 
@@ -112,18 +117,24 @@ def _create(dialect: str, store: Store) -> Iterator[str]:
     fields = [f"{column} {kind} NOT NULL" for column, kind in columns.items()]
     fields += ["PRIMARY KEY (part, code)"] * (dialect in _STEPS)
     yield f"CREATE TABLE {name} ({', '.join(fields)}){_OPTIONS.get(dialect, '')}"
+    rows = [(k, *row) for k, part in enumerate(store.parts) for row in zip(*part, strict=True)]
+    for start in range(0, len(rows), _ROWS):
+        some = rows[start : start + _ROWS]
+        yield f"INSERT INTO {name} {_rows(dialect, [*columns.values()], some)}"
+    if dialect == "postgres":
+        yield f"ANALYZE {name}"
+
+
+def _rows(dialect: str, types: list[str], rows: list[tuple[Any, ...]]) -> str:
+    sql = dialect_named(dialect)
+    if dialect in _LISTS and sql.varchar not in types:
+        lists = (",".join(map(repr, column)) for column in zip(*rows, strict=True))
+        select, each = _LISTS[dialect]
+        return select.format(",\n".join(map(each.format, lists, types)))
 
     def spelled(value: Any) -> str:
         if isinstance(value, float):
             return literal(value).strip("()")
         return sql.string(value) if isinstance(value, str) else str(value)
 
-    rows = [
-        f"({k},{','.join(map(spelled, row))})"
-        for k, part in enumerate(store.parts)
-        for row in zip(*part, strict=True)
-    ]
-    for start in range(0, len(rows), _ROWS):
-        yield f"INSERT INTO {name} VALUES\n" + ",\n".join(rows[start : start + _ROWS])
-    if dialect == "postgres":
-        yield f"ANALYZE {name}"
+    return "VALUES\n" + ",\n".join(f"({','.join(map(spelled, row))})" for row in rows)
