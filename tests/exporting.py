@@ -97,6 +97,7 @@ def awkward_model(without=()):
         *[(axis,) for axis in (x, count, odd, user, kind, weekday, hour, Weekday("day"))],
         (Knots("x", np.linspace(-3, 3, 257).tolist()),),
         (Clock("zoned", [0.0, 100.0, 365.0], cycle="yearday"),),
+        (Levels("user", [*USERS, "u7 ", None], "text"),),
         (Levels("code", ["007", "1", "8", "08"], "text"),),
         (Levels("answer", ["no", "yes"], "text"),),
         (Levels("id", ["5", str(2**53), str(2**53 + 1)], "number"),),

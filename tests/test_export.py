@@ -108,7 +108,9 @@ def test_score_one_reads_a_value_whatever_carries_it(column):
         }[column]
     )
     for forms in SAME[column]:
-        assert_each_row(model, [{column: x} for x in forms], pa.table({column: forms[:1] * len(forms)}))
+        assert_each_row(
+            model, [{column: x} for x in forms], pa.table({column: forms[:1] * len(forms)})
+        )
 
 
 def test_score_one_takes_hashed_columns_and_lists():

@@ -153,3 +153,28 @@ def test_a_large_table_is_looked_up_and_not_spelled_out(database):
     database.load(rows := pa.table({"user": levels[::7], "x": np.linspace(-1, 2, 1715)}))
     database.run(script)
     assert_same(database.scores(), model, rows)
+
+
+@pytest.fixture(scope="module", params=["flights", "census", "amazon"])
+def real(request, shared):
+    about = json.loads((shared / "peers.json").read_text())[request.param]
+    train, test = (
+        pq.read_table(shared / request.param / f"{x}.parquet") for x in ("train", "test")
+    )
+    some = train.take(np.arange(0, len(train), len(train) // 6000))
+    model = fit(some, about["label"], positive=about["positive"], terms="tables", engine="local")
+    return model, test.take(np.arange(0, len(test), len(test) // 2000))
+
+
+@pytest.mark.cluster
+def test_table_models_of_real_data_score_the_same_everywhere(real, postgres, tmp_path):
+    model, rows = real
+    assert max(len(table.axes) for table in model.encoding.tables) > 1
+    for dialect in "duckdb", "sqlite", "postgres":
+        with closing(Database(dialect, postgres)) as database:
+            database.load(rows)
+            database.run(model.to_sql_script("t", dialect))
+            assert_same(database.scores(), model, rows)
+    model.to_onnx(tmp_path / "model.onnx")
+    assert_same(onnx_scores(tmp_path / "model.onnx", rows)[0], model, rows)
+    assert_same([*map(model.score_one, rows.to_pylist())], model, rows)

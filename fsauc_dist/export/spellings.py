@@ -48,9 +48,7 @@ class Spellings:
     @cached_property
     def doubles(self) -> dict[float, int]:
         """The other levels of a number, also as a float32 holds them. True and false are 1, 0."""
-        values = {
-            float(TRUTH.get(x, x)): k for x, k in self._places.items() if x not in self.long
-        }
+        values = {float(TRUTH.get(x, x)): k for x, k in self._places.items() if x not in self.long}
         found = dict(values)
         for value in values:
             if not value.is_integer():

@@ -124,6 +124,8 @@ class SqlLanguage:
                 return _curve(x, list(zip(knots, heights, strict=True)))
             case Match(key, cells, otherwise):
                 return self._matched(key, cells, at, self.choose(otherwise, size, at))
+            case str():  # A result that is written already
+                return position
             case Operand(code):
                 return self._matched(code, {k: k for k in range(size)}, at, at(-1))
         cell = int(position)

@@ -1,7 +1,7 @@
 """A score in steps that name their values, with what is large kept in lookup tables."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.export import sql
 from fsauc_dist.export.dialects import Dialect
-from fsauc_dist.export.language import blend, corners
-from fsauc_dist.export.sql_language import Guard, Ramp, SqlLanguage, literal, operand
+from fsauc_dist.export.language import Operand, blend, corners
+from fsauc_dist.export.sql_language import Guard, Match, Ramp, SqlLanguage, literal, operand
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.table import Table
 
@@ -58,7 +58,7 @@ class Plan(SqlLanguage):
         """`value`, in which @ stands for the row that has the key. NULL if none has."""
         store = self._stored[kind]
         store.parts.append(rows)
-        alias = f"t{len(self.joins[step])}"
+        alias = f"t{sum(map(len, self.joins))}"
         table, value = f"{self.sql.name(store.name)} AS {alias}", value.replace("@", alias)
         test = f"{alias}.part = {len(store.parts) - 1} AND {alias}.code = {key}"
         if not self._joined:
@@ -87,7 +87,10 @@ class Plan(SqlLanguage):
         if isinstance(position, Guard):
             then, otherwise = self._value(position.then), self._value(position.otherwise)
             return f"CASE WHEN {position.x} IS NULL THEN {then} ELSE {otherwise} END"
-        return literal(getattr(position, "code", None) or self.choose(position, 0, float))
+        if isinstance(position, Match):
+            position = replace(position, otherwise=self._value(position.otherwise))
+        whole = isinstance(position, Operand)
+        return literal(position if whole else self.choose(position, 0, float))
 
     def _position(self, axis: Axis) -> str:
         if id(axis) not in self._positions:
@@ -118,6 +121,15 @@ class Plan(SqlLanguage):
 
     def terms(self, tables: Iterable[tuple[Table, Array]]) -> list[str]:
         return [self.term(table, w) for table, w in tables]
+
+
+class PostgresPlan(Plan):
+    def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
+        """PostgreSQL compiles a large query, and would spend seconds on a branch for each knot."""
+        x, lists = self._named(DERIVE, x), (knots[:-1], np.diff(knots))
+        starts, widths = (f"('{{{','.join(map(str, a))}}}'::float8[])" for a in lists)
+        k = f"GREATEST(width_bucket({x}, {starts}), 1)"
+        return operand(f"({k} - 1 + LEAST(GREATEST(({x} - {starts}[{k}]) / {widths}[{k}], 0), 1))")
 
 
 def _boxes(table: Table, w: Array) -> list[Any]:

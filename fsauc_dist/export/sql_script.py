@@ -7,29 +7,20 @@ from typing import Any
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.export.dialects import Dialect, dialect_named
-from fsauc_dist.export.sql_language import literal, total
-from fsauc_dist.export.sql_plan import SUM, Plan, Store, stores
+from fsauc_dist.export.sql_language import literal
+from fsauc_dist.export.sql_plan import Store, stores
+from fsauc_dist.export.sql_view import QUERIES
 from fsauc_dist.terms.encoding import Encoding
-from fsauc_dist.terms.table import Table
 
 _ROWS = 5000  # in one INSERT
-_TABLES = 100  # in one subquery, which may have only 1,664 columns in PostgreSQL
-# For databases that work a row at a time: a step's form. Each stops the planner from merging the
-# steps, which would compute a value again wherever it is used.
-_STEPS = {
-    "ansi": "SELECT DISTINCT {}",
-    "postgres": "SELECT {} OFFSET 0",
-    "sqlite": "SELECT {} LIMIT -1 OFFSET 0",
-}
 # These read numbers from a list in text many times sooner than from VALUES.
 _LISTS = {
     "duckdb": ("SELECT\n{}", "unnest('[{}]'::{}[])"),
     "spark": ("SELECT inline(arrays_zip(\n{}))", "from_json('[{}]', 'ARRAY<{}>')"),
 }
+_UNINDEXED = "duckdb", "spark"  # They join by hashing, whatever is indexed.
 _OPTIONS = {"sqlite": " WITHOUT ROWID", "spark": " USING parquet"}
 _NAME = re.compile(r'"((?:[^"]|"")+)"(?=\.|\Z)|([^.]+)')
-
-Tables = list[tuple[Table, Array]]
 
 
 def to_sql_script(
@@ -48,8 +39,8 @@ def to_sql_script(
     _check_names(sql, encoding, path[-1], [view, *(s.name for s in stored.values())], column)
     tables = [(table, w[span]) for table, span in encoding.spans()]
     base = f"CAST({literal(intercept)} AS {sql.double})"
-    select = _by_row if dialect in _STEPS else _by_joins
-    query = select(dialect, stored, tables, base, ".".join(map(sql.name, path)), sql.name(column))
+    table = ".".join(map(sql.name, path))
+    query = QUERIES[dialect](sql, stored, tables, base, table, sql.name(column))
 
     statements = [f"DROP VIEW IF EXISTS {sql.name(view)}"]
     for store in stored.values():
@@ -71,43 +62,6 @@ def _check_names(sql: Dialect, encoding: Encoding, source: str, own: list[str], 
         )
 
 
-def _items(values: dict[str, str]) -> list[str]:
-    return [f"{code} AS {name}" for code, name in values.items()]
-
-
-def _by_row(
-    dialect: str, stored: dict[object, Store], tables: Tables, base: str, source: str, score: str
-) -> str:
-    """Indexed lookups within a subquery for each row. No limit on joins applies."""
-    sums = [base]
-    for start in range(0, len(tables), _TABLES):
-        plan = Plan(dialect_named(dialect), stored, joined=False)
-        terms, inner = total(plan.terms(tables[start : start + _TABLES])), ""
-        for values in filter(None, plan.values):
-            items = ",\n  ".join(["v.*"] * bool(inner) + _items(values))
-            inner = f"\nFROM ({_STEPS[dialect].format(items + inner)}) AS v"
-        sums.append(f"(SELECT {terms}{inner})" if inner else terms)
-    return f"SELECT s.*, {total(sums)} AS {score}\nFROM {source} AS s"
-
-
-def _by_joins(
-    dialect: str, stored: dict[object, Store], tables: Tables, base: str, source: str, score: str
-) -> str:
-    """Left joins on unique keys, which keep every row once."""
-    plan = Plan(dialect_named(dialect), stored, joined=True)
-    terms = total([base, *plan.terms(tables)])
-    if dialect == "spark":  # It has * EXCEPT only from version 4.
-        source, kept = f"(SELECT *, struct(*) AS fsauc_row FROM {source})", "s.fsauc_row.*"
-    else:
-        names = ", ".join(name for values in plan.values for name in values.values())
-        kept = f"s.* EXCLUDE ({names})" if names else "s.*"
-    for values, joins in zip(plan.values, plan.joins, strict=True):
-        if values:
-            items = ",\n  ".join(["s.*", *_items(values)])
-            source = "\n".join([f"(SELECT {items}", f"FROM {source} AS s", *joins]) + ")"
-    return "\n".join([f"SELECT {kept}, {terms} AS {score}", f"FROM {source} AS s", *plan.joins[SUM]])
-
-
 def _create(dialect: str, store: Store) -> Iterator[str]:
     if not store.parts:
         return
@@ -115,7 +69,7 @@ def _create(dialect: str, store: Store) -> Iterator[str]:
     name = sql.name(store.name)
     columns = {"part": "INTEGER", "code": store.key_type} | store.columns
     fields = [f"{column} {kind} NOT NULL" for column, kind in columns.items()]
-    fields += ["PRIMARY KEY (part, code)"] * (dialect in _STEPS)
+    fields += ["PRIMARY KEY (part, code)"] * (dialect not in _UNINDEXED)
     yield f"CREATE TABLE {name} ({', '.join(fields)}){_OPTIONS.get(dialect, '')}"
     rows = [(k, *row) for k, part in enumerate(store.parts) for row in zip(*part, strict=True)]
     for start in range(0, len(rows), _ROWS):
