@@ -127,7 +127,7 @@ def test_score_one_names_what_is_wrong():
     model = model_of(Number("age", 0.0), Weekday("at"), Levels("job", ["cook"], "text"))
     row = {"age": 3, "at": None, "job": "cook", "other": object()}
     assert model.score_one({"AGE": 3, "at": None, "job": "cook"}) == model.score_one(row)
-    with pytest.raises(FsaucError, match="no column 'age'. Did you mean 'aged'"):
+    with pytest.raises(FsaucError, match=r"no column 'age'\. Did you mean 'aged'"):
         model.score_one({"aged": 3, "at": None, "job": "cook"})
     bad = [("age", np.inf), ("age", "1_0"), ("age", object()), ("job", ["cook"])]
     for column, value in [*bad, ("at", 5), ("at", "2024-13-01")]:
@@ -163,6 +163,7 @@ def test_the_command(tmp_path):
     assert onnx_scores(tmp_path / "m.onnx", rows)[0] == pytest.approx(model.decision_function(rows))
 
 
+@pytest.mark.cluster  # MLflow takes many seconds to start.
 def test_the_mlflow_example(tmp_path):
     page = (ROOT / "docs" / "serving.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"```python\n(.*?)```", page.partition("## MLflow")[2], re.DOTALL)

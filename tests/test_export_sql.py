@@ -65,12 +65,14 @@ def test_numbers_and_booleans_in_text(database):
     assert_both_forms(database, model_of(Number("x", 0.5), Gap("x")), rows)
 
 
-def test_wide_models_pass_the_limits_on_depth_joins_and_columns(database):
+@pytest.mark.parametrize(
+    ("columns", "kind", "field"), [(1010, Number, 0.0), (105, Knots, [-1.0, 0.0, 1.0])]
+)
+def test_wide_models_pass_sqlite_s_limits_on_depth_and_joins(columns, kind, field):
     rng = np.random.default_rng(0)
-    rows = pa.table({f"x{k}": rng.normal(size=5).astype("f4") for k in range(1100)})
-    curves = [Knots(name, [-1.0, 0.0, 1.0]) for name in rows.column_names[:110]]
-    model = model_of(*(Number(name, 0.0) for name in rows.column_names), *curves)
-    assert_both_forms(database, model, rows)
+    rows = pa.table({f"x{k}": rng.normal(size=5).astype("f4") for k in range(columns)})
+    model = model_of(*(kind(name, field) for name in rows.column_names))
+    assert_both_forms(Database("sqlite"), model, rows)
 
 
 def test_a_script_replaces_only_its_own_objects(database):
@@ -124,6 +126,7 @@ def test_sqlite_does_not_guess_at_a_bad_cell_or_an_absent_column(axis, cell):
         ([Number("a\0", 0.0)], "duckdb", r"name 'a\\x00'"),
         ([Levels("c", ["a\0b"], "text")], "postgres", "'c' has a level with a NUL"),
         ([Levels("c", ["a"], "tokens")], "duckdb", "'c' holds lists"),
+        ([Levels("c", ["0.1", "0.1" + "0" * 20 + "1"], "number")], "duckdb", "'c'.*not distinct"),
         ([Hashed("c", 4, False)], "duckdb", "'c' is hashed"),
         ([Clock("at", [0.0, 9.0], cycle="hour")], "ansi", "'at' holds timestamps.*postgres"),
         ([Number("a", 0.0)], "oracle", "dialect must be"),
@@ -155,21 +158,29 @@ def test_a_large_table_is_looked_up_and_not_spelled_out(database):
     assert_same(database.scores(), model, rows)
 
 
-@pytest.fixture(scope="module", params=["flights", "census", "amazon"])
+CROSSES = {  # Few would be chosen on so few rows.
+    "flights": [("origin", "destination", "departure.hour"), ("distance", "departure.hour")],
+    "census": [("occupation_code", "education"), ("age", "weeks_worked", "sex")],
+    "amazon": [("MGR_ID", "ROLE_TITLE"), ("RESOURCE", "ROLE_DEPTNAME", "ROLE_CODE")],
+}
+
+
+@pytest.fixture(scope="module", params=CROSSES)
 def real(request, shared):
     about = json.loads((shared / "peers.json").read_text())[request.param]
     train, test = (
         pq.read_table(shared / request.param / f"{x}.parquet") for x in ("train", "test")
     )
     some = train.take(np.arange(0, len(train), len(train) // 6000))
-    model = fit(some, about["label"], positive=about["positive"], terms="tables", engine="local")
+    options = {"positive": about["positive"], "crosses": CROSSES[request.param], "engine": "local"}
+    model = fit(some, about["label"], terms="tables", **options)
     return model, test.take(np.arange(0, len(test), len(test) // 2000))
 
 
 @pytest.mark.cluster
 def test_table_models_of_real_data_score_the_same_everywhere(real, postgres, tmp_path):
     model, rows = real
-    assert max(len(table.axes) for table in model.encoding.tables) > 1
+    assert max(len(table.axes) for table in model.encoding.tables) == 3
     for dialect in "duckdb", "sqlite", "postgres":
         with closing(Database(dialect, postgres)) as database:
             database.load(rows)
@@ -178,3 +189,21 @@ def test_table_models_of_real_data_score_the_same_everywhere(real, postgres, tmp
     model.to_onnx(tmp_path / "model.onnx")
     assert_same(onnx_scores(tmp_path / "model.onnx", rows)[0], model, rows)
     assert_same([*map(model.score_one, rows.to_pylist())], model, rows)
+
+
+@pytest.mark.parametrize("curves", range(4))
+def test_the_deepest_tables_run_in_sqlite_or_are_refused(curves):
+    grades = ["0.1", "0.35", "3", str(2**53), None]
+    levels = [Levels(name, grades, "number") for name in ("real", "double", "decimal")]
+    knots = np.linspace(0, 24, 34).tolist()
+    clocks = [Clock(name, knots, cycle="hour") for name in ("naive", "zoned", "day")]
+    model = model_of(Table((*levels[curves:], *clocks[:curves])))
+    model.w[np.arange(len(model.w)) % (1 + len(model.w) // 100) > 0] = 0
+    database = Database("sqlite")
+    database.load(rows := awkward_rows(100))
+    database.run(model.to_sql_script("t", "sqlite"))
+    assert_same(database.scores(), model, rows)
+    try:
+        assert_same(database.scores(model.to_sql("sqlite"), "t"), model, rows)
+    except FsaucError as error:  # Whether it is refused depends on SQLite's version.
+        assert curves and "too deeply for SQLite. Use to_sql_script" in str(error)

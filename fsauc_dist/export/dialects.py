@@ -121,9 +121,10 @@ DIALECTS = {
         '"',
         "DOUBLE",
         "VARCHAR",
+        # Even isnan() trusts Parquet statistics.
         "CASE WHEN typeof({x}) = 'VARCHAR' "
         f"THEN NULLIF({_parsed('{x}::VARCHAR', 'DOUBLE')}, 'NaN') "
-        "WHEN NOT isnan({x}::DOUBLE) THEN {x}::DOUBLE END",
+        "ELSE NULLIF({x}::DOUBLE, {x}::DOUBLE / 'NaN'::DOUBLE) END",
         "FLOOR(epoch({x}))",
     ),
     "sqlite": Dialect(

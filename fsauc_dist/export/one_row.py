@@ -160,7 +160,7 @@ class _Program:
             cell = self._let(f"int({x}) if {x} < {last} else {last}")
             term = f"({term} * {axis.size} + {cell})" if term else f"{cell}"
             fractions.append(x - cell)
-        weights = self.constant(memoryview(np.ascontiguousarray(w, float)))  # It yields floats.
+        weights = self.constant(np.ascontiguousarray(w, float).data)  # A view that yields floats
         value = blend(
             [f"{weights}[k + {k}]" if k else f"{weights}[k]" for k in corners(table)],
             fractions,

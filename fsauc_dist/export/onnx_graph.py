@@ -87,7 +87,7 @@ class _Graph:
     def _mapped(self, x: Any, keys: Array, places: Any) -> Any:
         """Each key's place, and −1 for any other."""
         name = f"{self._prefix}map{len(self.nodes)}"
-        tensors = {"keys": keys, "values": np.array(places, np.int64), "default": np.int64([-1])}
+        tensors = {"keys": keys, "values": np.array(places, "i8"), "default": np.array([-1], "i8")}
         fields = {f"{k}_tensor": numpy_helper.from_array(v) for k, v in tensors.items()}
         self.nodes.append(
             helper.make_node("LabelEncoder", [x.code], [name], domain="ai.onnx.ml", **fields)

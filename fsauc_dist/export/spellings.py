@@ -48,7 +48,15 @@ class Spellings:
     @cached_property
     def doubles(self) -> dict[float, int]:
         """The other levels of a number, also as a float32 holds them. True and false are 1, 0."""
-        values = {float(TRUTH.get(x, x)): k for x, k in self._places.items() if x not in self.long}
+        short = {x: k for x, k in self._places.items() if x not in self.long}
+        try:
+            values = {float(TRUTH.get(x, x)): k for x, k in short.items()}
+        except ValueError:
+            values = {}
+        if len(values) < len(short):
+            raise NotExportable(
+                "has levels that are not distinct as doubles", "Cast it to text, and train again."
+            )
         found = dict(values)
         for value in values:
             if not value.is_integer():

@@ -1,6 +1,7 @@
 """The score as one SQL expression."""
 
 import math
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ def to_sql(encoding: Encoding, w: Array, intercept: float, dialect: str) -> str:
     positions = {id(axis): position(axis, language) for axis in encoding.axes}
     _check_size(encoding, w)
     terms = [lookup(table, w[span], positions, language) for table, span in encoding.spans()]
+    if dialect == "sqlite":
+        _check_depth(encoding, terms)
     return total([f"CAST({literal(intercept)} AS {language.sql.double})", *terms])
 
 
@@ -38,11 +41,27 @@ def _check_size(encoding: Encoding, w: Array) -> None:
         branches = int(np.count_nonzero(w[span])) * 2 ** len(table.smooth)
         crosses += branches * (len(table.axes) > 1)
         if max(branches, crosses) > MAX_BRANCHES:
-            raise FsaucError(
-                f"This model is too large for one SQL expression: with table {table.name!r} it "
-                f"passes {MAX_BRANCHES:,} branches. Use to_sql_script(source, dialect), or "
-                "`fsauc export --script SOURCE`, which looks its terms up in tables."
-            )
+            raise _too_large(f"with table {table.name!r} it passes {MAX_BRANCHES:,} branches")
+
+
+def _check_depth(encoding: Encoding, terms: list[str]) -> None:
+    """SQLite's parser may have a small stack, and is the best judge of what fits it."""
+    import sqlite3
+
+    with closing(sqlite3.connect(":memory:")) as connection:
+        for table, term in zip(encoding.tables, terms, strict=True):
+            try:
+                connection.execute(f"SELECT 1 + (1 + (1 + ({term})))")  # As deep as in its query
+            except sqlite3.OperationalError as error:  # It parses before it misses the columns.
+                if str(error) == "parser stack overflow":
+                    raise _too_large(f"table {table.name!r} nests too deeply for SQLite") from None
+
+
+def _too_large(reason: str) -> FsaucError:
+    return FsaucError(
+        f"This model is too large for one SQL expression: {reason}. Use to_sql_script(source, "
+        "dialect), or `fsauc export --script SOURCE`, which looks its terms up in tables."
+    )
 
 
 def lookup(table: Table, w: Array, positions: dict[int, Any], language: SqlLanguage) -> str:

@@ -101,7 +101,10 @@ class SqlLanguage:
             fractions = {value: k for value, k in forms.doubles.items() if value % 1}
             tries = [(digits, forms.long), (x, forms.doubles), (sql.as_number(text), fractions)]
         else:
-            tries = [(text, forms.exact), (f"TRIM({text})", forms.trimmed)]
+            trimmed = f"TRIM({text})"
+            if all(level.isdigit() for level in levels if level):  # Gaps turn codes into floats.
+                trimmed = f"TRIM(REPLACE({trimmed} || ' ', '.0 ', ' '))"
+            tries = [(text, forms.exact), (trimmed, forms.trimmed)]
         position: Any = -1
         for key, cells in reversed(tries):
             position = self.match(key, cells, position) if cells else position
