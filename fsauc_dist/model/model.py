@@ -2,38 +2,42 @@
 
 import atexit
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy import sparse as sp
-from scipy.special import expit
 
 from fsauc_dist import storage
 from fsauc_dist.core.jit import Array
+from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.sources.base import Expected, Source
 from fsauc_dist.data.sources.memory import SPARSE_COLUMN
 from fsauc_dist.data.sources.open import in_memory, is_matrix, open_source
 from fsauc_dist.engines.local import local_engine
-from fsauc_dist.engines.session import Session
+from fsauc_dist.engines.session import Session, open_session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.export.exportable import Exportable
 from fsauc_dist.model import model_file
+from fsauc_dist.model.labelled import LabelledData, scoring_engine
+from fsauc_dist.model.purify import BASE, Purified, purify
+from fsauc_dist.model.recalibration import recalibrated
 from fsauc_dist.model.record import Training
+from fsauc_dist.model.scorer import Scorer, usual_shares
 from fsauc_dist.model.summary import Facts, as_html, as_text, model_facts
 from fsauc_dist.model.support import Support
+from fsauc_dist.model.tables import Scorecard, Tables, read_only
 from fsauc_dist.terms.encoding import Encoding, batch_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Exportable):
-    """A linear function of encoded columns, whose value is the positive class's log-odds."""
+    """A sum of tables, whose value is the positive class's log-odds. It cannot be edited."""
 
     encoding: Encoding
     w: Array  # a coefficient for each of the encoding's terms
@@ -43,11 +47,35 @@ class Model(Exportable):
     support: Support | None = None  # None for a model stored in version 1, like the next
     distributions: dict[str, Any] | None = None  # of the training data, as JSON holds them
 
-    @cached_property
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "w", read_only(self.w))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, f.name) for f in fields(self))  # without caches
+
+    @property
     def coefficients(self) -> pd.Series:
-        """Log-odds per unit, by term. Hashed and sparse terms appear only if not zero."""
+        """Log-odds per unit, by term. Terms of crosses and hashed columns appear if not zero."""
+        names, values = self._coefficients
+        return pd.Series(values, names.copy(), name="coefficient", copy=False)
+
+    @cached_property
+    def _coefficients(self) -> tuple[pd.Index, Array]:
         names, terms = self.encoding.describe(self.w)
-        return pd.Series(self.w[terms], pd.Index(names, name="term"), name="coefficient")
+        return pd.Index(names, name="term"), read_only(self.w[terms])
+
+    @property
+    def tables(self) -> Tables:
+        """Name to DataFrame: each cell in the user's own values, with its `effect` and `rows`."""
+        return Tables(self)
+
+    @cached_property
+    def purified(self) -> Purified:
+        return purify(self)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.encoding, self.w, self.intercept, usual_shares(self))
 
     @property
     def history(self) -> pd.DataFrame:
@@ -64,7 +92,7 @@ class Model(Exportable):
         where: Any = None,
     ) -> Any:
         """Log-odds: an array for data in memory, else a lazy Dask Series or Ray Dataset."""
-        return self._map(data, "score", storage_options, csv_options, where)
+        return self._map(data, "score", self.scorer.scores, storage_options, csv_options, where)
 
     def predict_proba(
         self,
@@ -75,7 +103,49 @@ class Model(Exportable):
         where: Any = None,
     ) -> Any:
         """The positive class's probability, in the same forms as `decision_function`."""
-        return self._map(data, "probability", storage_options, csv_options, where)
+        values = self.scorer.probabilities
+        return self._map(data, "probability", values, storage_options, csv_options, where)
+
+    def contributions(
+        self,
+        data: Any,
+        *,
+        storage_options: storage.StorageOptions = None,
+        csv_options: dict[str, Any] | None = None,
+        where: Any = None,
+    ) -> Any:
+        """A column for each table, and `base`. Each row adds up to its log-odds.
+
+        A DataFrame for data in memory, else a lazy Dask DataFrame or Ray Dataset.
+        """
+        splitter = self.purified.splitter
+        names, values = [*splitter.names, BASE], splitter.with_base
+        return self._map(data, names, values, storage_options, csv_options, where)
+
+    def scorecard(self, points: float = 600, odds: float = 50, pdo: float = 20) -> Scorecard:
+        """The tables in points: `points` at `odds` to one against, and `pdo` more for double."""
+        return Scorecard(self, points, odds, pdo)
+
+    def calibrate(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        engine: Any = "auto",
+        storage_options: storage.StorageOptions = None,
+        csv_options: dict[str, Any] | None = None,
+        scratch: storage.Location | None = None,
+        where: Any = None,
+    ) -> "Model":
+        """A new model with the same ranking, and probabilities fitted to this data in one read.
+
+        `label` and `weight` default to the model's. `weight=False` ignores its weights.
+        """
+        engine = scoring_engine(data, engine)
+        with open_session(engine, storage_options, csv_options, scratch, where) as session:
+            opened = LabelledData.open([self], data, session, label=label, weight=weight)
+            return recalibrated(self, opened)
 
     def save(
         self, path: storage.Location, *, storage_options: storage.StorageOptions = None
@@ -91,7 +161,7 @@ class Model(Exportable):
 
     def _repr_html_(self) -> str:
         largest = [(effect.column, f"{effect.spread:.3f}") for effect in self.training.effects[:10]]
-        effects = as_html(largest, "Spread of each column's effect, in log-odds")
+        effects = as_html(largest, "Spread of each table's effect, in log-odds")
         return as_html(self._facts(), "fsauc_dist model") + effects
 
     def _facts(self) -> Facts:
@@ -102,12 +172,18 @@ class Model(Exportable):
         return batch_rows(self.encoding.width)
 
     def score_batch(self, batch: Batch) -> Array:
-        return self.encoding.encode(batch).scores(self.w) + self.intercept
+        return self.scorer.scores(self.encoding.encode(batch))
+
+    def known_levels(self) -> dict[str, Collection[str | None]]:
+        return {a.column: a.known for a in self.encoding.axes if a.known is not None}
 
     def open(self, data: Any, session: Session, expected: Expected | None = None) -> Source:
         """Open data to be scored, reading it as the training data was read."""
-        levels = {a.column: a.known for a in self.encoding.axes if a.known is not None}
-        expected = replace(expected or Expected(), needed=self.encoding.columns, levels=levels)
+        expected = expected or Expected()
+        needed = list(dict.fromkeys([*self.encoding.columns, *expected.needed]))
+        expected = replace(
+            expected, needed=needed, levels={**expected.levels, **self.known_levels()}
+        )
         return open_source(self.conform(data), session, expected)
 
     def conform(self, data: Any) -> Any:
@@ -128,7 +204,8 @@ class Model(Exportable):
     def _map(
         self,
         data: Any,
-        name: str,
+        name: str | list[str],
+        values: Callable[[Rows], Array],
         storage_options: storage.StorageOptions,
         csv_options: dict[str, Any] | None,
         where: Any,
@@ -143,12 +220,9 @@ class Model(Exportable):
                     data, Session(engine, storage_options, csv_options, None, cleanup, where)
                 )
                 atexit.register(cleanup.pop_all().close)  # A lazy result needs CSV's Parquet copy.
-        return source.map_rows(partial(_score, self, name), columns, self.batch_rows, name)
-
-
-def _score(model: Model, name: str, batches: Iterable[Batch]) -> Array:
-    scores = np.concatenate([np.empty(0), *map(model.score_batch, batches)])
-    return expit(scores) if name == "probability" else scores
+        shape = (0,) if isinstance(name, str) else (0, len(name))
+        mapper = partial(self.scorer.map, values, shape, source.place)
+        return source.map_rows(mapper, columns, self.batch_rows, name)
 
 
 def load(path: storage.Location, *, storage_options: storage.StorageOptions = None) -> Model:

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Effect:
-    column: str
+    column: str  # The table's name
     spread: float  # The standard deviation of its part of the score, in log-odds
     range: list[float] | None  # Of a plain number: its 1st and 99th percentiles
 

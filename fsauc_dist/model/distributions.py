@@ -1,0 +1,119 @@
+"""The training data's distributions, as a model stores them, and new rows counted in their bins.
+
+    {"rows": n, "score": bins,
+     "columns": {column: {"missing": share, "unseen": share, "bins": {axis name: bins}}}}
+
+Bins have `counts`, and either a number's `edges` or a category's common `cells`. The last count is
+of missing values, and a category's last but one is of all its other levels.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import Batch
+from fsauc_dist.terms.axis import Axis, Form, Marks
+from fsauc_dist.terms.encoding import Encoding
+
+Bins = dict[str, Any]
+
+_DECILES = np.arange(1, 11) / 10
+_COMMON_LEVELS = 30
+_COMMON_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Gauges:
+    """One axis for each name in an encoding, read as a number for each row."""
+
+    encoding: Encoding
+
+    @cached_property
+    def axes(self) -> list[Axis]:
+        def detail(axis: Axis) -> tuple[bool, int]:
+            return axis.measured, axis.size + (axis.form is not Form.DENSE)
+
+        ranked = sorted(self.encoding.axes, key=detail)
+        return list({(axis.column, axis.name): axis for axis in ranked}.values())
+
+    def read(self, batch: Batch) -> Iterator[tuple[Axis, Array]]:
+        """A number's value, a position, or the sum of a list. NaN is missing."""
+        numbers = [axis for axis in self.axes if is_number(axis)]
+        if numbers:
+            yield from zip(numbers, batch.numbers([axis.column for axis in numbers]), strict=True)
+        for axis in self.axes:
+            if not is_number(axis):
+                marks: Marks = {}
+                if axis.form is Form.POINT:
+                    values = axis.positions(batch, marks)
+                elif axis.form is Form.BAG:
+                    values = axis.bags(batch, marks).sum(axis=1)
+                else:
+                    values = axis.values([axis], batch, marks).sum(axis=0, dtype=float)
+                yield axis, np.where(marks.get((axis.column, "missing"), False), np.nan, values)
+
+
+def is_number(axis: Axis) -> bool:
+    """Whether the axis is of a plain number column. Only a vector's cells are named by number."""
+    if axis.measured:
+        return isinstance(axis.labels()[0], str)
+    return axis.smooth and axis.name == axis.column
+
+
+def level_bins(cells: Array) -> Bins:
+    met, counts = np.unique(cells[cells >= 0], return_counts=True)
+    common = np.sort(np.argsort(-counts, kind="stable")[:_COMMON_LEVELS])
+    common = common[counts[common] >= _COMMON_SHARE * len(cells)]
+    bins = {"cells": met[common].astype(int).tolist()}
+    return bins | {"counts": count(bins, cells).tolist()}
+
+
+def number_bins(ordered: Array) -> Bins:
+    """From sorted values: deciles, and a bin beyond the largest.
+
+    Where one value fills several deciles the rest get their own, or a change of unit in a column
+    that is mostly zero would not show.
+    """
+    present = ordered[: np.searchsorted(ordered, ordered.dtype.type(np.nan))]
+    edges = np.empty(0)
+    if len(present):
+        tops = _deciles(present)
+        if len(repeated := tops[1:][tops[1:] == tops[:-1]]):
+            rest = present[~np.isin(present, repeated)]
+            tops = np.concatenate([tops, _deciles(rest) if len(rest) else rest])
+            below = np.searchsorted(present, repeated) - 1  # A common value is a bin by itself.
+            tops = np.concatenate([tops, present[below[below >= 0]]])
+        tops = np.unique(tops)
+        # An edge lies between two values, so that rounding cannot take a common one across it.
+        above = np.searchsorted(present, tops[:-1], "right")
+        nexts = np.append(present[above], float(tops[-1]) + 1e-6 * (abs(float(tops[-1])) or 1))
+        edges = np.nan_to_num(tops.astype(float) / 2 + nexts / 2)
+    return {"edges": edges.tolist(), "counts": _count_sorted(edges, ordered).tolist()}
+
+
+def _deciles(ordered: Array) -> Array:
+    return ordered[np.ceil(_DECILES * len(ordered)).astype(int) - 1]
+
+
+def _count_sorted(edges: Array, ordered: Array) -> Array:
+    stops = np.searchsorted(ordered, np.append(edges, np.inf), "right")
+    return np.diff(np.concatenate([[0], stops, [len(ordered)]]))
+
+
+def count(bins: Bins, values: Array) -> Array:
+    ordered = np.sort(values)
+    if "edges" in bins:
+        return _count_sorted(np.array(bins["edges"]), ordered)
+    cells = np.array(bins["cells"], float)
+    common = np.searchsorted(ordered, cells, "right") - np.searchsorted(ordered, cells)
+    present = np.searchsorted(ordered, np.nan)
+    return np.append(common, [present - common.sum(), len(values) - present])
+
+
+def with_scores_moved(stored: dict[str, Any], slope: float, shift: float) -> dict[str, Any]:
+    edges = [slope * edge + shift for edge in stored["score"]["edges"]]
+    return stored | {"score": stored["score"] | {"edges": edges}}
