@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fsauc_dist.model.model import Model, load
     from fsauc_dist.report.page import write_report
     from fsauc_dist.scoring.auc import roc_auc_score
+    from fsauc_dist.scoring.drift import drift
     from fsauc_dist.scoring.evaluate import compare, evaluate
     from fsauc_dist.scoring.predict import predict
     from fsauc_dist.training.fit import fit
@@ -22,6 +23,7 @@ __all__ = [
     "FsaucWarning",
     "Model",
     "compare",
+    "drift",
     "evaluate",
     "fit",
     "load",
@@ -39,6 +41,7 @@ _MODULES = {
     "FsaucWarning": "errors",
     "Model": "model.model",
     "compare": "scoring.evaluate",
+    "drift": "scoring.drift",
     "evaluate": "scoring.evaluate",
     "fit": "training.fit",
     "load": "model.model",

@@ -3,12 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from fsauc_dist.core.jit import Array
 from fsauc_dist.data.census import count_labels
-from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.labels import Label, Labels
 from fsauc_dist.data.reader import Reader
 from fsauc_dist.data.scan import Scan
@@ -17,7 +14,7 @@ from fsauc_dist.data.sources.memory import TableSource, attach
 from fsauc_dist.data.sources.open import is_dask, is_ray, open_source
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.scoring.ranking import rank
+from fsauc_dist.scoring.ranking import GivenScores, rank
 
 
 def roc_auc_score(
@@ -47,7 +44,7 @@ def roc_auc_score(
             if len(met := counts.met | met) > 1:
                 break
         reader = replace(reader, labels=Labels.choose(reader.label, met, None, source.place))
-        return rank(scan, source.place, reader, _given, 1.0).roc.auc
+        return rank(scan, source.place, reader, GivenScores("y_score"), 1.0).roc.auc
 
 
 def _as_table(columns: dict[str, Any]) -> Any:
@@ -63,10 +60,3 @@ def _as_table(columns: dict[str, Any]) -> Any:
     for name, column in columns.items():
         table = attach(table, name, column)
     return TableSource(table, "the arguments")
-
-
-def _given(batch: Batch) -> Array:
-    scores = batch.numbers(["y_score"])[0]
-    if np.isnan(scores).any():
-        raise batch.error("y_score", "has missing values", "Give every row a score.")
-    return scores

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.roc import Roc
 from fsauc_dist.data.labels import key_of
-from fsauc_dist.data.reader import Chunk, Reader
-from fsauc_dist.data.scan import Scan
-from fsauc_dist.data.sources.base import Expected
-from fsauc_dist.data.sources.open import engine_for, in_memory, with_columns
-from fsauc_dist.engines.session import Session, open_session
+from fsauc_dist.data.reader import Chunk
+from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.model.labelled import LabelledData, scoring_engine
 from fsauc_dist.model.model import Model, as_model
-from fsauc_dist.scoring.ranking import Ranking, rank
+from fsauc_dist.model.scorer import Oddities, Scorer
+from fsauc_dist.scoring.ranking import BatchScorer, GivenScores, Ranking, rank
 from fsauc_dist.scoring.results import Comparison, Evaluation
+from fsauc_dist.scoring.segments import Grouping
 from fsauc_dist.storage import Location, StorageOptions
 
 
@@ -26,6 +28,8 @@ def evaluate(
     *,
     weight: Any = None,
     max_fpr: float | None = None,
+    by: Any = None,
+    against: Any = None,
     engine: Any = "auto",
     storage_options: StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
@@ -35,13 +39,19 @@ def evaluate(
     """Exact ranking metrics, in one read and bounded memory.
 
     `label`, `weight` and `max_fpr` default to the model's. `weight=False` ignores its weights.
+    `by` names a column whose values are segments, each with an AUC. `against` names a column of
+    another model's scores, to compare with in two more reads.
     """
     model = as_model(model, storage_options)
-    with open_session(
-        _engine(data, engine), storage_options, csv_options, scratch, where
-    ) as session:
-        job = _Job([model], data, label, weight, max_fpr, session)
-        return Evaluation.of(job.rank(model), job.max_fpr)
+    max_fpr, engine = _max_fpr(model, max_fpr), scoring_engine(data, engine)
+    with open_session(engine, storage_options, csv_options, scratch, where) as session:
+        opened = LabelledData.open(
+            [model], data, session, label=label, weight=weight, by=by, against=against
+        )
+        if against is None:
+            return Evaluation.of(_rank(opened, model.scorer, max_fpr), max_fpr)
+        paired = _compare(opened, [model.scorer, GivenScores(opened.names["against"])], max_fpr)
+        return replace(paired.first, against=paired)
 
 
 def compare(
@@ -52,6 +62,7 @@ def compare(
     *,
     weight: Any = None,
     max_fpr: float | None = None,
+    by: Any = None,
     engine: Any = "auto",
     storage_options: StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
@@ -65,76 +76,53 @@ def compare(
         raise FsaucError(
             f"The models' positive classes differ: {one!r} and {other!r}. Train both for the same."
         )
-    with open_session(
-        _engine(data, engine), storage_options, csv_options, scratch, where
-    ) as session:
-        job = _Job(models, data, label, weight, max_fpr, session)
-        rankings = [job.rank(model) for model in models]
-        variance = sum(job.scan.each(job.reader, partial(_PairedVariance, models, rankings)))
-        results = [Evaluation.of(ranking, job.max_fpr) for ranking in rankings]
-        return Comparison.of(results[0], results[1], variance)
+    max_fpr, engine = _max_fpr(models[0], max_fpr), scoring_engine(data, engine)
+    with open_session(engine, storage_options, csv_options, scratch, where) as session:
+        opened = LabelledData.open(models, data, session, label=label, weight=weight, by=by)
+        return _compare(opened, [model.scorer for model in models], max_fpr)
 
 
-def _engine(data: Any, engine: Any) -> Any:
-    return "local" if engine == "auto" and in_memory(data) else engine_for(data, engine)
+def _max_fpr(model: Model, given: float | None) -> float:
+    max_fpr = (model.training.options["max_fpr"] or 0.1) if given is None else given
+    if not 0 < max_fpr <= 1:
+        raise FsaucError(f"max_fpr must be a number above 0 and at most 1, not {given!r}.")
+    return max_fpr
 
 
-class _Job:
-    """Labelled data, opened for these models. The first gives the defaults."""
+def _rank(data: LabelledData, score: BatchScorer, max_fpr: float) -> Ranking:
+    by, place = data.names["by"], data.source.place
+    grouping = None if by is None else Grouping.of(data.source, by)
+    ranking = rank(data.scan, place, data.reader, score, max_fpr, grouping)
+    if isinstance(score, Scorer):
+        score.warn(ranking.oddities, place)
+    return ranking
 
-    def __init__(
-        self,
-        models: list[Model],
-        data: Any,
-        label: Any,
-        weight: Any,
-        max_fpr: float | None,
-        session: Session,
-    ) -> None:
-        model, defaults = models[0], models[0].training.options
-        self.max_fpr = (defaults["max_fpr"] or 0.1) if max_fpr is None else max_fpr
-        if not 0 < self.max_fpr <= 1:
-            raise FsaucError(f"max_fpr must be a number above 0 and at most 1, not {max_fpr!r}.")
-        if weight is None and defaults["weight"] != "__weight__":
-            weight = defaults["weight"]
-        label = model.labels.column if label is None else label
-        weight = None if weight is False else weight
-        data, names = with_columns(model.conform(data), label=label, weight=weight)
-        source = model.open(data, session, Expected(named=[n for n in names.values() if n]))
-        if names["label"] == "__label__" and "__label__" not in source.schema.names:
-            raise FsaucError("This model's labels were given as an array. Pass label= here too.")
-        source.require([names["label"]], "the label")
-        source.require([names["weight"]] if names["weight"] else [], "the weight (or pass False)")
-        features = [column for model in models for column in model.encoding.columns]
-        rows = min(model.batch_rows for model in models)
-        labels = replace(model.labels, column=names["label"])
-        self.reader = Reader(
-            features, labels.column, names["weight"], batch_rows=rows, labels=labels
-        )
-        self.scan = Scan(session.engine, list(enumerate(source.partitions(self.reader.columns))))
-        self._place = source.place
 
-    def rank(self, model: Model) -> Ranking:
-        """Any later read must find the same rows."""
-        ranking = rank(self.scan, self._place, self.reader, model.score_batch, self.max_fpr)
-        self.reader = replace(self.reader, digests=ranking.digests)
-        return ranking
+def _compare(data: LabelledData, scorers: list[BatchScorer], max_fpr: float) -> Comparison:
+    first = _rank(data, scorers[0], max_fpr)
+    # The later reads must find the same rows.
+    data = replace(data, reader=replace(data.reader, digests=first.digests))
+    second = _rank(data, scorers[1], max_fpr)
+    start = partial(_PairedVariance, scorers, [first.roc, second.roc], first.totals)
+    variance = sum(data.scan.each(data.reader, start))
+    return Comparison.of(Evaluation.of(first, max_fpr), Evaluation.of(second, max_fpr), variance)
 
 
 @dataclass
 class _PairedVariance:
     """Σ share²·((V₁ − AUC₁) − (V₂ − AUC₂))²."""
 
-    models: list[Model]
-    rankings: list[Ranking]
+    scorers: list[BatchScorer]
+    rocs: list[Roc]
+    totals: Array  # each class's weight
     total: float = 0.0
 
     def add(self, chunk: Chunk) -> None:
         one, other = (
-            ranking.roc.placements(model.score_batch(chunk.batch), chunk.positive) - ranking.roc.auc
-            for model, ranking in zip(self.models, self.rankings, strict=True)
+            roc.placements(score(chunk.batch, Oddities()), chunk.positive) - roc.auc
+            for score, roc in zip(self.scorers, self.rocs, strict=True)
         )
-        share = chunk.weight / self.rankings[0].totals[chunk.positive.astype(int)]
+        share = chunk.weight / self.totals[chunk.positive.astype(int)]
         self.total += float(np.sum((share * (one - other)) ** 2))
 
     def finish(self) -> float:
