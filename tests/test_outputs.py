@@ -66,10 +66,11 @@ class Page(HTMLParser):
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(model, awkward, tmp_path):
-    fsauc_dist.write_report(model, awkward, tmp_path / "report.html")
+    fsauc_dist.write_report(model, awkward, tmp_path / "report.html", by=NAME, against="x2")
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     images = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
-    assert len(images) >= 7 and all(source.startswith("data:") for source in images)
+    assert [tag for tag, _ in page.tags].count("svg") == len(model.tables)
+    assert len(images) >= 4 and all(source.startswith("data:") for source in images)
     result = fsauc_dist.evaluate(model, awkward)
     assert LEVELS[2] in page.text and f"{result.auc:.4f}" in page.text
     for shown in page, Page(model._repr_html_() + result._repr_html_()):

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-import numpy as np
-
 from fsauc_dist import storage
 from fsauc_dist.errors import require
 from fsauc_dist.model.model import Model, as_model
 from fsauc_dist.model.record import Effect
 from fsauc_dist.model.summary import model_facts
+from fsauc_dist.model.tables import cross_cells
 from fsauc_dist.scoring.evaluate import evaluate
+from fsauc_dist.scoring.results import Evaluation
 
-_COLUMNS = 12
-_BARS = 10
+_SEGMENTS = 30
 
 
 def write_report(
@@ -39,30 +38,37 @@ def write_report(
         result=result,
         curves=plots.curves(result),
         convergence=plots.convergence(model.history),
-        columns=[_column(model, effect) for effect in model.training.effects[:_COLUMNS]],
+        tables=_tables(model),
+        segments=_segments(result),
         facts=model_facts(model.encoding, model.labels, model.training),
     )
     storage.write_bytes(out, page.encode(), storage_options)
 
 
-def _column(model: Model, effect: Effect) -> dict[str, Any]:
-    """A curve for a number, and bars for levels and elements. Hashed levels have no names."""
-    from fsauc_dist.report import plots
+def _segments(result: Evaluation) -> list[tuple[Any, ...]]:
+    from fsauc_dist.report.svg import shown
 
-    name = effect.column
-    shown: dict[str, Any] = {"name": name, "spread": effect.spread}
-    table, span = max(
-        (p for p in model.encoding.spans() if p[0].name == name), key=lambda p: p[0].size
-    )
-    w, axis = model.w[span], table.axes[0]
-    if effect.range and (centre := axis.centre()):
-        shown["picture"] = plots.effect(
-            effect.range, [w[0] * (x - centre[0]) for x in effect.range]
-        )
-    elif axis.smooth:
-        shown["picture"] = plots.effect(axis.labels(), w)
-    elif axis.known != ():
-        largest = sorted(np.argsort(-np.abs(w))[:_BARS], key=lambda term: -w[term])
-        shown["bars"] = [(axis.labels()[t], w[t], w[t] / (np.abs(w).max() or 1)) for t in largest]
-        shown["others"] = len(w) - len(largest)
-    return shown
+    if result.segments is None:
+        return []
+    largest = result.segments.nlargest(_SEGMENTS, "rows")
+    return [(shown(value, 15), *numbers) for value, *numbers in largest.itertuples()]
+
+
+def _tables(model: Model) -> list[dict[str, Any]]:
+    """A card for each table, largest effect first."""
+    from fsauc_dist.report.columns import column_picture
+    from fsauc_dist.report.crosses import cross_picture
+
+    purified, effects = model.purified, {e.column: e for e in model.training.effects}
+    cards: list[dict[str, Any]] = []
+    for name, part in purified.parts.items():
+        table = part.spans[0][0]
+        effect = effects.get(name) or effects.get(table.name) or Effect(name, 0.0, None)
+        if len(table.axes) > 1:
+            drawings, note = cross_picture(cross_cells(purified, part))
+        else:
+            drawings, note = column_picture(purified, part, effect.range)
+        card = {"name": name, "spread": effect.spread, "drawings": drawings, "note": note}
+        cards.append(card | {"axes": len(table.axes)})
+    cards.sort(key=lambda card: -card["spread"])
+    return [card | {"rank": rank} for rank, card in enumerate(cards, 1)]

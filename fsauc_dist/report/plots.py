@@ -2,14 +2,13 @@
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fsauc_dist.core.jit import Array
 from fsauc_dist.scoring.results import Evaluation
 
 _INK, _FAINT = "#1f5fa8", "#9aa4b1"
@@ -71,11 +70,3 @@ def convergence(history: pd.DataFrame) -> dict[str, str]:
 
             pictures[title] = _picture(draw, "Stage", title, height=2.3)
     return pictures
-
-
-def effect(x: Sequence[float], y: Sequence[float] | Array) -> str:
-    def draw(axes: Any) -> None:
-        axes.plot(x, y, "o-", markersize=3, color=_INK)
-        axes.locator_params(axis="x", nbins=5)
-
-    return _picture(draw, "Value", "Log-odds", height=2.2)
