@@ -1,11 +1,11 @@
 """Scores for every row, written as a folder of Parquet files by the workers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 from fsspec import AbstractFileSystem
-from scipy.special import expit
 
 from fsauc_dist import storage
 from fsauc_dist.data.columns import Batch
@@ -16,10 +16,10 @@ from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.model import Model, as_model
+from fsauc_dist.model.scorer import Oddities
 from fsauc_dist.scoring.kept import Kept, NeedsNanoseconds
+from fsauc_dist.scoring.outputs import Contributions, Scores
 from fsauc_dist.scoring.publish import published
-
-_OUTPUTS = ("score", "probability")
 
 
 def predict(
@@ -28,6 +28,7 @@ def predict(
     out: storage.Location,
     keep: Sequence[str] = (),
     *,
+    reasons: int | None = 0,
     overwrite: bool = False,
     engine: Any = "auto",
     storage_options: storage.StorageOptions = None,
@@ -37,12 +38,39 @@ def predict(
 ) -> int:
     """Write the kept columns, `score` and `probability` to the folder `out`. Return the row count.
 
+    `reasons=4` adds `reason_1` to `reason_4`: the tables that raise each row's score most above
+    their average, and null once no other raises it.
+
     The files are written under a hidden name and moved into place when all are done. `overwrite`
     replaces an earlier result, and nothing else.
     """
     model = as_model(model, storage_options)
+    access = engine, storage_options, csv_options, scratch, where
+    return _write_folder(model, Scores.of(model, reasons), data, out, keep, overwrite, *access)
+
+
+def write_contributions(
+    model: Model, data: Any, out: storage.Location, keep: Sequence[str], **options: Any
+) -> int:
+    """The same, with a column for each table and `base`."""
+    return _write_folder(model, Contributions.of(model), data, out, keep, **options)
+
+
+def _write_folder(
+    model: Model,
+    outputs: Scores | Contributions,
+    data: Any,
+    out: storage.Location,
+    keep: Sequence[str],
+    overwrite: bool,
+    engine: Any,
+    storage_options: storage.StorageOptions,
+    csv_options: dict[str, Any] | None,
+    scratch: storage.Location | None,
+    where: Any,
+) -> int:
     keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
-    if clashes := [name for name in keep if name in _OUTPUTS]:
+    if clashes := [name for name, _ in outputs.fields if name in keep]:
         raise FsaucError(
             f"Cannot keep column {clashes[0]!r}, as the output has its own. Rename it."
         )
@@ -53,53 +81,58 @@ def predict(
         open_session(engine, storage_options, csv_options, scratch, where) as session,
     ):
         source = model.open(data, session, Expected(kept=keep))
-        kept = Kept.of(source, keep)
-        partitions = source.partitions(_columns(model, kept))
+        job = _Job(outputs, Kept.of(source, keep), fs, model.batch_rows)
+        partitions = source.partitions(job.columns)
         storage.make_folder(fs, draft)
-        return _write_all(model, partitions, kept, fs, draft, session.engine)
+        oddities = _write_all(job, partitions, draft, session.engine)
+        model.scorer.warn(oddities, source.place)
+        return oddities.rows
 
 
-def _columns(model: Model, kept: Kept) -> list[str]:
-    return list(dict.fromkeys([*model.encoding.columns, *kept.columns]))
+@dataclass(frozen=True)
+class _Job:
+    outputs: Scores | Contributions
+    kept: Kept
+    fs: AbstractFileSystem
+    batch_rows: int
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.outputs.scorer.encoding.columns, *self.kept.columns]))
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.kept.fields, *self.outputs.fields])
 
 
-def _schema(kept: Kept) -> pa.Schema:
-    return pa.schema([*kept.fields, *((name, pa.float64()) for name in _OUTPUTS)])
-
-
-def _write_all(
-    model: Model,
-    partitions: list[Partition],
-    kept: Kept,
-    fs: AbstractFileSystem,
-    folder: str,
-    engine: Engine,
-) -> int:
-    shared = engine.share((model, kept, fs))
+def _write_all(job: _Job, partitions: list[Partition], folder: str, engine: Engine) -> Oddities:
+    shared, total, finer = engine.share(job), Oddities(), set()
     paths = [f"{folder}/scores-{k:06}.parquet" for k in range(len(partitions))]
-    results = list(engine.map(_write, ((shared, *c) for c in zip(partitions, paths, strict=True))))
-    if finer := {result for result in results if isinstance(result, str)}:
-        storage.remove_folder(fs, folder)
-        storage.make_folder(fs, folder)
-        return _write_all(model, partitions, kept.with_nanoseconds(finer), fs, folder, engine)
-    if not any(results):
-        write_tables(fs, paths[0], [pa.RecordBatch.from_pylist([], _schema(kept))])
-    return sum(results)
+    for result in engine.map(_write, ((shared, *c) for c in zip(partitions, paths, strict=True))):
+        if isinstance(result, str):
+            finer.add(result)
+        else:
+            total = total.merge(result)
+    if finer:
+        storage.remove_folder(job.fs, folder)
+        storage.make_folder(job.fs, folder)
+        job = replace(job, kept=job.kept.with_nanoseconds(finer))
+        return _write_all(job, partitions, folder, engine)
+    if not total.rows:
+        write_tables(job.fs, paths[0], [pa.RecordBatch.from_pylist([], job.schema)])
+    return total
 
 
-def _write(
-    context: tuple[Model, Kept, AbstractFileSystem], partition: Partition, path: str
-) -> int | str:
-    """The count of rows, or the name of a kept column that turns out to need nanoseconds."""
-    model, kept, fs = context
-    schema = _schema(kept)
+def _write(job: _Job, partition: Partition, path: str) -> Oddities | str:
+    """What was written, or the name of a kept column that turns out to need nanoseconds."""
+    schema, oddities = job.schema, Oddities()
 
     def scored(batch: Batch) -> pa.RecordBatch:
-        scores = model.score_batch(batch)
-        return pa.record_batch([*kept.arrays(batch), scores, expit(scores)], schema=schema)
+        arrays = [*job.kept.arrays(batch), *job.outputs.arrays(batch, oddities)]
+        return pa.record_batch(arrays, schema=schema)
 
-    batches = partition.batches(_columns(model, kept), model.batch_rows)
     try:
-        return write_tables(fs, path, map(scored, batches))
+        write_tables(job.fs, path, map(scored, partition.batches(job.columns, job.batch_rows)))
     except NeedsNanoseconds as found:
         return found.column
+    return oddities

@@ -1,0 +1,109 @@
+"""The command that shows a model's tables, or writes each row's contributions."""
+
+from typing import Annotated, Any
+
+import typer
+
+import fsauc_dist
+from fsauc_dist.cli import flags
+from fsauc_dist.cli.flags import text
+from fsauc_dist.cli.using import Keep, Overwrite
+from fsauc_dist.errors import FsaucError, printable
+
+_LINES = 200
+
+
+@flags.with_access()
+def explain(
+    model: flags.ModelPath,
+    data: Annotated[
+        list[str] | None, typer.Argument(help="Rows to explain.", metavar="[DATA...]")
+    ] = None,
+    table: Annotated[list[str] | None, text("Print this table's cells.", "NAME")] = None,
+    scorecard: Annotated[
+        bool, typer.Option("--scorecard", help="Give points instead of log-odds.")
+    ] = False,
+    points: Annotated[float | None, text("Points at --odds. [default: 600]", "N")] = None,
+    odds: Annotated[float | None, text("To one against. [default: 50]", "N")] = None,
+    pdo: Annotated[float | None, text("Points that double the odds. [default: 20]", "N")] = None,
+    rows: Annotated[int, typer.Option(help="Rows of DATA to print.", metavar="N", min=1)] = 5,
+    output: Annotated[
+        str | None, text("A new folder for every row's contributions.", "PATH", "--output", "-o")
+    ] = None,
+    keep: Keep = None,
+    overwrite: Overwrite = False,
+    **given: Any,
+) -> None:
+    """Show a model's tables or, given data, what each table adds to each row's score."""
+    from fsauc_dist.scoring.predict import write_contributions
+    from fsauc_dist.storage import redact
+
+    if (table and data) or (output and not data) or (keep and not output):
+        raise FsaucError("Give either --table or data. --output needs data, and --keep --output.")
+    loaded = fsauc_dist.load(model, storage_options=flags.settings(given["storage_options"]))
+    scale = {k: v for k, v in (("points", points), ("odds", odds), ("pdo", pdo)) if v is not None}
+    in_points = scorecard or bool(scale)
+    tables = loaded.scorecard(**scale) if in_points else loaded.tables
+    if not data:
+        print(_cells(tables, table) if table or in_points else _overview(loaded))
+        return
+    with flags.access(given) as access:
+        if output is None:
+            print(_rows(tables, data, rows, access))
+            return
+        kept = flags.columns(keep) or []
+        count = write_contributions(tables.model, data, output, kept, overwrite=overwrite, **access)
+    print(f"Wrote {count:,} rows to {redact(output)}.")
+
+
+def _overview(model: Any) -> str:
+    lines = [f"{e.spread:6.3f}  {printable(e.column)}" for e in model.training.effects]
+    hint = "Pass --table NAME for a table's cells, or data for each row's contributions."
+    return "\n".join(["spread  table", *lines, "", f"The base is {model.tables.base:.6g}. {hint}"])
+
+
+def _cells(tables: Any, names: list[str] | None) -> str:
+    """A table that is asked for by name is shown whole."""
+    blocks = [f"base: {tables.base:.6g}"]
+    for given in names or tables:
+        name = given if given in tables else given.replace(" x ", " × ")
+        try:
+            frame = tables[name]
+        except KeyError as error:
+            raise FsaucError(error.args[0]) from None
+        if not names and len(frame) > _LINES:
+            blocks.append(f"{printable(name)}: {len(frame):,} cells. Pass --table to list them.")
+            continue
+        *axes, amount, rows = (column for _, column in frame.items())
+        columns = [[printable(axis.name), *map(_label, axis)] for axis in axes]
+        columns.append([amount.name, *(f"{value:+.6g}" for value in amount)])
+        if rows.notna().all():
+            columns.append(["rows", *(f"{value:,.0f}" for value in rows)])
+        if "unseen" in frame.attrs:
+            last = "(unseen)", f"{frame.attrs['unseen'] + 0:+.6g}", ""
+            columns = [[*column, cell] for column, cell in zip(columns, last, strict=False)]
+        widths = [max(map(len, column)) for column in columns]
+        lines = ("  ".join(map(str.ljust, line, widths)) for line in zip(*columns, strict=True))
+        blocks.append("\n".join(map(str.rstrip, lines)))
+    return "\n\n".join(blocks)
+
+
+def _label(value: Any) -> str:
+    if value is None or value != value:
+        return "(missing)"
+    return f"{value:.10g}" if isinstance(value, float) else printable(value)
+
+
+def _rows(tables: Any, data: list[str], count: int, access: dict[str, Any]) -> str:
+    """Partitions are read only until there are enough rows."""
+    reading = {name: access[name] for name in ("storage_options", "csv_options", "where")}
+    blocks: list[str] = []
+    for partition in tables.model.contributions(data, **reading).partitions:
+        for _, row in partition.head(count - len(blocks)).iterrows():
+            parts = row.drop("base").sort_values(ascending=False, kind="stable")
+            lines = [f"{value:+10.4f}  {printable(name)}" for name, value in parts.items()]
+            title = f"Row {len(blocks) + 1} scores {row.sum():.4f}:"
+            blocks.append("\n".join([title, f"{row['base']:+10.4f}  base", *lines]))
+        if len(blocks) == count:
+            break
+    return "\n\n".join(blocks) or "There are no rows."
