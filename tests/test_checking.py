@@ -23,7 +23,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 def customers(rows, seed):
     frame, rng = mixed(rows, seed, users=9000), np.random.default_rng(seed)
-    frame["gains"] = np.where(rng.random(rows) < 0.02, rng.lognormal(7, 1, rows), 0)
+    frame["gains"] = np.where(rng.random(rows) < 0.02, rng.lognormal(7, 0.3, rows), 0)
     frame["code"] = [f"C{k}" for k in rng.integers(0, 400, rows)]
     return frame
 

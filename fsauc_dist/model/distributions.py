@@ -89,9 +89,11 @@ def number_bins(ordered: Array) -> Bins:
             tops = np.concatenate([tops, present[below[below >= 0]]])
         tops = np.unique(tops)
         # An edge lies between two values, so that rounding cannot take a common one across it.
+        # Above a very common value it lies close, or shrunken others would join that one's bin.
         above = np.searchsorted(present, tops[:-1], "right")
         nexts = np.append(present[above], float(tops[-1]) + 1e-6 * (abs(float(tops[-1])) or 1))
-        edges = np.nan_to_num(tops.astype(float) / 2 + nexts / 2)
+        share = np.where(np.isin(tops, repeated), 0.001, 0.5) if len(repeated) else 0.5
+        edges = np.nan_to_num(tops.astype(float) * (1 - share) + nexts * share)
     return {"edges": edges.tolist(), "counts": _count_sorted(edges, ordered).tolist()}
 
 
