@@ -35,7 +35,8 @@ def column_picture(purified: Purified, part: Part, limits: list[float] | None) -
     note = ""
     for slope in slopes:
         y = y + slope.effect[0] * (x - (slope.axes[0].centre() or [0])[0])
-        note = f"{slope.effect[0]:+.4g} for each unit."
+        behind = f", from {count(slope.rows[0])} rows" if slope.rows[0] > 0 else ""
+        note = f"{slope.effect[0]:+.4g} for each unit{behind}."
     gaps = [c.rows[0] for c in cells if c.axes[0].labels()[0] is None and c.rows[0] != 0]
     missing = (effect_if_missing(purified, part), gaps[-1]) if gaps else None
     # Where a long tail would squeeze most knots into a corner, space them evenly.
