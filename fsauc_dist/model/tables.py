@@ -81,7 +81,8 @@ class Tables(Mapping[str, pd.DataFrame]):
         columns = {unlike(k, [self._unit, "rows"]): v for k, v in labels.items()}
         columns |= {self._unit: read_only(effect), "rows": read_only(rows)}
         frame = pd.DataFrame(columns, copy=False)
-        if len(labels) == 1 and any(t.form is Form.POINT and t.stepped for t, _ in part.spans):
+        first = part.spans[0][0]
+        if len(part.spans) == len(labels) == 1 and first.axes[0].known and first.form is Form.POINT:
             frame.attrs["unseen"] = -part.mean
         return frame
 
