@@ -127,7 +127,7 @@ def test_the_table_kernel_matches_its_slow_twin(by_hand):
         np.zeros((encoding.terms, 4)),
     )
     slopes = PairwiseLoss(np.array([0.7, 1.3])).slopes(histograms_of(rng.normal(y), y, weight))
-    steps, met = table_kernel.Steps(0.5, 1.0, 1.0, 0.3, slopes), np.zeros((2, table_kernel.BINS))
+    steps, met = table_kernel.Steps(0.5, 1.0, 1.0, 0.3, 1, slopes), np.zeros((2, table_kernel.BINS))
     table_kernel.step_rows(
         builder.finish(), 0, len(y), 0, encoding.layout, 1, terms, fixed, steps, met
     )

@@ -23,6 +23,7 @@ class Steps(NamedTuple):
     streams: float
     passes: float  # so far, and at least 1: what the sums of rows and curvature are divided by
     offset: float  # added to each score
+    measurements: int  # How many of the first terms are numbers, which every row has
     slopes: Array  # (2, BINS, 2): by class and bin, a row's slope and its derivative
 
 
@@ -44,7 +45,7 @@ def step_rows(
     The first d values of a row are dense terms, and the rest are its positions.
     """
     dense, indices, values, order, starts, stops, positive, weights = block[:8]
-    size, streams, passes, offset, slopes = steps
+    size, streams, passes, offset, measurements, slopes = steps
     count, width = np.uint64(dense.shape[1] - d), np.uint64(layout.width)
     per_pass, per_stream, plain = 1 / passes, 1 / streams, np.uint64(d)
     positions = np.zeros((count, TILE), np.float32)
@@ -53,6 +54,7 @@ def step_rows(
         d + layout.width + (np.max(stops[start:stop] - starts[start:stop]) if len(indices) else 0)
     )
     row, x, stiffness = np.empty(longest, np.uint64), np.empty(longest), np.empty(longest)
+    numbers = np.uint64(measurements)
     large, one = len(terms) > 2**14, np.uint64(1)  # Whether the terms overflow the cache
 
     for first in range(start, stop, TILE):
@@ -104,7 +106,7 @@ def step_rows(
             slope /= 1 + bend * reach  # The step then cannot overshoot.
             for k in range(m):
                 j, value = row[k], x[k]
-                share, curved = (abs(value), abs(value)) if k >= plain else (1.0, value * value)
+                share, curved = (abs(value), abs(value)) if j >= numbers else (1.0, value * value)
                 w, seen = terms[j, VALUE], terms[j, ROWS] + weight * share
                 # Each of a term's rows pays its share of the ridge, in an implicit step.
                 rows, ridge = (

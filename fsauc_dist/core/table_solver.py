@@ -86,6 +86,7 @@ class TableSolver(Stages):
     streams: int
     layout: Layout
     dense_terms: int
+    measurements: int
     fixed: Array  # (terms, 4), float32
     offset: float
     loss: PairwiseLoss
@@ -109,7 +110,12 @@ class TableSolver(Stages):
         passes += (state.rows + stop - start) / self.rows
         slopes = self.loss.slopes(state.histograms)
         steps = kernel.Steps(
-            self.steps[stage], float(self.streams), max(passes, 1.0), self.offset, slopes
+            self.steps[stage],
+            float(self.streams),
+            max(passes, 1.0),
+            self.offset,
+            self.measurements,
+            slopes,
         )
         where = block, start, stop, state.rows, self.layout, self.dense_terms
         kernel.step_rows(*where, state.terms, self.fixed, steps, state.met)

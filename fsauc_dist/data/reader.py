@@ -111,7 +111,7 @@ class Reader:
 
 def changed(place: str) -> FsaucError:
     return FsaucError(
-        f"The rows of {place} changed between two reads. Train on data that stays the same: "
+        f"The rows of {place} changed between two reads. Use data that stays the same: "
         "seed any sampling, or write a snapshot to Parquet first."
     )
 

@@ -128,6 +128,7 @@ def _solver(run: Run, start: TableStart) -> TableSolver:
         streams=settings.streams,
         layout=encoding.layout,
         dense_terms=encoding.dense_terms,
+        measurements=encoding.measurements,
         fixed=np.ascontiguousarray(np.array([*start.rungs.prior(), *start.likely], np.float32).T),
         offset=start.offset,
         loss=loss.as_square(start.histograms) if options.refine == 0 else loss,

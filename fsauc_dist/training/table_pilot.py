@@ -87,8 +87,11 @@ def start_tables(
         bend = pairwise_loss(counts, shares, None).slopes(histograms)[positive * 1, bins, 1]
         weight = weight * (counts / rows / mean_weights)[positive * 1]
         likely = np.abs([design.sums(weight), design.sums(weight * bend)])
-        likely[0, : len(sample.centre)] = weight.sum()
-        likely[1, : len(sample.centre)] = (weight * bend) @ design.plain.dense.T**2
+        numbers = design.plain.dense[: rungs.encoding.measurements]
+        likely[0, : len(numbers)], likely[1, : len(numbers)] = (
+            weight.sum(),
+            numbers**2 @ (weight * bend),
+        )
 
     old, w = rungs.encoding, fitted.w
     if not whole and any(table.kept is not None for table in old.tables):
