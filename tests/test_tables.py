@@ -134,18 +134,27 @@ def test_the_table_kernel_matches_its_slow_twin(by_hand):
 
     (ridge, centre, likely_rows, likely_bend), iterates = fixed.T.astype(float), []
     w, rows, curvature = np.zeros((3, encoding.terms))
+
+    def rates():
+        assumed = np.maximum(np.maximum(likely_rows, rows), 1e-3)
+        stiffness = (np.maximum(likely_bend, curvature) + ridge) / np.where(
+            curvature > 4 * likely_bend, 1, 0.5
+        )
+        rate = 1 / (stiffness + ridge / np.maximum(assumed, 1))
+        return np.array([rate, rate * ridge / assumed, 1.25 * assumed])
+
+    standing = rates()
     for i in order:
         x = matrix[i]
-        rate = np.where(curvature > 4 * likely_bend, 1, 0.5) / (
-            np.maximum(likely_bend, curvature) + ridge
-        )
         left, rest = divmod((x @ w + 0.3) / 0.05 + 512, 1)
         slope, bend = weight[i] * slopes[int(y[i]), int(left)]
-        slope = (slope + bend * rest * 0.05) / (1 + bend * rate @ x**2)
+        slope = (slope + bend * rest * 0.05) / (1 + bend * standing[0] @ x**2)
         share = weight[i] * np.r_[1, x[1:]]
         rows, curvature = rows + share, curvature + bend * np.r_[x[0] ** 2, x[1:]]
-        pull = ridge * share / np.maximum(likely_rows, rows)
-        iterates.append(w := w - rate * (slope * x + pull * (w - centre)) / (1 + rate * pull))
+        standing = np.where(rows > standing[2], rates(), standing)
+        iterates.append(
+            w := w - standing[0] * slope * x - np.minimum(standing[1] * share, 1) * (w - centre)
+        )
     np.testing.assert_allclose(
         terms[:, 0] - terms[:, 1] / len(y), np.mean(iterates, axis=0), atol=1e-3
     )

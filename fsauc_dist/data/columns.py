@@ -17,6 +17,7 @@ from fsauc_dist.data.matching import TRUTH, plain_decimal
 from fsauc_dist.errors import FsaucError
 
 _TEXT = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()}
+_FLOATS = pa.float32(), pa.float64()
 _TENSOR_TYPES = {
     *(pa.int8(), pa.int16(), pa.int32(), pa.int64()),
     *(pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()),
@@ -80,7 +81,7 @@ def conflict(name: str, one: pa.DataType, here: str, other: pa.DataType, there: 
 _plain_schemas: deque[pa.Schema] = deque(maxlen=2)
 
 
-def _is_plain(schema: pa.Schema) -> bool:
+def is_plain(schema: pa.Schema) -> bool:
     """Comparing with a recent schema is far quicker than visiting a thousand fields in Python."""
     if any(schema.equals(known) for known in tuple(_plain_schemas)):
         return True
@@ -108,8 +109,14 @@ class Batch:
 
     def numbers(self, names: Sequence[str]) -> Array:
         """(columns, rows), with NaN for a missing value. float32 only where that is exact."""
+        if (
+            len(names) == 1
+            and (array := self.table[names[0]]).type in _FLOATS
+            and not array.null_count
+        ):
+            return array.to_numpy()[None]
         table = self.table.select(list(names))
-        if not _is_plain(table.schema):
+        if not is_plain(table.schema):
             arrays = [self._numeric(name, table[name]) for name in names]
             table = pa.record_batch(arrays, list(names))
         return table.to_tensor(null_to_nan=True, row_major=False).to_numpy().T

@@ -35,13 +35,18 @@ class Chunk:
     def __getitem__(self, rows: Array | slice) -> "Chunk":
         """The rows in a slice, or under a mask."""
         if isinstance(rows, slice):
-            table = self.batch.table[rows]
-        elif rows.all():
-            return self
-        else:
-            table = self.batch.table.filter(rows)
-        arrays = self.positive, self.weight, self.position, self.split_key, self.held_out
-        return Chunk(replace(self.batch, table=table), *(a[rows] for a in arrays), self.digests)  # type: ignore
+            return self._part(self.batch.table[rows], rows)
+        return self if rows.all() else self.take(np.flatnonzero(rows))
+
+    def take(self, index: Array) -> "Chunk":
+        """A copy of the rows at these places."""
+        return self._part(self.batch.table.take(index), index)
+
+    def _part(self, table: pa.RecordBatch, rows: Array | slice) -> "Chunk":
+        by_row = self.positive, self.weight, self.position, self.split_key, self.held_out
+        positive, weight, position, split_key, held_out = (array[rows] for array in by_row)
+        batch = replace(self.batch, table=table)
+        return Chunk(batch, positive, weight, position, split_key, held_out, self.digests)
 
     @property
     def training(self) -> "Chunk":

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.columns import Batch, is_plain
 from fsauc_dist.data.reader import Chunk
 
 MAX_BYTES = 64 * 2**20
@@ -24,6 +24,7 @@ class RowSample:
     chunks: Sequence[Chunk] = ()
     priorities: Sequence[Array] = ()
     offered: int = 0
+    size: int = 0  # bytes
 
     def __len__(self) -> int:
         return sum(map(len, self.chunks))
@@ -33,40 +34,42 @@ class RowSample:
         taken, count = offered & (priority < self.rate), int(np.count_nonzero(offered))
         if not taken.any():
             return replace(self, offered=self.offered + count)
-        own = [_compact(chunk[taken])], [priority[taken]]
-        return self.merge(RowSample(self.limit, self.rate, *own, count))
+        own = _compact(chunk.take(np.flatnonzero(taken)))
+        size = own.batch.table.get_total_buffer_size()
+        return self.merge(RowSample(self.limit, self.rate, [own], [priority[taken]], count, size))
 
     def merge(self, other: "RowSample") -> "RowSample":
         parts = (*self.chunks, *other.chunks), (*self.priorities, *other.priorities)
         rate, offered = min(self.rate, other.rate), self.offered + other.offered
-        merged = RowSample(self.limit, rate, *parts, offered)
-        full = len(merged) > 2 * self.limit or merged._bytes() > 2 * MAX_BYTES
-        return merged.finish() if full or len(merged.chunks) > 64 else merged
-
-    def _bytes(self) -> int:
-        return sum(chunk.batch.table.get_total_buffer_size() for chunk in self.chunks)
+        merged = RowSample(self.limit, rate, *parts, offered, self.size + other.size)
+        full = len(merged) > 2 * self.limit or merged.size > 2 * MAX_BYTES
+        return merged.finish() if full or len(merged.chunks) > 256 else merged
 
     def finish(self) -> "RowSample":
         """Within the limits, and in as few chunks as the columns' types allow."""
-        most, rate = min(self.limit, len(self) * MAX_BYTES // max(self._bytes(), 1) + 1), self.rate
+        most, rate = min(self.limit, len(self) * MAX_BYTES // max(self.size, 1) + 1), self.rate
         if len(self) > most:
             rate = min(rate, float(np.partition(np.concatenate(self.priorities), most)[most]))
         kept = [
             (c[p < rate], p[p < rate]) for c, p in zip(self.chunks, self.priorities, strict=True)
         ]
-        by_schema: dict[pa.Schema, list[tuple[Chunk, Array]]] = {}
+        groups: list[list[tuple[Chunk, Array]]] = []
         for chunk, priority in kept:
             if len(chunk):
-                by_schema.setdefault(chunk.batch.table.schema, []).append((chunk, priority))
-        chunks = [_joined([chunk for chunk, _ in parts]) for parts in by_schema.values()]
-        priorities = [np.concatenate([p for _, p in parts]) for parts in by_schema.values()]
-        return RowSample(self.limit, rate, chunks, priorities, self.offered)
+                schema = chunk.batch.table.schema
+                group = next((g for g in groups if g[0][0].batch.table.schema.equals(schema)), [])
+                groups += [] if group else [group]
+                group.append((chunk, priority))
+        chunks = [_joined([chunk for chunk, _ in parts]) for parts in groups]
+        priorities = [np.concatenate([p for _, p in parts]) for parts in groups]
+        size = sum(chunk.batch.table.get_total_buffer_size() for chunk in chunks)
+        return RowSample(self.limit, rate, chunks, priorities, self.offered, size)
 
 
 def _compact(chunk: Chunk) -> Chunk:
-    """A copy that keeps neither its batch nor unused dictionary entries in memory."""
+    """Without the dictionary entries that its rows do not use."""
     table = chunk.batch.table.replace_schema_metadata()
-    for k, dtype in enumerate(table.schema.types):
+    for k, dtype in enumerate([] if is_plain(table.schema) else table.schema.types):
         if pa.types.is_dictionary(dtype):
             codes = table[k].indices.dictionary_encode()
             values = pc.take(table[k].dictionary, codes.dictionary)

@@ -23,7 +23,7 @@ P = dict(
     top=16,
     steps=20,
     least=0.1,
-    sizes=(4, 8, 16, 32),
+    sizes=(4, 8, 16, 32, 64),
     again=1,
     fine=1.0,
     last=2,
@@ -55,6 +55,7 @@ class Chooser:
     def run(self, forced: Sequence[tuple[Variable, ...]], learn_ridges: bool) -> Fitted:
         """Grow `rungs`. The `forced` crosses are added at their best size whatever they gain."""
         fitted = self._settle(None, learn_ridges)
+        least = max(len(fitted.residual) / 100_000, 0.1)  # nats that a table must be worth
         for variables in forced:
             self._add(max(self._weigh(variables, fitted, P["sizes"]), key=lambda c: c.evidence))
             self._support(self.rungs.tables[-1], variables)
@@ -63,15 +64,16 @@ class Chooser:
                 fitted = self._settle(fitted, learn_ridges)
             finer = self._best([(v,) for v in self.variables if v.smooth], fitted)
             crosses = self._best(self._cross_candidates(fitted), fitted)
-            chosen = [c for c in finer if c.evidence > P["fine"]]
-            chosen += [c for c in crosses if c.evidence > P["least"]][: P["take"]]
+            chosen = [c for c in finer if c.evidence > max(least, 1)]
+            chosen += [c for c in crosses if c.evidence > least][: P["take"]]
             for candidate in chosen:
                 if self.rungs.encoding.terms + candidate.table.size <= _MOST_TERMS:
                     self._add(candidate)
                     self._support(candidate.table, candidate.variables)
-            if not chosen:
+            if chosen:
+                fitted = self._settle(fitted, learn_ridges)
+            if sum(candidate.evidence for candidate in chosen) < 10 * least:
                 break
-            fitted = self._settle(fitted, learn_ridges)
         for _ in range(P["last"] - 1):
             fitted = self._settle(fitted, learn_ridges, False)
         return fitted

@@ -272,7 +272,9 @@ def _from_profile(survey: _Survey, profile: Profile) -> Pilot:
             scan, measured = replace(scan, partitions=list(enumerate(dataset.partitions))), True
             survey.progress.phase("statistics", len(dataset.partitions), "partitions")
             survey.reads += dataset.unheld_share(census.counts)
-        statistics = survey.measure(scan, measures)
+        # Unless these are all the rows, they are wanted only for their moments and for warnings.
+        brief = replace(measures, sample_share=0.08, reference_rate=0.0)
+        statistics = survey.measure(scan, measures if measured else brief)
         if statistics.filled:
             raise PilotMisled(
                 f"The pilot found no values in {listing(statistics.filled)}", survey.reads

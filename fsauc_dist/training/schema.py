@@ -47,7 +47,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "sample": (Sample, "rows weight position split_key priority threshold"),
     "reservoir": (Reservoir, "parts threshold share"),
     "rows": (Rows, "dense sparse"),
-    "row_sample": (RowSample, "limit rate chunks priorities offered"),
+    "row_sample": (RowSample, "limit rate chunks priorities offered size"),
     "chunk": (Chunk, "batch positive weight position split_key held_out digests"),
     "statistics": (Statistics, "moments samples digests counts reference strangers filled"),
     "state": (TrainingState, "rounds streams history w evaluations stage_weights statistics"),

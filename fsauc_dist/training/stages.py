@@ -134,10 +134,12 @@ def _read_ahead(
     engine, streams = run.engine, len(plan[0].windows)
     depth = min(engine.workers, _MOST_AHEAD * streams) if engine.workers > streams else 0
     largest = min(_LARGEST_PREPARED, engine.memory / 8) if depth else 0
+    census = run.pilot.census
+    likely = run.pilot.measures.thresholds(census.counts.sum(axis=0)) if census.exact else {}
     partitions = run.dataset.coalesced(engine).partitions
     ahead: deque[tuple[bool, tuple[Any, ...]]] = deque()
     for key, window in _windows(plan, first):
-        thresholds = run.state.statistics.thresholds() if run.state.statistics else {}
+        thresholds = likely | (run.state.statistics.thresholds() if run.state.statistics else {})
         parts = (partitions[k] for k in dict.fromkeys(window.partitions))
         arguments = windows.Assignment(window, key, thresholds), *parts
         if window.rows * run.settings.row_bytes <= largest:

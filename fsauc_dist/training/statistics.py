@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fsauc_dist.core import sample
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.moments import Moments, MomentsBuilder
 from fsauc_dist.core.problem import Problem
@@ -40,6 +41,11 @@ class Measures:
         marks = {} if marks is None else marks
         rows = (self.encoding.encode if self.folds else self.encoding.locate)(batch, marks)
         return rows.all_dense() if self.all_dense else rows
+
+    def thresholds(self, counts: Array) -> Thresholds:
+        """Ones that all but surely leave the samples full, given the rows of each class."""
+        rows = 1.1 * sample.MAX_ROWS * self.sample_share + 200
+        return {(k, False): min(rows / max(int(counts[k]), 1), 1.0) for k in (0, 1)}
 
     def reader(self, reader: Reader) -> Reader:
         encoding = self.encoding
@@ -91,9 +97,9 @@ class Statistics:
         if any((k, held_out) not in self.samples for k in (0, 1)):
             raise FsaucError("The validation rows do not have both classes. Hold out more rows.")
         for key in (0, held_out), (1, held_out):  # Finished once, however often they are wanted
-            sample = self.samples[key].finish()
+            whole = self.samples[key].finish()
             self.samples[key] = replace(
-                self.samples[key], parts=(sample,), threshold=sample.threshold
+                self.samples[key], parts=(whole,), threshold=whole.threshold
             )
         return [self.samples[k, held_out].parts[0] for k in (0, 1)]
 

@@ -64,8 +64,10 @@ def first_rungs(
     else:
         others = [table for table in linear.tables if table.axes[0].column not in numbers]
         rungs = Rungs(Encoding(others, linear.nonzeros), [3.0] * len(others), signs)
+        # Many rows can show where a finer rung is needed. With few, every curve is given one.
+        many = sum(map(len, chunks)) * len(curves) > 5e6
         for variable in curves:
-            sizes = [16] if variable.name in signs else P["start"]
+            sizes = [16] if variable.name in signs else [4] if many else P["start"]
             for cells in {id(variable.axes[c]): c for c in reversed(sizes)}.values():
                 rungs.add(Table((variable.axes[cells],)), LADDER[cells])
     variables = {variable.name: variable for variable in (*stepped, *curves)}
