@@ -67,9 +67,12 @@ class Reservoir:
         size = sum(p.rows.dense.nbytes + 12 * p.rows.sparse.nnz for p in parts)
         fullness = max(sum(map(len, parts)) / MAX_ROWS, size / MAX_BYTES) / merged.share
         if fullness > 2 or len(parts) > 256:
-            sample = merged.finish()
-            return Reservoir((sample,), sample.threshold, merged.share)
+            return merged.joined()
         return merged
+
+    def joined(self) -> "Reservoir":
+        sample = self.finish()
+        return Reservoir((sample,), sample.threshold, self.share)
 
     def finish(self) -> Sample:
         priority = np.concatenate([part.priority for part in self.parts])

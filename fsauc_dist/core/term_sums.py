@@ -24,15 +24,22 @@ class TermSums:
     def at(self, terms: Array) -> Array:
         """The sums for an ascending superset of the terms."""
         sums = np.zeros((len(terms), 3))
+        if len(terms) and terms[-1] == len(terms) - 1:  # All of them, so each is its own place.
+            sums[self.terms] = self.sums
+            return sums
         sums[np.searchsorted(terms, self.terms)] = self.sums
         return sums
 
 
 class TermCounter:
-    """Builds `TermSums` with four bytes for each possible term, and more only for those met."""
+    """Builds `TermSums` with eight bytes for each possible term, and more only for those met.
+
+    A value of 1 in a row of weight 1, as a level has, is merely counted, which is much quicker.
+    """
 
     def __init__(self, size: int) -> None:
         self._slots = np.zeros(size, np.int32)  # 0 marks a term not yet met
+        self._ones = np.zeros(size, np.uint32)
         self._sums = np.zeros((1, 3))
         self._used = 1
         self._nonzeros = 0
@@ -45,18 +52,50 @@ class TermCounter:
         nonzeros = int(lengths.sum())
         self._nonzeros += nonzeros
         self._longest_row = max(self._longest_row, int(lengths.max()))
+        csr = matrix.indptr, matrix.indices, matrix.data
+        if _count_ones(*csr, index, weight, self._ones):
+            return
         most = len(self._slots) + 1
         if min(self._used + nonzeros, most) > len(self._sums):
             grown = np.zeros((min(2 * (self._used + nonzeros), most), 3))
             grown[: self._used] = self._sums[: self._used]
             self._sums = grown
-        csr = matrix.indptr, matrix.indices, matrix.data
         self._used = _count(*csr, index, weight, self._slots, self._sums, self._used)
 
     def finish(self) -> TermSums:
-        terms = np.flatnonzero(self._slots > 0).astype(np.int32)
-        sums = self._sums.take(self._slots[terms], axis=0)
+        terms, sums = _gathered(self._slots, self._sums, self._ones)
         return TermSums(terms, sums, self._nonzeros, self._longest_row)
+
+
+@jit
+def _count_ones(
+    indptr: Array, indices: Array, values: Array, index: Array, weight: Array, ones: Array
+) -> bool:
+    """Count these rows if all their weights are 1 and all their values 0 or 1."""
+    others = np.sum(weight != 1)
+    for i in range(len(index) if not others else 0):
+        for k in range(np.uint64(indptr[index[i]]), np.uint64(indptr[index[i] + 1])):
+            others += (values[k] != 0) & (values[k] != 1)
+        if others:
+            return False
+    for i in range(len(index) if not others else 0):
+        for k in range(np.uint64(indptr[index[i]]), np.uint64(indptr[index[i] + 1])):
+            ones[np.uint64(indices[k])] += np.uint32(values[k])
+    return not others
+
+
+@jit
+def _gathered(slots: Array, sums: Array, ones: Array) -> tuple[Array, Array]:
+    terms, n = np.empty(len(slots) + 1, np.int32), 0
+    for term in range(len(slots)):
+        terms[n] = term
+        n += (slots[term] != 0) | (ones[term] != 0)
+    found = np.empty((n, 3))
+    for k in range(n):
+        slot, count = slots[terms[k]], ones[terms[k]]
+        found[k, 0], found[k, 1] = sums[slot, 0] + count, sums[slot, 1] + count
+        found[k, 2] = max(sums[slot, 2], min(count, 1))
+    return terms[:n].copy(), found
 
 
 @jit

@@ -100,6 +100,8 @@ class Batch:
 
     table: pa.RecordBatch
     place: str
+    # Shared by a partition's batches: see `map_text`.
+    memo: dict[int, tuple[pa.Array, pa.Array]] | None = None
 
     def __len__(self) -> int:
         return self.table.num_rows
@@ -205,16 +207,31 @@ class Batch:
             problem = f"holds {array.type} values that are not text"
             raise self.error(name, problem, f"Cast it, or pass exclude=[{name!r}].") from None
 
-    def map_text(self, name: str, array: pa.Array, function: Callable[[pa.Array], Array]) -> Array:
-        """Apply a function of text to each value, visiting a dictionary's values only once."""
-        if types.is_dictionary(array.type) and len(array.dictionary) < len(array):
+    def map_text(
+        self,
+        name: str,
+        array: pa.Array,
+        function: Callable[[pa.Array], Array],
+        owner: object = None,
+    ) -> Array:
+        """Apply a function of text to each value, visiting a dictionary's values only once.
+
+        The results for a dictionary are remembered for later batches, if they have an `owner`.
+        """
+        memo, most = {}, len(array)
+        if self.memo is not None and owner is not None:
+            memo, most = self.memo, 8 * most
+        if not types.is_dictionary(array.type) or len(array.dictionary) >= most:
+            return function(self.text(name, array))
+        key = id(owner)
+        if key not in memo or not memo[key][0].equals(array.dictionary):
             values = self.text(name, array.dictionary)
-            codes = array.indices
-            if codes.null_count:
-                codes = codes.cast(pa.int32()).fill_null(len(values))
-                values = pa.concat_arrays([values, pa.nulls(1, values.type)])
-            return pa.array(function(values)).take(codes).to_numpy()  # Faster than NumPy's
-        return function(self.text(name, array))
+            values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+            memo[key] = array.dictionary, pa.array(function(values))
+        codes = array.indices
+        if codes.null_count:
+            codes = codes.cast(pa.int32()).fill_null(len(array.dictionary))
+        return memo[key][1].take(codes).to_numpy()  # Faster than NumPy's
 
     def vectors(self, name: str) -> "Vectors":
         """Lists of numbers, or Spark ML vectors, in which dense and sparse rows may mix."""

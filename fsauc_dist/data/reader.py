@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -78,8 +79,9 @@ class Reader:
             digests[index] = digest(batches)
             if digests[index] != self.digests.get(index, digests[index]):
                 raise changed(partition.place)
-        start = index << POSITION_BITS
+        start, memo = index << POSITION_BITS, dict[int, Any]()
         for batch in batches:
+            batch = replace(batch, memo=memo)
             key = position = np.arange(start, start + len(batch), dtype=np.uint64)
             start += len(batch)
             positive = held_out = np.zeros(len(batch), bool)

@@ -76,7 +76,7 @@ def _compact(chunk: Chunk) -> Chunk:
             table = table.set_column(
                 k, table.schema.names[k], pa.DictionaryArray.from_arrays(codes.indices, values)
             )
-    return replace(chunk, batch=replace(chunk.batch, table=table), digests={})
+    return replace(chunk, batch=replace(chunk.batch, table=table, memo=None), digests={})
 
 
 def _joined(chunks: list[Chunk]) -> Chunk:

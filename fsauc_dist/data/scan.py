@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Protocol
 
 from fsauc_dist.data.reader import Chunk, Reader
@@ -26,6 +27,14 @@ class Scan:
         """Each partition's result in turn. `start` is sent to the workers once."""
         return self.engine.map(_accumulate, ((*c, *hints) for c in self._calls(reader, start)))
 
+    def each_briefly(self, reader: Reader, start: Callable[..., Accumulator]) -> Iterator[Any]:
+        """The same, for work too slight to be worth a task for each partition."""
+        shared, parts = self.engine.share((reader, start)), list(self.partitions)
+        size = min(-(-len(parts) // self.engine.workers), 32) or 1
+        groups = (zip(*parts[k : k + size], strict=True) for k in range(0, len(parts), size))
+        calls = ((shared, numbers, *partitions) for numbers, partitions in groups)
+        return chain.from_iterable(self.engine.map(_accumulate_each, calls))
+
     def total(
         self,
         reader: Reader,
@@ -48,3 +57,9 @@ def _accumulate(context: tuple[Reader, Any], index: int, partition: Partition, *
     for chunk in reader.chunks(index, partition):
         accumulator.add(chunk)
     return accumulator.finish()
+
+
+def _accumulate_each(
+    context: tuple[Reader, Any], numbers: list[int], *parts: Partition
+) -> list[Any]:
+    return [_accumulate(context, *pair) for pair in zip(numbers, parts, strict=True)]

@@ -41,16 +41,31 @@ class Engine(ABC):
         """Send a value once, for many tasks, so that it outlives any worker."""
 
     @abstractmethod
-    def _submit(self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool) -> Handle:
+    def _submit(
+        self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool, lane: int | None
+    ) -> Handle:
         """Start a call."""
 
     @abstractmethod
     def _fetch(self, handle: Handle) -> Any:
         """Wait for a call's value."""
 
-    def submit(self, function: Callable[..., Any], *args: Any, urgent: bool = False) -> Handle:
-        """Start a pure function. It may run twice, if a worker is lost."""
-        return self._submit(run_task, (function, *args), urgent)
+    @abstractmethod
+    def wait(self, handle: Handle) -> None:
+        """Wait for a call to end, leaving its value where it is."""
+
+    def submit(
+        self,
+        function: Callable[..., Any],
+        *args: Any,
+        urgent: bool = False,
+        lane: int | None = None,
+    ) -> Handle:
+        """Start a pure function. It may run twice, if a worker is lost.
+
+        Calls with one `lane`, from 0 to `workers` − 1, run on one worker where that helps.
+        """
+        return self._submit(run_task, (function, *args), urgent, lane)
 
     def result(self, handle: Handle) -> Any:
         value = self._fetch(handle)

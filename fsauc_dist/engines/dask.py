@@ -27,7 +27,9 @@ class DaskEngine(Engine):
         self._measure()
 
     def _measure(self) -> None:
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        found = self.client.scheduler_info(n_workers=-1)["workers"]
+        self._lanes = [a for a in sorted(found) for _ in range(found[a]["nthreads"])]
+        workers = found.values()
         self._workers = max(sum(worker["nthreads"] for worker in workers), 1)
         shares = [(worker["memory_limit"] or 2**33) // worker["nthreads"] for worker in workers]
         self._memory = min(shares, default=2**30)
@@ -43,18 +45,26 @@ class DaskEngine(Engine):
     def share(self, value: Any) -> Handle:
         self._measure()  # Each phase begins here, so it uses the workers that have since joined.
         # Scattered data dies with its workers. A task can be run again by the scheduler.
-        return self._submit(_Parcel.open, (_Parcel(value),), urgent=True)
+        return self._submit(_Parcel.open, (_Parcel(value),), urgent=True, lane=None)
 
-    def _submit(self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool) -> Handle:
+    def _submit(
+        self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool, lane: int | None
+    ) -> Handle:
         key = f"fsauc_{getattr(args[0], '__name__', 'share')}-{uuid.uuid4().hex}"
         task = Task(key, function, *map(parse_input, args))
         # Dask sends a task to a worker that holds its inputs, so all would follow the shared
         # value to one worker. A producer, as Dask marks its own reads, goes to the least busy.
-        if not urgent and len(task.dependencies) == 1:
+        place = {}
+        if lane is not None and self._lanes:
+            place = {"workers": [self._lanes[lane % len(self._lanes)]], "allow_other_workers": True}
+        elif not urgent and len(task.dependencies) == 1:
             task = producer(key, function, *task.args)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.get({key: task}, key, sync=False, priority=int(urgent))
+            return self.client.get({key: task}, key, sync=False, priority=int(urgent), **place)
+
+    def wait(self, handle: Handle) -> None:
+        handle.exception()
 
     def _fetch(self, handle: Handle) -> Any:
         try:

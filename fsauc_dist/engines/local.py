@@ -31,12 +31,17 @@ class LocalEngine(Engine):
     def share(self, value: Any) -> Handle:
         return value
 
-    def _submit(self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool) -> Handle:
+    def _submit(
+        self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool, lane: int | None
+    ) -> Handle:
         # A task waits only for earlier ones, and each pool runs in order, so none can deadlock.
         return (self._urgent if urgent else self._pool).submit(_call, function, args)
 
     def _fetch(self, handle: Handle) -> Any:
         return handle.result()
+
+    def wait(self, handle: Handle) -> None:
+        handle.exception()
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -55,8 +55,13 @@ class RayEngine(Engine):
         self._measure()  # Each phase begins here, so it uses the nodes that have since joined.
         return ray.put(value)
 
-    def _submit(self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool) -> Handle:
+    def _submit(
+        self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool, lane: int | None
+    ) -> Handle:
         return self._call.remote(function, *args)
+
+    def wait(self, handle: Handle) -> None:
+        ray.wait([handle], fetch_local=False)
 
     def _fetch(self, handle: Handle) -> Any:
         return ray.get(handle)

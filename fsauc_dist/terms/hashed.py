@@ -47,7 +47,7 @@ class Hashed(Axis):
         def find(text: pa.Array) -> Array:
             return buckets(hash_text(text, self.spelling == "value"), salt, self.bits)
 
-        return indptr, batch.map_text(self.column, values, find)
+        return indptr, batch.map_text(self.column, values, find, self)
 
     def positions(self, batch: Batch, marks: Marks) -> Array:
         indptr, cells = self._cells(batch, marks)

@@ -57,13 +57,16 @@ def _coalesce(partition: HeldPartition) -> HeldPartition:
 class Holding:
     held: dict[int, Handle]  # by partition
     whole: frozenset[int]
+    lanes: dict[int, int]
 
     def in_place_of(self, partitions: list[Partition]) -> list[Any]:
         return [self.held[k] if k in self.whole else part for k, part in enumerate(partitions)]
 
     def coalesced(self, engine: Engine) -> "Holding":
         """For many passes over tiny files. Their rows' errors would no longer name them."""
-        return replace(self, held={k: engine.submit(_coalesce, h) for k, h in self.held.items()})
+        return replace(
+            self, held={k: engine.submit(_coalesce, h, urgent=True) for k, h in self.held.items()}
+        )
 
 
 def _spread(count: int) -> Iterable[int]:
@@ -76,16 +79,17 @@ def hold(partitions: list[Partition], columns: list[str], engine: Engine, share:
     """As many partitions as fit `share` times the budget, judged in waves by those before."""
     budget, order = int(PILOT_BYTES * share), list(_spread(len(partitions)))[:_MOST_PARTITIONS]
     held: dict[int, Handle] = {}
+    lanes = {k: number % engine.workers for number, k in enumerate(order)}
     whole, used, count = set(), 0, 2
     while wave := order[len(held) :][:count]:
         room = budget // min(len(partitions), 2)
-        held |= {k: engine.submit(_hold, partitions[k], columns, room) for k in wave}
-        facts = [engine.submit(_describe, held[k]) for k in wave]
+        held |= {k: engine.submit(_hold, partitions[k], columns, room, lane=lanes[k]) for k in wave}
+        facts = [engine.submit(_describe, held[k], urgent=True) for k in wave]
         for k, (size, is_whole) in zip(wave, map(engine.result, facts), strict=True):
             used += size
             whole |= {k} if is_whole else set()
         count = min(max(budget - used, 0) * len(held) // max(used, 1), 7 * len(held))
-    return Holding(dict(sorted(held.items())), frozenset(whole))
+    return Holding(dict(sorted(held.items())), frozenset(whole), {k: lanes[k] for k in whole})
 
 
 def richest(counts: Array, in_hand: dict[int, Array], wanted: int) -> list[int]:

@@ -134,7 +134,7 @@ class _Survey:
             counted = dict(
                 zip(
                     dict(others),
-                    count_labels(Scan(self.engine, others), dataset.reader),
+                    count_labels(Scan(self.engine, others), dataset.reader, not lazy),
                     strict=True,
                 )
             )

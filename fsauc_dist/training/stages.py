@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate, chain, islice
@@ -43,17 +43,13 @@ def run_stages(
 
     reading = pilot.reader(dataset.reader), pilot.measures, settings.block_rows
     shared = engine.share(windows.Context(stepping, *reading, measuring, pilot.census.exact))
-    tasks = _read_ahead(run, plan, start, shared)
+    tasks = _ReadAhead(run, plan, start, shared)
     clock = time.perf_counter()
     for number in range(start, len(plan)):
         # The driver keeps the state: a chain of futures would replay from row 0 if a worker died.
-        handles = {}
-        for k, stream in enumerate(state.streams):
-            if plan[number].windows[k]:
-                prepared, arguments = next(tasks)
-                function = windows.step if prepared else windows.stream
-                handles[k] = engine.submit(function, shared, stream, *arguments, urgent=prepared)
-                del arguments
+        handles = {
+            k: tasks.start(s) for k, s in enumerate(state.streams) if plan[number].windows[k]
+        }
         streams, ended, last = list(state.streams), [], number + 1 == len(plan)
         for k in list(handles):
             streams[k], ended, found = engine.result(handles.pop(k))
@@ -124,29 +120,49 @@ def _windows(plan: list[Round], first: int = 0) -> Iterator[tuple[int, Window]]:
     return ((key, window) for key, window in islice(slots, first * streams, None) if window)
 
 
-def _read_ahead(
-    run: Run, plan: list[Round], first: int, shared: Handle
-) -> Iterator[tuple[bool, tuple[Any, ...]]]:
-    """For each window, whether another task decodes it, and the arguments for its step.
+class _ReadAhead:
+    """Workers that no stream needs decode windows ahead, within a bound on both count and bytes."""
 
-    Workers that no stream needs decode ahead, within a bound on both windows and bytes.
-    """
-    engine, streams = run.engine, len(plan[0].windows)
-    depth = min(engine.workers, _MOST_AHEAD * streams) if engine.workers > streams else 0
-    largest = min(_LARGEST_PREPARED, engine.memory / 8) if depth else 0
-    census = run.pilot.census
-    likely = run.pilot.measures.thresholds(census.counts.sum(axis=0)) if census.exact else {}
-    partitions = run.dataset.coalesced(engine).partitions
-    ahead: deque[tuple[bool, tuple[Any, ...]]] = deque()
-    for key, window in _windows(plan, first):
-        thresholds = likely | (run.state.statistics.thresholds() if run.state.statistics else {})
-        parts = (partitions[k] for k in dict.fromkeys(window.partitions))
-        arguments = windows.Assignment(window, key, thresholds), *parts
-        if window.rows * run.settings.row_bytes <= largest:
-            ahead.append((True, (engine.submit(windows.prepare, shared, *arguments),)))
+    def __init__(self, run: Run, plan: list[Round], first: int, shared: Handle) -> None:
+        engine, streams, census = run.engine, len(plan[0].windows), run.pilot.census
+        self._run, self._shared, self._windows = run, shared, _windows(plan, first)
+        self._depth = min(engine.workers, _MOST_AHEAD * streams) if engine.workers > streams else 0
+        self._largest = min(_LARGEST_PREPARED, engine.memory / 8) if self._depth else 0
+        counts = census.counts.sum(axis=0)
+        self._likely = run.pilot.measures.thresholds(counts) if census.exact else {}
+        self._partitions = run.dataset.coalesced(engine).partitions
+        self._held_at = run.dataset.holding.lanes if run.dataset.holding else {}
+        # For each window: the lane that is decoding it, if any, and its step's arguments.
+        self._ahead: deque[tuple[int | None, tuple[Any, ...]]] = deque()
+        self._fill(self._depth)
+
+    def start(self, stream: Any) -> Handle:
+        """Step a stream through the next window, where its blocks are."""
+        engine = self._run.engine
+        self._fill(1)
+        lane, arguments = self._ahead.popleft()
+        if lane is None:
+            handle = engine.submit(windows.stream, self._shared, stream, *arguments)
         else:
-            ahead.append((False, arguments))
-        if len(ahead) > depth:
-            yield ahead.popleft()
-    while ahead:
-        yield ahead.popleft()
+            handle = engine.submit(
+                windows.step, self._shared, stream, *arguments, urgent=True, lane=lane
+            )
+            # A window given to that worker any sooner would be decoded before this step.
+            engine.wait(arguments[0])
+        self._fill(self._depth)
+        return handle
+
+    def _fill(self, count: int) -> None:
+        run, engine = self._run, self._run.engine
+        for key, window in islice(self._windows, max(count - len(self._ahead), 0)):
+            met = run.state.statistics.thresholds() if run.state.statistics else {}
+            parts = (self._partitions[k] for k in dict.fromkeys(window.partitions))
+            arguments = windows.Assignment(window, key, self._likely | met), *parts
+            if window.rows * run.settings.row_bytes > self._largest:
+                self._ahead.append((None, arguments))
+                continue
+            busy = Counter(lane for lane, _ in self._ahead)
+            lanes = [self._held_at[k] for k in window.partitions if k in self._held_at]
+            lane = min(lanes or range(engine.workers), key=busy.__getitem__)
+            handle = engine.submit(windows.prepare, self._shared, *arguments, lane=lane)
+            self._ahead.append((lane, (handle,)))

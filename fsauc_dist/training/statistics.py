@@ -96,12 +96,7 @@ class Statistics:
     def class_samples(self, held_out: bool) -> list[Sample]:
         if any((k, held_out) not in self.samples for k in (0, 1)):
             raise FsaucError("The validation rows do not have both classes. Hold out more rows.")
-        for key in (0, held_out), (1, held_out):  # Finished once, however often they are wanted
-            whole = self.samples[key].finish()
-            self.samples[key] = replace(
-                self.samples[key], parts=(whole,), threshold=whole.threshold
-            )
-        return [self.samples[k, held_out].parts[0] for k in (0, 1)]
+        return [self.samples[k, held_out].finish() for k in (0, 1)]
 
 
 def _combine(a: dict[Any, Any], b: dict[Any, Any], merge: Callable[[Any, Any], Any]) -> Any:
@@ -182,5 +177,10 @@ class StatisticsBuilder:
         return sums
 
     def finish(self) -> Statistics:
-        self._total.moments.update({key: part.finish() for key, part in self._moments.items()})
-        return self._total
+        """In few pieces, which are much quicker to send."""
+        total = self._total
+        total.moments.update({key: part.finish() for key, part in self._moments.items()})
+        total.samples.update({key: part.joined() for key, part in total.samples.items()})
+        return replace(
+            total, reference=total.reference.finish(), strangers=total.strangers.finish()
+        )
