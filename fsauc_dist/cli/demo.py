@@ -12,7 +12,7 @@ import fsauc_dist
 
 
 def demo(
-    rows: Annotated[int, typer.Option(min=10_000, help="Training rows.", metavar="N")] = 1_000_000,
+    rows: Annotated[int, typer.Option(min=10_000, help="Training rows.", metavar="N")] = 500_000,
 ) -> None:
     """Train on synthetic Parquet with an embedded Dask cluster, and print the held-out AUC."""
     import dask.dataframe as dd
@@ -28,7 +28,7 @@ def demo(
         print("Training on two Dask workers. The first run also compiles.", file=sys.stderr)
         with embedded_dask(2):
             start = time.perf_counter()
-            model = fsauc_dist.fit(dd.read_parquet(train), label="fraud")
+            model = fsauc_dist.fit(dd.read_parquet(train), label="fraud", terms="tables")
             seconds = time.perf_counter() - start
             result = fsauc_dist.evaluate(model, test)
     low, high = result.auc_interval
@@ -48,7 +48,11 @@ def _write_payments(folder: Path, rows: int, seed: int, files: int = 8) -> None:
         frame["amount"] = rng.lognormal(3.5, 1.0, n).round(2)
         frame["account_days"] = np.where(rng.random(n) < 0.05, np.nan, rng.integers(0, 2000, n))
         frame["channel"] = rng.choice(["shop", "web", "app", "phone"], n)
+        hour = rng.uniform(0, 24, n)
+        since = pd.to_timedelta(rng.integers(0, 60, n) * 24 + hour, "h").round("s")
+        frame["paid_at"] = pd.Timestamp("2025-01-01") + since
         risk = signals @ np.linspace(0.6, -0.4, 12) + 0.004 * frame["amount"]
         risk += (frame["channel"] == "web") - frame["account_days"].fillna(0) / 1000
+        risk += 2 * ((frame["channel"] == "phone") & (hour < 5)) + np.abs(signals[:, 0]) - 0.8
         frame["fraud"] = risk + rng.logistic(size=n) > 4.5
         frame.to_parquet(folder / f"part-{number}.parquet")

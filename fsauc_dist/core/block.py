@@ -79,9 +79,11 @@ class BlockBuilder:
     def finish(self) -> Block:
         assert self._filled == len(self._order)
         order, nonzeros = self._order, self._indptr[-1]
-        by_row = self._indptr[:-1], self._indptr[1:], self._positive, self._weight
+        bounds = self._indptr[:-1], self._indptr[1:]
+        by_row = [array.take(order) if nonzeros else array for array in bounds]
+        by_row += [self._positive.take(order), self._weight.take(order)]
         stored = self._dense, self._indices[:nonzeros], self._values[:nonzeros]
-        return Block(*stored, order.astype(np.uint32), *(array.take(order) for array in by_row))
+        return Block(*stored, order.astype(np.uint32), *by_row)
 
 
 @jit

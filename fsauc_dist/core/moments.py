@@ -79,7 +79,7 @@ class MomentsBuilder:
 
     def add(self, rows: Rows, index: Array, weight: Array) -> None:
         """Add rows[index], whose positive weights are weight[index]."""
-        weight = weight[index]
+        weight = weight.take(index)
         self._rows += len(index)
         self._squared_weight += float(weight @ weight)
         self._sparse.add(rows.sparse, index, weight)
@@ -87,7 +87,8 @@ class MomentsBuilder:
         if 2 * len(index) < len(rows):
             dense = Rows(rows.dense, no_terms(len(rows))).take(index).dense
         else:  # Passing over a few other rows with no weight is faster than gathering the rest.
-            dense, weight = rows.dense, np.bincount(index, weight, len(rows))
+            dense, weight, own = rows.dense, np.zeros(len(rows)), weight
+            weight[index] = own
         # Sums are taken about one member's values, so that a huge mean costs no digits.
         shift = dense[:, np.argmax(weight)].astype(float)
         with np.errstate(over="ignore", invalid="ignore"):  # An overflow is reported by name later.

@@ -206,6 +206,13 @@ class Encoding:
 def batch_rows(width: float) -> int:
     """Rows in a batch: enough to hide Python's overhead, and few enough to stay near the cache.
 
-    A power of two would put every column's row i in the same cache set.
+    A power of two would put every column's row i in the same cache set. Dask has the allocator map
+    fresh pages for any array over 128 KB, which is 16,384 doubles.
     """
-    return int(np.clip(1e6 / max(width, 1), min(4000, 8e6 / max(width, 1) + 1), 32_400))
+    return int(
+        np.clip(
+            1e6 / max(width, 1),
+            min(4000, 8e6 / max(width, 1) + 1),
+            32_400 if width < 40 else 16_200,
+        )
+    )

@@ -15,6 +15,7 @@ from fsauc_dist.core.logistic import RIDGES, Fitted, evidence, next_ridge
 from fsauc_dist.terms.reshape import WHOLE_TABLE
 from fsauc_dist.terms.table import Table
 from fsauc_dist.terms.variables import Variable
+from fsauc_dist.training.progress import Progress
 from fsauc_dist.training.rungs import Rungs, SampleRows
 
 P = dict(
@@ -52,8 +53,11 @@ class Chooser:
     order: int  # The most axes in a chosen table
     crosses: list[tuple[Variable, ...]] = field(default_factory=list)
 
-    def run(self, forced: Sequence[tuple[Variable, ...]], learn_ridges: bool) -> Fitted:
+    def run(
+        self, forced: Sequence[tuple[Variable, ...]], learn_ridges: bool, progress: Progress
+    ) -> Fitted:
         """Grow `rungs`. The `forced` crosses are added at their best size whatever they gain."""
+        progress.phase("choosing tables", P["rounds"], "rounds")
         fitted = self._settle(None, learn_ridges)
         least = max(len(fitted.residual) / 100_000, 0.1)  # nats that a table must be worth
         for variables in forced:
@@ -70,6 +74,7 @@ class Chooser:
                 if self.rungs.encoding.terms + candidate.table.size <= _MOST_TERMS:
                     self._add(candidate)
                     self._support(candidate.table, candidate.variables)
+            progress.advance(1)
             if chosen:
                 fitted = self._settle(fitted, learn_ridges)
             if sum(candidate.evidence for candidate in chosen) < 10 * least:

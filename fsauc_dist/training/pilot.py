@@ -6,29 +6,26 @@ Nothing in it has to be exact: the first pass measures all the rows, and checks 
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from fsauc_dist.core.cross_validation import choose_ridge
 from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.sample import Sample
-from fsauc_dist.data.census import Census, count_labels
-from fsauc_dist.data.profile import Profile, ProfileBuilder, profile_of
+from fsauc_dist.data.census import Census
+from fsauc_dist.data.profile import Profile, profile_of
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.data.scan import Scan
 from fsauc_dist.data.selection import Selection
 from fsauc_dist.engines.base import Engine
-from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
 from fsauc_dist.terms.design import design
-from fsauc_dist.terms.encoding import batch_rows
+from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.training import diagnostics, settings
 from fsauc_dist.training.dataset import Dataset, check_usable
-from fsauc_dist.training.holding import richest
 from fsauc_dist.training.progress import Progress
-from fsauc_dist.training.statistics import REFERENCE_ROWS, Measures, Statistics, StatisticsBuilder
+from fsauc_dist.training.statistics import REFERENCE_ROWS, Measures, Statistics
+from fsauc_dist.training.survey import Survey
 from fsauc_dist.training.table_pilot import start_tables
 from fsauc_dist.training.table_start import TableStart
 
@@ -102,113 +99,13 @@ def linear_start(statistics: Statistics, measures: Measures) -> LinearStart:
     return LinearStart(problem, statistics.class_samples(False), ridge)
 
 
-@dataclass
-class _Survey:
-    """The pilot's partitions, and the scans of them."""
-
-    dataset: Dataset
-    options: Options
-    engine: Engine
-    progress: Progress
-    reads: float = 0.0
-
-    def choose(self, everything: bool) -> None:
-        dataset, holding = self.dataset, self.dataset.holding
-        assert holding is not None
-        partitions = dataset.partitions
-        held = list(count_labels(Scan(self.engine, holding.held.items()), dataset.reader))
-        found = dict(zip(holding.held, held, strict=True))
-        naming = self.options.positive, dataset.training.place, dataset.reader.labels
-        wanted = settings.wanted_rows(self.options, dataset.update)
-        # Counting the labels of a lazy frame costs as much as computing it, so they are estimated.
-        lazy = any(getattr(partition, "computed", False) for partition in partitions)
-        census = (
-            Census.estimated(found, len(partitions), *naming) if lazy and not everything else None
-        )
-        if (
-            census is None
-            or census.counts[list(found)].sum(axis=0).min() < min(wanted, 1000)
-            or census.uneven
-        ):
-            others = [pair for pair in enumerate(partitions) if pair[0] not in holding.whole]
-            counted = dict(
-                zip(
-                    dict(others),
-                    count_labels(Scan(self.engine, others), dataset.reader, not lazy),
-                    strict=True,
-                )
-            )
-            census = Census.of([(found | counted)[k] for k in range(len(partitions))], *naming)
-            self.reads += lazy
-        self.census, self.reader = census, replace(dataset.reader, labels=census.labels)
-        in_hand = {k: census.by_class(counts) for k, counts in found.items()}
-        extra = richest(census.counts, in_hand, wanted) if census.exact else []
-        extra = (
-            [k for k in range(len(partitions)) if k not in holding.whole] if everything else extra
-        )
-        self.parts = dict(sorted((holding.held | {k: partitions[k] for k in extra}).items()))
-        self.in_pilot = np.sum(
-            list((in_hand | {k: census.counts[k] for k in extra}).values()), axis=0
-        )
-        self.complete = len(holding.whole) + len(extra) == len(partitions)
-        self._extra = census.counts[extra].sum() / max(census.counts.sum(), 1)
-        self.reads += np.sum(list(in_hand.values())) / max(census.counts.sum(), 1)
-        if extra and not everything:
-            self.progress.note(
-                f"One class is rare, so the pilot also reads {len(extra):,} more partitions."
-            )
-
-    def scan(self, phase: str) -> Scan:
-        self.progress.phase(phase, len(self.parts), "partitions")
-        self.reads += self._extra
-        return Scan(self.engine, self.parts.items(), self.progress.advance)
-
-    def profile(self, selection: Selection) -> Profile:
-        options, limits = (
-            self.options,
-            settings.sample_limits(self.options, self.dataset.update, self.in_pilot),
-        )
-        samples = [
-            RowSample(n, min(1.05 * n / max(rows, 1), 1.0))
-            for n, rows in zip(limits, self.in_pilot, strict=False)
-        ]
-
-        def hints(total: Profile | None) -> tuple[float, frozenset[str]]:
-            total = total or Profile()
-            return total.sample.threshold if options.knots else 0.0, total.unlisted
-
-        reader = replace(
-            self.reader,
-            batch_rows=batch_rows(len(selection.columns) + 256 * len(selection.vectors)),
-        )
-        start = partial(
-            ProfileBuilder,
-            reader,
-            selection,
-            settings.max_levels(options, self.dataset.update),
-            samples,
-        )
-        profile = self.scan("profile").total(reader, start, hints)
-        if not self.in_pilot.all():
-            raise FsaucError(
-                "A class has too few rows or groups for training. Split the data less."
-            )
-        return profile
-
-    def measure(self, scan: Scan, measures: Measures, **changes: Any) -> Statistics:
-        reader = measures.reader(replace(self.reader, **changes))
-        start = partial(StatisticsBuilder, reader, measures)
-        return scan.total(reader, start, lambda total: (total.thresholds() if total else {},))
-
-
 def take_pilot(
     dataset: Dataset, options: Options, engine: Engine, progress: Progress, everything: bool = False
 ) -> Pilot:
     """With `everything`, the pilot is all the rows, and costs a read for each of its scans."""
     settings.check_width(len(dataset.selection.columns), options)
-    survey = _Survey(dataset, options, engine, progress)
-    survey.choose(everything)
-    profile = survey.profile(dataset.selection)
+    survey = Survey(dataset, options, engine, progress, everything)
+    profile = survey.profile()
     pilot = _from_profile(survey, profile)
     if pilot.strangers and (options.solver == "exact" or options.l2 == "cv"):
         # The exact solution and the folds have no stages in which to learn what the pilot missed.
@@ -225,81 +122,75 @@ def take_pilot(
     return pilot
 
 
-def _from_profile(survey: _Survey, profile: Profile) -> Pilot:
-    dataset, options, census = survey.dataset, survey.options, survey.census
-    selection, counts, update = (
-        deepcopy(dataset.selection),
-        census.counts.sum(axis=0),
-        dataset.update,
-    )
-    bits = partial(settings.hash_bits, options, counts.sum() / profile.rows)
-    encoding = (
-        design(selection, profile, options.knots, bits) if not update else update.model.encoding
-    )
-    start: LinearStart | TableStart
-    statistics, measured = Statistics(), False
-    if options.uses_tables or update:
-        warnings = (
-            []
-            if update or not encoding.tables
-            else diagnostics.of_sample(encoding, profile, selection, survey.reader, counts)
-        )
-        scan = Scan(survey.engine, list(dataset.holding.held.items()) if dataset.holding else [])
-        start = start_tables(
-            encoding,
-            profile,
-            selection,
-            counts,
-            options,
-            update,
-            survey.reader,
-            scan,
-            survey.progress,
-        )
-        check_usable(start.rungs.encoding.columns, selection, dataset.training.place)
-        measures = settings.choose_measures(
-            options, start.rungs.encoding, selection, counts, survey.complete, located=True
-        )
-        if survey.reader.holdout:
-            statistics = survey.measure(survey.scan("statistics"), measures)
+def _from_profile(survey: Survey, profile: Profile) -> Pilot:
+    dataset, options = survey.dataset, survey.options
+    selection, counts = deepcopy(dataset.selection), survey.census.counts.sum(axis=0)
+    if dataset.update:
+        encoding = dataset.update.model.encoding
     else:
-        check_usable(encoding.columns, selection, dataset.training.place)
-        measures = settings.choose_measures(
-            options, encoding, selection, counts, survey.complete, located=False
+        bits = partial(settings.hash_bits, options, counts.sum() / profile.rows)
+        encoding = design(selection, profile, options.knots, bits)
+    take = _table_pilot if options.uses_tables or dataset.update else _linear_pilot
+    pilot = take(survey, profile, selection, encoding)
+    if dataset.validation:
+        scan = Scan(survey.engine, enumerate(dataset.validation.partitions))
+        held = survey.measure(scan, pilot.measures, holdout=1.0, group=None)
+        pilot = replace(pilot, validation=held.class_samples(True))
+    return replace(pilot, reads=float(survey.reads))
+
+
+def _linear_pilot(
+    survey: Survey, profile: Profile, selection: Selection, encoding: Encoding
+) -> Pilot:
+    dataset, options, census = survey.dataset, survey.options, survey.census
+    counts = census.counts.sum(axis=0)
+    check_usable(encoding.columns, selection, dataset.training.place)
+    measures = settings.choose_measures(
+        options, encoding, selection, counts, survey.complete, located=False
+    )
+    if exact := survey.complete or options.solver == "exact" or options.l2 == "cv":
+        statistics = survey.measure(
+            survey.scan("statistics", everything=not survey.complete), measures
         )
-        scan, measured = survey.scan("statistics"), survey.complete
-        if not measured and (options.solver == "exact" or options.l2 == "cv"):
-            scan, measured = replace(scan, partitions=list(enumerate(dataset.partitions))), True
-            survey.progress.phase("statistics", len(dataset.partitions), "partitions")
-            survey.reads += dataset.unheld_share(census.counts)
-        # Unless these are all the rows, they are wanted only for their moments and for warnings.
-        brief = replace(measures, sample_share=0.08, reference_rate=0.0)
-        statistics = survey.measure(scan, measures if measured else brief)
         if statistics.filled:
             raise PilotMisled(
                 f"The pilot found no values in {listing(statistics.filled)}", survey.reads
             )
-        start = linear_start(statistics, measures)
-        if not measured:
-            start = replace(start, problem=start.problem.standing_for(counts))
-        warnings = diagnostics.suspicious_columns(
-            encoding, start.problem, start.samples, profile, selection, int(counts.sum())
+    else:  # These rows are wanted only for rough moments, and for warnings.
+        plain = (
+            measures.full and encoding.terms == encoding.measurements and not dataset.reader.holdout
         )
+        every = 4 if plain and survey.counts.min() > 4000 and not census.uneven else 1
+        brief = replace(measures, sample_share=0.08, reference_rate=0.0)
+        statistics = survey.measure(survey.scan("statistics"), brief, every)
+    start = linear_start(statistics, measures)
+    if not exact:
+        start = replace(start, problem=start.problem.standing_for(counts))
+    evidence = start.problem, start.samples, profile, selection, int(counts.sum())
+    warnings = diagnostics.suspicious_columns(encoding, *evidence)
+    validation = statistics.class_samples(True) if dataset.reader.holdout else None
+    pilot = Pilot(census, measures, start, validation, selection.left_out, warnings, 0.0)
+    return pilot.completed(statistics, dataset, measured=True) if exact else pilot
 
-    validation = statistics.class_samples(True) if survey.reader.holdout else None
-    if dataset.validation:
-        scan = Scan(survey.engine, enumerate(dataset.validation.partitions))
-        validation = survey.measure(scan, measures, holdout=1.0, group=None).class_samples(True)
-    pilot = Pilot(
-        census, measures, start, validation, selection.left_out, warnings, float(survey.reads)
+
+def _table_pilot(survey: Survey, profile: Profile, selection: Selection, linear: Encoding) -> Pilot:
+    dataset, counts = survey.dataset, survey.census.counts.sum(axis=0)
+    warnings = []
+    if linear.tables and not dataset.update:
+        warnings = diagnostics.of_sample(linear, profile, selection, survey.reader, counts)
+    start = start_tables(survey, profile, selection, linear)
+    encoding, validation = start.rungs.encoding, None
+    measures = settings.choose_measures(
+        survey.options, encoding, selection, counts, survey.complete, located=True
     )
-    return pilot.completed(statistics, dataset, measured) if measured else pilot
+    if dataset.reader.holdout:
+        validation = survey.measure(survey.scan("statistics"), measures).class_samples(True)
+    return Pilot(survey.census, measures, start, validation, selection.left_out, warnings, 0.0)
 
 
 def refreshed(pilot: Pilot, dataset: Dataset, options: Options, engine: Engine) -> Pilot:
     """A version 1 checkpoint's pilot, with today's partitions counted and some raw rows."""
-    survey = _Survey(dataset, options, engine, Progress())
-    survey.choose(everything=True)
+    survey = Survey(dataset, options, engine, Progress(), everything=True)
     rate = min(REFERENCE_ROWS / survey.census.counts.sum(), 1.0)
     measures = replace(pilot.measures, folds=0, all_dense=False, reference_rate=rate)
     reference = survey.measure(survey.scan(""), measures).reference

@@ -14,15 +14,14 @@ from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.data.scan import Scan
 from fsauc_dist.data.selection import Selection
-from fsauc_dist.options import Options
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.reshape import occurring, term_places, with_slices
 from fsauc_dist.terms.table import Table
 from fsauc_dist.training.choose import MAX_CROSS
-from fsauc_dist.training.progress import Progress
-from fsauc_dist.training.rungs import SampleRows, driver_threads
+from fsauc_dist.training.dataset import check_usable
+from fsauc_dist.training.rungs import Rungs, SampleRows, driver_threads
+from fsauc_dist.training.survey import Survey
 from fsauc_dist.training.table_start import TableStart, choose_tables, cross_fitted, first_rungs
-from fsauc_dist.training.update import Update
 
 _LEAST_TO_SET_ASIDE = 500  # rows of the rarer class
 
@@ -34,87 +33,84 @@ def pairwise_loss(counts: Array, effective_shares: Array, max_fpr: float | None)
 
 
 def start_tables(
-    linear: Encoding,
-    profile: Profile,
-    selection: Selection,
-    counts: Array,
-    options: Options,
-    update: Update | None,
-    reader: Reader,
-    scan: Scan,
-    progress: Progress,
+    survey: Survey, profile: Profile, selection: Selection, linear: Encoding
 ) -> TableStart:
-    """`counts` are all the data's, by class. `scan` reads the pilot's partitions again."""
+    """`linear` is the encoding that a linear model of these columns would have."""
+    options, update, counts = (
+        survey.options,
+        survey.dataset.update,
+        survey.census.counts.sum(axis=0),
+    )
     chunks = [chunk for part in profile.samples for chunk in part.finish().chunks]
-    in_sample = np.bincount(column(chunks, "positive"), minlength=2)
-    whole, unseen = bool((in_sample == counts).all()), list[Chunk]()
+    whole = sum(map(len, chunks)) == counts.sum()
     # Calibration needs rows of its own only if the stages will move far from the sample's fit.
     moves = not whole or options.refine == 0 or options.partial
-    if moves and in_sample.min() >= _LEAST_TO_SET_ASIDE:
-        share = np.clip(1000 / in_sample.min(), 0.05, 0.2)
-        aside = [reader.draw(chunk.split_key, "check") < share for chunk in chunks]
-        parts = [(chunk[mask], chunk[~mask]) for chunk, mask in zip(chunks, aside, strict=True)]
-        split = [[chunk for chunk in side if len(chunk)] for side in zip(*parts, strict=True)]
-        if all(side and np.ptp(column(side, "positive") * 1) for side in split):
-            unseen, chunks = split
+    unseen, chunks = _set_aside(chunks, survey.reader) if moves else ([], chunks)
 
-    progress.phase("choosing tables", 1, "rounds")
     with driver_threads() as parallel:
         if update:
             rungs = update.rungs(profile, chunks)
             sample = SampleRows(chunks, rungs.encoding, parallel)
-            centre = update.standardise(rungs, sample.scale)
-            fitted = sample.logistic(rungs).fit(
-                centre, sample.prior_odds - sample.design(rungs.encoding).scores(centre).mean(), 40
-            )
+            fitted = update.fit(sample, rungs)
         else:
             rungs, variables = first_rungs(linear, chunks, selection, options)
+            check_usable(
+                [*rungs.encoding.columns, *variables], selection, survey.dataset.training.place
+            )
             sample = SampleRows(chunks, rungs.encoding, parallel)
-            fitted = choose_tables(sample, rungs, variables, options)
-        design, positive = sample.design(rungs.encoding), sample.positive
-        scores = design.scores(fitted.w)
-        offset = -float(scores[positive].mean() + scores[~positive].mean()) / 2
-        unseen_scores = None
+            fitted = choose_tables(sample, rungs, variables, options, survey.progress)
+        start = _as_start(sample, rungs, fitted.w, column(chunks, "weight"), counts, unseen)
         if not unseen:
-            unseen_scores = cross_fitted(sample.logistic(rungs), chunks, reader, fitted.intercept)
-            unseen, unseen_scores = chunks, unseen_scores - fitted.intercept + offset
+            scores = cross_fitted(sample.logistic(rungs), chunks, survey.reader, fitted.intercept)
+            start = replace(
+                start, unseen=chunks, unseen_scores=scores - fitted.intercept + start.offset
+            )
 
-        weight, rows = column(chunks, "weight"), np.bincount(positive)
-        mean_weights = np.bincount(positive, weight) / rows
-        shares = np.bincount(positive, sample.weight) / rows
-        histograms = histograms_of(scores + offset, positive, sample.weight)
-        bins = ((scores + offset) / BIN_WIDTH + BINS // 2).clip(0, BINS - 1).astype(int)
-        bend = pairwise_loss(counts, shares, None).slopes(histograms)[positive * 1, bins, 1]
-        weight = weight * (counts / rows / mean_weights)[positive * 1]
-        likely = np.abs([design.sums(weight), design.sums(weight * bend)])
-        numbers = design.plain.dense[: rungs.encoding.measurements]
-        likely[0, : len(numbers)], likely[1, : len(numbers)] = (
-            weight.sum(),
-            numbers**2 @ (weight * bend),
-        )
+    old = rungs.encoding
+    if whole or all(table.kept is None for table in old.tables):
+        return start
+    scan = Scan(survey.engine, survey.held.items())
+    rungs.encoding = _with_more_slices(old, survey.reader, scan, not survey.complete)
+    carry = partial(_carried, term_places(old, rungs.encoding), rungs.encoding.terms)
+    rungs.old = rungs.old and (carry(rungs.old[0]), carry(rungs.old[1]))
+    return replace(start, w=carry(start.w), likely=carry(start.likely))
 
-    old, w = rungs.encoding, fitted.w
-    if not whole and any(table.kept is not None for table in old.tables):
-        rungs.encoding = _with_more_slices(old, reader, scan, profile.rows < counts.sum())
-        carry = partial(_carried, term_places(old, rungs.encoding), rungs.encoding.terms)
-        w, likely = carry(w), carry(likely)
-        rungs.old = rungs.old and (carry(rungs.old[0]), carry(rungs.old[1]))
-    fit = w, offset, histograms, likely.astype(np.float32)
-    return TableStart(
-        rungs,
-        sample.centre,
-        sample.scale,
-        *fit,
-        mean_weights,
-        shares,
-        len(positive) / counts.sum(),
-        unseen,
-        unseen_scores,
+
+def _set_aside(chunks: list[Chunk], reader: Reader) -> tuple[list[Chunk], list[Chunk]]:
+    """Rows for calibration, if there are enough to spare, and the others."""
+    rare = np.bincount(column(chunks, "positive"), minlength=2).min()
+    share = np.clip(1000 / max(rare, 1), 0.05, 0.2)
+    masks = [reader.draw(chunk.split_key, "check") < share for chunk in chunks]
+    aside = [chunk[mask] for chunk, mask in zip(chunks, masks, strict=True) if mask.any()]
+    rest = [chunk[~mask] for chunk, mask in zip(chunks, masks, strict=True) if not mask.all()]
+    both = all(side and np.ptp(column(side, "positive") * 1) for side in (aside, rest))
+    return (aside, rest) if both and rare >= _LEAST_TO_SET_ASIDE else ([], chunks)
+
+
+def _as_start(
+    sample: SampleRows, rungs: Rungs, w: Array, weight: Array, counts: Array, unseen: list[Chunk]
+) -> TableStart:
+    """Scale what the sample shows to `counts` rows of each class."""
+    design, positive = sample.design(rungs.encoding), sample.positive
+    scores, cls, rows = design.scores(w), positive.astype(int), np.bincount(positive)
+    offset = -float(scores[positive].mean() + scores[~positive].mean()) / 2
+    mean_weights, shares = (np.bincount(cls, own) / rows for own in (weight, sample.weight))
+    histograms = histograms_of(scores + offset, positive, sample.weight)
+    bins = ((scores + offset) / BIN_WIDTH + BINS // 2).clip(0, BINS - 1).astype(int)
+    bend = pairwise_loss(counts, shares, None).slopes(histograms)[cls, bins, 1]
+    weight = weight * (counts / rows / mean_weights)[cls]
+    likely = np.abs([design.sums(weight), design.sums(weight * bend)], dtype=np.float32)
+    numbers = design.plain.dense[: rungs.encoding.measurements]
+    likely[0, : len(numbers)], likely[1, : len(numbers)] = (
+        weight.sum(),
+        numbers**2 @ (weight * bend),
     )
+    fit = rungs, sample.centre, sample.scale, w, offset, histograms, likely
+    return TableStart(*fit, mean_weights, shares, len(cls) / counts.sum(), unseen, None)
 
 
 def _carried(places: Array, terms: int, values: Array) -> Array:
-    carried = np.zeros((*values.shape[:-1], terms))
+    carried = np.zeros((*values.shape[:-1], terms), values.dtype)
     carried[..., places] = values
     return carried
 

@@ -19,6 +19,7 @@ from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.table import Table
 from fsauc_dist.terms.variables import Variable, cycles
 from fsauc_dist.training.choose import LADDER, MAX_CROSS, Chooser, P
+from fsauc_dist.training.progress import Progress
 from fsauc_dist.training.rungs import Rungs, SampleRows
 
 _ORDERS = {"linear": 0, "curves": 1, "pairs": 2, "tables": 3}
@@ -78,7 +79,11 @@ def first_rungs(
 
 
 def choose_tables(
-    sample: SampleRows, rungs: Rungs, variables: dict[str, Variable], options: Options
+    sample: SampleRows,
+    rungs: Rungs,
+    variables: dict[str, Variable],
+    options: Options,
+    progress: Progress,
 ) -> Fitted:
     order = _ORDERS[options.terms]
     free = [v for name, v in variables.items() if name not in rungs.signs and v.axes[4].listed]
@@ -95,7 +100,9 @@ def choose_tables(
     if options.l2 != "auto":
         rare = np.bincount(sample.positive, sample.weight).min()
         rungs.ridges = [max(float(options.l2) * rare, 1e-3)] * len(rungs.ridges)
-    return Chooser(sample, rungs, free if order else [], order).run(forced, options.l2 == "auto")
+    return Chooser(sample, rungs, free if order else [], order).run(
+        forced, options.l2 == "auto", progress
+    )
 
 
 def cross_fitted(

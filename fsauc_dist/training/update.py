@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.core.logistic import Fitted
 from fsauc_dist.data.labels import key_of
 from fsauc_dist.data.profile import Profile
 from fsauc_dist.data.reader import Chunk
@@ -25,7 +26,7 @@ from fsauc_dist.terms.reshape import (
     with_slices,
 )
 from fsauc_dist.training.choose import MAX_CROSS
-from fsauc_dist.training.rungs import Rungs
+from fsauc_dist.training.rungs import Rungs, SampleRows
 
 
 def widened(model: Model, profile: Profile, chunks: Sequence[Chunk]) -> tuple[Model, Array]:
@@ -120,12 +121,14 @@ class Update:
         return Rungs(Encoding(tables, model.encoding.nonzeros), ridges, signs, old)
 
     @staticmethod
-    def standardise(rungs: Rungs, scale: Array) -> Array:
-        """Put the prior of the dense terms in these units. Return its centre."""
+    def fit(sample: SampleRows, rungs: Rungs) -> Fitted:
+        """Put the prior of the dense terms in the sample's units, and fit from its centre."""
         assert rungs.old is not None
-        rungs.old[0][: len(scale)] /= scale
-        rungs.old[1][: len(scale)] *= scale**2
-        return rungs.old[0]
+        (centre, precision), d = rungs.old, len(sample.scale)
+        centre[:d] /= sample.scale
+        precision[:d] *= sample.scale**2
+        intercept = sample.prior_odds - sample.design(rungs.encoding).scores(centre).mean()
+        return sample.logistic(rungs).fit(centre, intercept, 40)
 
     def remembered(self, encoding: Encoding) -> Array:
         """(2, terms): the old rows and curvature that still count, by the updated model's terms."""
