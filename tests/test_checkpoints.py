@@ -52,7 +52,7 @@ def interrupt(data, folder, engine, name, phase, count):
 @pytest.mark.parametrize("engine", ["dask", "ray"])
 def test_a_driver_killed_again_and_again_ends_with_the_same_model(tmp_path, engine):
     data, folder = write(numbers(60_000), tmp_path / "data", 20), tmp_path / "run"
-    for point in ("statistics", 9), ("training", 7), ("refining", 2):
+    for point in ("statistics", 2), ("training", 7), ("refining", 2):
         assert interrupt(data, folder, engine, "SIGKILL", *point)[0] == -signal.SIGKILL
     events = Counter()
     resumed = fit_watched(data, lambda event, _: events.update([event]), "local", folder, **OPTIONS)

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -198,7 +199,7 @@ def test_the_deepest_tables_run_in_sqlite_or_are_refused(curves):
     knots = np.linspace(0, 24, 34).tolist()
     clocks = [Clock(name, knots, cycle="hour") for name in ("naive", "zoned", "day")]
     model = model_of(Table((*levels[curves:], *clocks[:curves])))
-    model.w[np.arange(len(model.w)) % (1 + len(model.w) // 100) > 0] = 0
+    model = replace(model, w=model.w * (np.arange(len(model.w)) % (1 + len(model.w) // 100) == 0))
     database = Database("sqlite")
     database.load(rows := awkward_rows(100))
     database.run(model.to_sql_script("t", "sqlite"))

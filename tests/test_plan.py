@@ -64,20 +64,28 @@ def test_label_order_does_not_matter(tmp_path, small_blocks, files):
     np.testing.assert_allclose(model.history.positives / model.history.rows, 0.02, rtol=0.15)
 
 
-@pytest.mark.parametrize("files", [1, 6, 60])
-def test_drift_does_not_matter(tmp_path, small_blocks, files):
+def drifting():
     frame, time = numbers(120_000), np.linspace(-1, 1, 120_000)
-    frame["x0"] += frame.y * time
-    frame["x1"] += time
-    # One row group can be read only from its start, so a trace of its order remains.
-    assert gap(write(frame, tmp_path, files))[0] < (0.005 if files == 1 else 0.003)
+    return frame.assign(x0=frame.x0 + frame.y * time, x1=frame.x1 + time)
 
 
-@pytest.mark.parametrize("files", [1, 16])
-def test_well_mixed_numbers_are_read_once(tmp_path, small_blocks, files):
-    assert gap(write(numbers(100_000), tmp_path, files))[1].training.reads <= (
-        1.15 if files == 1 else 1
-    )
+@pytest.mark.parametrize("files", [6, 60])
+def test_drift_does_not_matter(tmp_path, small_blocks, files):
+    assert gap(write(drifting(), tmp_path, files))[0] < 0.003
+
+
+def test_drift_in_one_row_group_is_put_right_from_the_moments(tmp_path, small_blocks):
+    """A row group can be read only from its start, so the stages meet its periods in order."""
+    model = gap(write(drifting(), tmp_path, 1))[1]
+    exact = fsauc_dist.fit(drifting(), solver="exact", refine=0)
+    np.testing.assert_allclose(model.w / model.w[0], exact.w / exact.w[0], atol=1e-6)
+    assert model.training.reads < 1.15 and "solved exactly" in str(model)
+
+
+@pytest.mark.parametrize(("files", "most"), [(1, 1.15), (16, 1.15), (32, 1)])
+def test_well_mixed_numbers_are_read_once(tmp_path, small_blocks, files, most):
+    """The pilot reads the first rows of a partition that is too large to hold, and no others."""
+    assert gap(write(numbers(100_000), tmp_path, files))[1].training.reads <= most
 
 
 def test_decoding_ahead_does_not_change_the_model(tmp_path, small_blocks, monkeypatch):

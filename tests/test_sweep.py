@@ -29,7 +29,7 @@ class KillMidTrial(FIFOScheduler):
         self.ended = ended
 
     def on_trial_result(self, tune_controller, trial, result):
-        ended = sum(other.is_finished() for other in tune_controller.get_trials())
+        ended = sum(t.is_finished() or t.num_failures > 0 for t in tune_controller.get_trials())
         if (ended, result["progress"]) == (self.ended, 6):
             driver = psutil.Process()
             for process in [*driver.children(recursive=True), driver]:

@@ -5,12 +5,13 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 from distributed import Client, KilledWorker, LocalCluster
 
 from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
-from fsauc_dist.engines.dask_private import Task, parse_input, producer
+from fsauc_dist.engines.dask_private import Task, parse_input, place_stranded, producer
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.storage import redact
 
@@ -64,11 +65,21 @@ class DaskEngine(Engine):
             return self.client.get({key: task}, key, sync=False, priority=int(urgent), **place)
 
     def wait(self, handle: Handle) -> None:
-        handle.exception()
+        self._await(handle, handle.exception)
+
+    def _await(self, handle: Handle, block: Callable[..., Any]) -> Any:
+        """The time allowed grows, since a timeout also abandons the result's transfer."""
+        for seconds in count(3, 3):
+            try:
+                return block(timeout=seconds)
+            except TimeoutError:
+                if handle.status == "error":
+                    return block()
+                self.client.run_on_scheduler(place_stranded)
 
     def _fetch(self, handle: Handle) -> Any:
         try:
-            return handle.result()
+            return self._await(handle, handle.result)
         except KilledWorker as error:
             raise FsaucError(
                 f"{error.allowed_failures + 1} Dask workers died while they ran the same task, "

@@ -15,6 +15,16 @@ def producer(key: str, function: Callable[..., Any], *args: Any) -> Task:
     return Task(key, function, *args, _data_producer=True)
 
 
+def place_stranded(dask_scheduler: Any) -> None:
+    """Run on the scheduler, this starts our tasks that are waiting for a worker that has gone.
+
+    `allow_other_workers` is ignored for a task that was ready while no worker was running.
+    """
+    tasks = dask_scheduler.unrunnable if dask_scheduler.running else ()
+    ours = [t.key for t in tasks if t.loose_restrictions and str(t.key).startswith("fsauc_")]
+    dask_scheduler.transitions(dict.fromkeys(ours, "processing"), "fsauc-stranded")
+
+
 def meta_of(collection: Any) -> Any:
     """An empty partition or block."""
     return collection._meta

@@ -1,8 +1,6 @@
 """Choosing tables and their ridges on a sample, by their evidence. No row is held out."""
 
-import json
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -18,23 +16,13 @@ from fsauc_dist.terms.variables import Variable
 from fsauc_dist.training.progress import Progress
 from fsauc_dist.training.rungs import Rungs, SampleRows
 
-P = dict(
-    rounds=4,
-    take=10,
-    top=16,
-    steps=20,
-    least=0.1,
-    sizes=(4, 8, 16, 32, 64),
-    again=1,
-    fine=1.0,
-    last=2,
-    start=(4, 16),
-    dec=0.0,
-) | json.loads(os.environ.get("P", "{}"))
-
 LADDER = {4: 3.0, 16: 12.0, 64: 48.0, 256: 192.0}  # A curve's rungs: cells, and the first ridge
 MAX_CROSS = 2**21  # terms
 _MOST_TERMS = 2**22  # No more crosses are chosen beyond this.
+_CROSS_CELLS = 4, 8, 16, 32, 64  # The sizes at which a cross's number axes are tried
+_ROUNDS, _CROSSES_A_ROUND = 4, 10
+_STRONGEST = 16  # variables, of which every pair is a candidate
+_EVALUATIONS = 20  # of the loss, in a fit
 
 
 @dataclass(frozen=True)
@@ -57,19 +45,19 @@ class Chooser:
         self, forced: Sequence[tuple[Variable, ...]], learn_ridges: bool, progress: Progress
     ) -> Fitted:
         """Grow `rungs`. The `forced` crosses are added at their best size whatever they gain."""
-        progress.phase("choosing tables", P["rounds"], "rounds")
+        progress.phase("choosing tables", _ROUNDS, "rounds")
         fitted = self._settle(None, learn_ridges)
         least = max(len(fitted.residual) / 100_000, 0.1)  # nats that a table must be worth
         for variables in forced:
-            self._add(max(self._weigh(variables, fitted, P["sizes"]), key=lambda c: c.evidence))
+            self._add(max(self._weigh(variables, fitted, _CROSS_CELLS), key=lambda c: c.evidence))
             self._support(self.rungs.tables[-1], variables)
-        for number in range(P["rounds"]):
+        for number in range(_ROUNDS):
             if number == 0 and forced:
                 fitted = self._settle(fitted, learn_ridges)
             finer = self._best([(v,) for v in self.variables if v.smooth], fitted)
             crosses = self._best(self._cross_candidates(fitted), fitted)
             chosen = [c for c in finer if c.evidence > max(least, 1)]
-            chosen += [c for c in crosses if c.evidence > least][: P["take"]]
+            chosen += [c for c in crosses if c.evidence > least][:_CROSSES_A_ROUND]
             for candidate in chosen:
                 if self.rungs.encoding.terms + candidate.table.size <= _MOST_TERMS:
                     self._add(candidate)
@@ -79,9 +67,7 @@ class Chooser:
                 fitted = self._settle(fitted, learn_ridges)
             if sum(candidate.evidence for candidate in chosen) < 10 * least:
                 break
-        for _ in range(P["last"] - 1):
-            fitted = self._settle(fitted, learn_ridges, False)
-        return fitted
+        return self._settle(fitted, learn_ridges, grown=False)
 
     def _settle(self, before: Fitted | None, learn_ridges: bool, grown: bool = True) -> Fitted:
         """Fit, move each ridge towards its greatest evidence, and fit again."""
@@ -91,7 +77,7 @@ class Chooser:
             if before:
                 w[: len(before.w)] = before.w
             fitted = self.sample.logistic(rungs).fit(
-                w, before.intercept if before else self.sample.prior_odds, P["steps"]
+                w, before.intercept if before else self.sample.prior_odds, _EVALUATIONS
             )
         if not learn_ridges:
             return fitted
@@ -100,7 +86,7 @@ class Chooser:
             ridge if math.isinf(ridge) else next_ridge(ridge, fitted.w[span], curvature[span])
             for ridge, (_, span) in zip(rungs.ridges, rungs.encoding.spans(), strict=True)
         ]
-        return self.sample.logistic(rungs).fit(fitted.w, fitted.intercept, P["steps"])
+        return self.sample.logistic(rungs).fit(fitted.w, fitted.intercept, _EVALUATIONS)
 
     def _add(self, candidate: Candidate) -> None:
         self.rungs.add(candidate.table, candidate.ridge)
@@ -118,7 +104,7 @@ class Chooser:
         if self.order < 2:
             return []
         strength = self._strengths(fitted)
-        top = sorted(self.variables, key=lambda v: -strength.get(v.name, 0))[: P["top"]]
+        top = sorted(self.variables, key=lambda v: -strength.get(v.name, 0))[:_STRONGEST]
         found: list[tuple[Variable, ...]] = [
             *combinations(top, 2),
             *self._screened(fitted),
@@ -135,7 +121,7 @@ class Chooser:
                 known.setdefault(
                     frozenset(map(id, cross)), tuple(sorted(cross, key=lambda v: place[id(v)]))
                 )
-        return [c for c in known.values() if P["again"] or c not in self.crosses]
+        return list(known.values())
 
     def _strengths(self, fitted: Fitted) -> dict[str, float]:
         """Roughly the variance that each variable adds to the score."""
@@ -152,7 +138,7 @@ class Chooser:
     def _screened(self, fitted: Fitted) -> list[tuple[Variable, ...]]:
         """Pairs, among all the variables, whose product explains the residuals beyond chance."""
         variables, n = self.variables, len(fitted.residual)
-        if len(variables) <= P["top"]:
+        if len(variables) <= _STRONGEST:
             return []
         rows = slice(0, n, math.ceil(n * len(variables) ** 2 / 2e10))
         x = np.array([self.sample.positions(v.axes[4])[rows] for v in variables], np.float32)
@@ -162,7 +148,7 @@ class Chooser:
         x -= (x @ variance / variance.sum())[:, None]
         gradient, x = (x * residual) @ x.T, x**2
         chi_square = np.triu(gradient**2 / ((x * variance) @ x.T + 1), 1)
-        best = np.argsort(-chi_square, axis=None)[: P["take"]]
+        best = np.argsort(-chi_square, axis=None)[:_CROSSES_A_ROUND]
         pairs = zip(*np.unravel_index(best, chi_square.shape), strict=True)
         chance = 4 * math.log(len(variables))
         return [(variables[j], variables[k]) for j, k in pairs if chi_square[j, k] > chance]
@@ -174,7 +160,7 @@ class Chooser:
         def best(variables: tuple[Variable, ...]) -> Candidate | None:
             sizes = [
                 c
-                for c in (P["sizes"] if len(variables) > 1 else LADDER)
+                for c in (_CROSS_CELLS if len(variables) > 1 else LADDER)
                 if tuple(id(v.axes[c]) for v in variables) not in present
             ]
             weighed = self._weigh(variables, fitted, sizes, patient=False)

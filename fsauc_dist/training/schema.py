@@ -31,7 +31,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "labels": (Labels, "column negative positive"),
     "measures": (
         Measures,
-        "encoding all_dense full folds sample_share reference_rate empty complete",
+        "encoding all_dense full folds sample_share reference_rate empty complete gapless",
     ),
     "linear_start": (LinearStart, "problem samples cv_ridge"),
     "table_start": (

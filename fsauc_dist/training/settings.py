@@ -18,7 +18,6 @@ from fsauc_dist.data.selection import NO_VALUES, Selection
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.options import DECLARED, Options
 from fsauc_dist.terms.encoding import Encoding
-from fsauc_dist.training.choose import P
 from fsauc_dist.training.statistics import REFERENCE_ROWS, Measures
 from fsauc_dist.training.table_start import TableStart
 
@@ -66,11 +65,7 @@ def ridge(options: Options, start: "LinearStart") -> float:
 def table_step(options: Options, start: TableStart) -> float:
     """The first stage's. Rows that the sample has fitted under the same loss add only noise."""
     unfitted = 1.0 if options.refine == 0 or options.partial else 1 - start.sampled
-    return (
-        P.get("eta", 2.0) * max(unfitted, 0.05)
-        if options.step_size == "auto"
-        else float(options.step_size)
-    )
+    return 2 * max(unfitted, 0.05) if options.step_size == "auto" else float(options.step_size)
 
 
 def may_solve_exactly(options: Options) -> bool:
@@ -158,7 +153,7 @@ def resolve(options: Options, pilot: "Pilot", in_memory: bool) -> Settings:
         options.precondition,
     )
     if isinstance(start, TableStart):
-        passes = P.get("passes", 2) if in_memory and rows > SAMPLE_ROWS else 1
+        passes = 2 if in_memory and rows > SAMPLE_ROWS else 1
         row_bytes = 4 * (encoding.dense_terms + len(encoding.axes) + len(encoding.tables)) + 13.0
         row_bytes += 8 * max(encoding.nonzeros - encoding.layout.width, 0)
     else:
@@ -171,9 +166,7 @@ def resolve(options: Options, pilot: "Pilot", in_memory: bool) -> Settings:
     passes = passes if options.passes == "auto" else int(options.passes)
     block_rows, partitions = max(int(BLOCK_BYTES / row_bytes), 1), int(counts.any(axis=1).sum())
     stages = (
-        min(P.get("stages", _TABLE_STAGES), rows)
-        if isinstance(start, TableStart)
-        else stage_count(rows * passes)
+        min(_TABLE_STAGES, rows) if isinstance(start, TableStart) else stage_count(rows * passes)
     )
     drifting, one_read = partitions * passes < 8 * stages and rows > block_rows, True
     if not isinstance(start, TableStart):

@@ -36,6 +36,7 @@ class Measures:
     reference_rate: float = 1.0
     empty: Sequence[str] = ()  # Columns in which the pilot found no values
     complete: bool = True  # Whether the pilot saw every row, so that none can surprise it
+    gapless: Sequence[str] = ()  # Curves whose cell for a missing value had no rows in the pilot
 
     def rows(self, batch: Batch, marks: Marks | None = None) -> Rows:
         marks = {} if marks is None else marks
@@ -150,11 +151,8 @@ class StatisticsBuilder:
     def _watch(self, chunk: Chunk, marks: Marks, priority: Array) -> None:
         total, training, encoding = self._total, ~chunk.held_out, self._measures.encoding
         total.reference = total.reference.add(chunk, priority, training)
-        unlearnt = [
-            rows
-            for (name, what), rows in marks.items()
-            if what == "unseen" or name in encoding.without_missing
-        ]
+        gapless = encoding.without_missing.union(self._measures.gapless)
+        unlearnt = [rows for (n, what), rows in marks.items() if what == "unseen" or n in gapless]
         if unlearnt:
             total.strangers = total.strangers.add(
                 chunk, priority, np.any(unlearnt, axis=0) & training

@@ -16,7 +16,6 @@ from fsauc_dist.core.solver import StageResult, quotas
 from fsauc_dist.core.table_kernel import CURVATURE, ROWS, VALUE
 from fsauc_dist.core.table_solver import TableSolver, TableState
 from fsauc_dist.data.row_sample import column
-from fsauc_dist.training.choose import P
 from fsauc_dist.training.run import Run, Solved
 from fsauc_dist.training.settings import table_step
 from fsauc_dist.training.stages import run_stages
@@ -121,7 +120,7 @@ def _solver(run: Run, start: TableStart) -> TableSolver:
     first = table_step(options, start)
     rows = int(counts.sum())
     return TableSolver(
-        steps=[first / P.get("fall", 2.0) ** k for k in range(settings.stages)],
+        steps=[first / 2**k for k in range(settings.stages)],
         quotas=quotas(rows * settings.passes, settings.stages, settings.streams, census.exact),
         rows=rows,
         passes=settings.passes,

@@ -18,7 +18,7 @@ from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.table import Table
 from fsauc_dist.terms.variables import Variable, cycles
-from fsauc_dist.training.choose import LADDER, MAX_CROSS, Chooser, P
+from fsauc_dist.training.choose import LADDER, MAX_CROSS, Chooser
 from fsauc_dist.training.progress import Progress
 from fsauc_dist.training.rungs import Rungs, SampleRows
 
@@ -68,7 +68,7 @@ def first_rungs(
         # Many rows can show where a finer rung is needed. With few, every curve is given one.
         many = sum(map(len, chunks)) * len(curves) > 5e6
         for variable in curves:
-            sizes = [16] if variable.name in signs else [4] if many else P["start"]
+            sizes = [16] if variable.name in signs else [4] if many else [4, 16]
             for cells in {id(variable.axes[c]): c for c in reversed(sizes)}.values():
                 rungs.add(Table((variable.axes[cells],)), LADDER[cells])
     variables = {variable.name: variable for variable in (*stepped, *curves)}

@@ -66,9 +66,11 @@ def _with_strangers(model: Model, strangers: RowSample, run: Run) -> Model:
     free[old] = False
     sample, d = SampleRows(chunks, model.encoding, map), model.encoding.dense_terms
     design, ridge = sample.design(model.encoding), np.ones(len(free))
-    for (_, span), rungs in zip(model.encoding.spans(), support.rungs, strict=True):
-        # A level that the pilot lacked need not be like the others, so its ridge is never heavy.
-        ridge[span] = min(rungs[-1][1], 3.0) if len(rungs[-1][0]) == 0 else rungs[-1][1]
+    for (table, span), rungs in zip(model.encoding.spans(), support.rungs, strict=True):
+        # What the pilot lacked may be unlike the rest of its column, so its ridge is never heavy.
+        ridge[span] = min(rungs[-1][1], 3.0) if len(table.axes) == 1 else rungs[-1][1]
+        if table.name in run.pilot.measures.gapless and table.axes[0].holds_missing:
+            free[span.start + table.axes[0].labels().index(None)] = True
     weight = (
         column(chunks, "weight")
         / column(run.pilot.reference or chunks, "weight").mean()
