@@ -129,3 +129,37 @@ def test_a_ridge_chosen_for_heavy_tails_does_not_undo_the_refinement(refine):
     )
     assert chosen.training.l2 > 100 * default.training.l2
     assert fsauc_dist.evaluate(chosen, test).auc > fsauc_dist.evaluate(default, test).auc - 0.005
+
+
+def weak_ids(rows, seed):
+    rng, truth = np.random.default_rng(seed), np.random.default_rng(9)
+    frame = pd.DataFrame({"x": rng.standard_normal(rows)})
+    odds = 0.6 * frame.x - 4
+    for levels in 20, 900, 20_000:
+        codes = (levels * rng.random(rows) ** 3).astype(int)
+        frame[f"id{levels}"] = codes.astype(str)
+        odds += 0.3 * truth.standard_normal(levels)[codes]
+    return frame.assign(y=rng.random(rows) < expit(odds))
+
+
+@pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
+def test_refinement_does_not_learn_down_sampled_ids_by_heart():
+    frame, test = weak_ids(100_000, 0), weak_ids(100_000, 1).assign(w=1)
+    frame = frame.assign(w=np.where(frame.y, 1, 10))[frame.y | (frame.index % 10 == 0)]
+    default, plain = (fsauc_dist.fit(frame, weight="w", refine=r, passes=2) for r in ("auto", 0))
+    assert fsauc_dist.evaluate(default, test).auc > fsauc_dist.evaluate(plain, test).auc
+
+
+@pytest.mark.parametrize("heavy", [False, True])
+def test_calibration_when_one_class_has_all_but_none_of_the_weight(heavy):
+    y = np.arange(2000) % 2 == 0
+    scores = np.random.default_rng(0).standard_normal(2000) + y
+    slope, intercept = calibrate(scores, y, np.where(y == heavy, 1e9, 1e-9))
+    assert 0 < slope < 2
+    assert intercept == pytest.approx(np.log(1e18) * (1 if heavy else -1), abs=2)
+
+
+def test_a_score_that_is_not_a_number_stays_within_the_histogram():
+    part = Labelled(as_rows(np.ones((3, 1))), np.array([False, True, True]), np.ones(3))
+    histograms = part.histograms(np.array([np.nan, np.nan, np.inf]))
+    assert histograms[:, 0].tolist() == [1, 1] and histograms.sum() == 3

@@ -13,9 +13,12 @@ def calibrate(scores: Array, positive: Array, weight: Array) -> tuple[float, flo
     middle = float(np.median(scores))
     spread = float(np.abs(scores - middle).mean()) or 1.0
     x = (scores - middle) / spread
+    rate = float(weight @ positive) / len(weight)
+    if rate > 0.999:  # A rate near 1 has lost its digits, and one near 0 has not.
+        slope, intercept = calibrate(-scores, 1.0 - positive, weight)
+        return slope, -intercept
     # Shrinking the labels towards their mean by one row's worth keeps the slope finite when
     # the classes are separable, and leaves the mean probability at the class rate.
-    rate = float(weight @ positive) / len(weight)
     target = rate + (positive - rate) * (1 - 1 / (len(weight) + 1))
 
     point = np.array([1.0, np.log(rate / (1 - rate))])

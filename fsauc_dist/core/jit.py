@@ -44,3 +44,9 @@ def _prefetch(typing: Any, array: Any, index: Any) -> Any:
 # would take most of the time.
 prefetch: Any = _prefetch
 AHEAD = 48  # nonzeros
+
+
+@jit
+def within(value: float, top: float) -> float:
+    """The nearest of 0 to `top`, and 0 for NaN. Kernels do not check the indices made from it."""
+    return min(value, top) if value > 0 else 0.0

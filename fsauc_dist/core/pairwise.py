@@ -6,7 +6,7 @@ import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import expit
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array, jit, within
 
 # One grid for all partitions, so that histograms merge by addition. Bins keep their width however
 # heavy the tails; scores beyond ±819 of the middle count as if they were at the edge.
@@ -66,7 +66,7 @@ def _convolve(kernel: Array, mass: Array) -> Array:
 
 @jit
 def _locate(score: float) -> tuple[int, float]:
-    position = min(max(score / BIN_WIDTH + BINS // 2, 0.0), BINS - 1.0)
+    position = within(score / BIN_WIDTH + BINS // 2, BINS - 1.0)
     left = min(int(position), BINS - 2)
     return left, position - left
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsauc_dist.core.block import Block
-from fsauc_dist.core.jit import Array, jit, prefetch
+from fsauc_dist.core.jit import Array, jit, prefetch, within
 from fsauc_dist.core.layout import TILE, Layout, expand
 
 BINS, BIN_WIDTH = 1024, 0.05
@@ -93,7 +93,7 @@ def step_rows(
             for k in range(m):
                 score += state[row[k]] * x[k]
                 reach += rates[row[k]] * x[k] * x[k]
-            place = min(max(score / BIN_WIDTH + BINS // 2, 0.0), BINS - 1.001)
+            place = within(score / BIN_WIDTH + BINS // 2, BINS - 1.001)
             cls, left, weight, age = int(positive[r]), int(place), weights[r], np.float64(t)
             t += 1
             if weight == 0:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array, jit, within
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis, Language, Marks, mark
 
@@ -74,5 +74,5 @@ def _interpolate(x: Array, knots: Array, first: float) -> Array:
         for i in range(len(values)):
             left = np.uint64(segment[i])
             low, high = knots[left], knots[left + np.uint64(1)]
-            out[i] = first + segment[i] + min(max((values[i] - low) / (high - low), 0.0), 1.0)
+            out[i] = first + segment[i] + within((values[i] - low) / (high - low), 1.0)
     return positions

@@ -77,7 +77,7 @@ def _validated(run: Run, w: Array, problem: Problem) -> Roc | None:
     return Labelled.roc(held, w, problem, run.options.max_fpr) if held else None
 
 
-def _ranking(run: Run) -> Refined:
+def _ranking(run: Run, ridge_factor: int | None = None) -> Refined:
     """Weights over the live terms, of any scale."""
     state, options, first = run.state, run.options, _start(run).problem
     if not len(first.unit):
@@ -123,8 +123,8 @@ def _ranking(run: Run) -> Refined:
         raise PilotMisled(
             f"Column {column!r} varies far more than in the pilot", run.pilot.reads, run.pilot
         )
-    refined = refine_model(Refinement(run, _tamed(run)), w)
-    return replace(refined, note=note + refined.note)
+    refined = refine_model(job := Refinement(run, _tamed(run), ridge_factor), w)
+    return replace(refined, note=note + refined.note, ridge_factor=job.ridge_factor)
 
 
 def _outgrown(first: Problem, problem: Problem, run: Run) -> str | None:
@@ -191,7 +191,7 @@ def _unseen_scores(run: Run, refined: Refined) -> tuple[Array, Array, Array] | N
             rehearsal = Run(
                 dataset, pilot, options, run.engine, TrainingState(), Listener(), Progress()
             )
-            w, own = _ranking(rehearsal).w, _start(rehearsal).problem
+            w, own = _ranking(rehearsal, refined.ridge_factor).w, _start(rehearsal).problem
         except (FsaucError, PilotMisled):  # The rows cannot be split so as to leave both classes.
             continue
         held = [

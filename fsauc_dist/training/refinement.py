@@ -29,11 +29,13 @@ class Refined:
     w: Array
     note: str  # Which model was kept, and why
     moved: bool = False  # from the solver's own
+    ridge_factor: int | None = None
 
 
 class Refinement:
-    def __init__(self, fit: Run, start: LinearStart) -> None:
+    def __init__(self, fit: Run, start: LinearStart, ridge_factor: int | None) -> None:
         self.fit, self.start, self.options = fit, start, fit.options
+        self.ridge_factor = ridge_factor  # of the default ridge, once it has been chosen
 
     @cached_property
     def sample(self) -> list[Labelled]:
@@ -93,8 +95,28 @@ def _ridges(job: Refinement) -> list[float | None]:
 
 def _ridge(job: Refinement, w: Array) -> float | None:
     first, *others = _ridges(job)
+    if first is None:
+        job.ridge_factor = job.ridge_factor or _ridge_factor(job)
+        return job.ridge_factor * job.start.problem.default_ridge if job.ridge_factor > 1 else None
     kept, held = _split(job) if others else ([], [])
     return _best_refinement(job, kept, held, w)[1] if held else first
+
+
+def _ridge_factor(job: Refinement) -> int:
+    """With many levels of weak effect, the default ridge lets refinement learn the rows by heart.
+
+    These fits start from nothing, since the solver's weights have seen the held rows.
+    """
+    problem = job.start.problem
+    kept, held = _split(job) if settings.may_overfit(problem, splines=False) else ([], [])
+    if not held:
+        return 1
+    zero, scores = np.zeros(len(problem.unit)), list[float]()
+    while len(scores) < 2 or (scores[-1] > scores[-2] and len(scores) < 6):
+        ridge = problem.default_ridge * 4 ** len(scores) / (1 - _CHECK_SHARE)
+        scores.append(_score(job, held, _refine_on(job, kept, zero, ridge)))
+    chance = 0.1 / np.sqrt(min(len(part.rows) for part in held))
+    return 4 ** int(np.argmax(scores)) if max(scores) > scores[0] + chance else 1
 
 
 def _best_refinement(

@@ -73,10 +73,14 @@ def may_solve_exactly(options: Options) -> bool:
     return (options.radius, options.step_size, options.precondition) == ("auto",) * 3
 
 
-def may_overfit(problem: Problem) -> bool:
-    """Whether the rows that trained a linear model could be too easy to calibrate it on."""
+def may_overfit(problem: Problem, splines: bool = True) -> bool:
+    """Whether the rows that trained a linear model could be too easy for it.
+
+    Without `splines`, their knots are not counted, since the penalty ties them together.
+    """
     rare = min(problem.negative.effective_rows, problem.positive.effective_rows)
-    return rare >= 50 and len(problem.unit) > max(rare / 20, 50)
+    terms = len(problem.unit) - (0 if splines else len(problem.chained))
+    return rare >= 50 and terms > max(rare / 20, 50)
 
 
 def rehearsals(problem: Problem) -> int:
