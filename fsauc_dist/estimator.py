@@ -1,7 +1,7 @@
 """The scikit-learn estimator."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from fsauc_dist.data.labels import key_of
+from fsauc_dist.data.labels import Labels, key_of
 from fsauc_dist.data.sources.base import one_column
 from fsauc_dist.data.sources.open import is_dask
 from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.model.model import Model, as_model
 from fsauc_dist.options import MODEL_DEFAULTS, Keywords
 from fsauc_dist.training.fit import fit
 
@@ -81,10 +82,11 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
             raise FsaucError(f"Only binary classification is supported. The target is {kind}.")
         if sample_weight is not None and not is_dask(sample_weight):
             sample_weight = np.asarray(sample_weight)
-        if self.positive is not None:
-            matches = [key_of(label) == key_of(self.positive) for label in self.classes_]
+        init, positive = (None, self.positive) if init is None else self._as_prior(init)
+        if positive is not None:
+            matches = [key_of(label) == key_of(positive) for label in self.classes_]
             if not any(matches):
-                raise FsaucError(f"positive={self.positive!r} is not one of {self.classes_}.")
+                raise FsaucError(f"positive={positive!r} is not one of {self.classes_}.")
             self.classes_ = self.classes_[np.argsort(matches)]
         options = self.get_params(deep=False) | {"positive": None, "progress": bool(self.progress)}
         options["init"] = init
@@ -106,6 +108,23 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
         self.coef_ = self._coefficients(X)[None]
         self.intercept_ = np.array([self.model_.intercept])
         return self
+
+    def _as_prior(self, init: Any) -> tuple[Model, Any]:
+        """The model with an estimator's own labels, False and True, and its positive class."""
+        model = as_model(init, self.storage_options)
+        labels, own = model.labels, Labels("__label__", False, True)
+        if labels == own and labels.positive is True:
+            return model, self.positive
+        if {key_of(labels.negative), key_of(labels.positive)} != set(map(key_of, self.classes_)):
+            raise FsaucError(
+                f"y holds {listing(self.classes_.tolist())}, but the classes of init are "
+                f"{labels.negative!r} and {labels.positive!r}."
+            )
+        if self.positive is not None and key_of(self.positive) != key_of(labels.positive):
+            raise FsaucError(
+                f"The positive class of init is {labels.positive!r}. Leave positive out."
+            )
+        return replace(model, labels=own), labels.positive
 
     def decision_function(self, X: Any) -> Any:
         check_is_fitted(self)

@@ -22,6 +22,11 @@ ROWS = FIXTURES / "synthetic.parquet"  # Has a column for each type of feature.
 OPTIONS = {"passes": 4, "knots": 3, "hash_bits": 8, "streams": 2, "validation": 0.2}
 
 
+def timed_rows():
+    rows = pd.read_parquet(ROWS)[["x0", "x1", "job", "y"]]
+    return rows.assign(at=pd.date_range("2024-01-01", periods=len(rows), freq="67min"))
+
+
 def count_events(**options):
     events = Counter()
     model = fit_watched(pd.read_parquet(ROWS), lambda at, _: events.update([at]), **options)
@@ -54,6 +59,15 @@ def test_a_stored_narrow_model_gives_its_stored_scores():
     np.testing.assert_allclose(scores, np.load(FIXTURES / "scores-1-narrow.npy"), atol=1e-9)
 
 
+def test_a_stored_table_model_gives_its_stored_scores_and_can_be_updated():
+    model, rows = fsauc_dist.load(FIXTURES / "model-2-tables.json"), timed_rows()
+    scores = np.load(FIXTURES / "scores-2-tables.npy")
+    np.testing.assert_allclose(model.decision_function(rows), scores, atol=1e-9)
+    assert {"job × at.hour", "x0 × x1 × at.weekday"} <= set(model.tables)
+    assert not fsauc_dist.drift(model, rows).flagged.any()
+    assert fsauc_dist.fit(rows, init=model).training.rows == 2 * len(rows)
+
+
 def resume(tmp_path, name, **options):
     folder, events = shutil.copytree(FIXTURES / name, tmp_path / "run"), Counter()
     rows = pd.read_parquet(ROWS)[["x0", "x1", "x2", "job", "y"]]
@@ -81,6 +95,12 @@ if __name__ == "__main__":
         model = fsauc_dist.fit(rows, **OPTIONS)
         model.save(path)
         np.save(FIXTURES / f"scores-{version}.npy", model.decision_function(rows))
+
+    if not (path := FIXTURES / f"model-{version}-tables.json").exists():
+        crosses = [("job", "at.hour"), ("x0", "x1", "at.weekday")]
+        model = fsauc_dist.fit(timed_rows(), terms="curves", crosses=crosses)
+        model.save(path)
+        np.save(FIXTURES / f"scores-{version}-tables.npy", model.decision_function(timed_rows()))
 
     def stop(*point):
         if point == ("training", 3):

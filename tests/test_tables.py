@@ -321,3 +321,12 @@ def test_a_cross_beyond_the_limit_is_refused(monkeypatch):
 def test_a_few_rows_are_enough(rows):
     frame = pd.DataFrame({"x": np.arange(rows), "same": 1.0, "y": np.arange(rows) >= rows / 2})
     assert auc(fit(frame, terms="tables"), frame) >= 0.9
+
+
+@pytest.mark.parametrize("name", ["at.hour", "x0 × x1"])
+def test_a_column_named_like_a_table_of_other_columns_is_refused(name):
+    frame = numbers(500).rename(columns={"x2": name})
+    frame["at"] = pd.date_range("2024-01-01", periods=500, freq="h")
+    with pytest.raises(FsaucError, match=f"{name!r} has the name of a table"):
+        fit(frame, terms="pairs")
+    assert name in fit(frame, passes=1).tables

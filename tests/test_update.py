@@ -70,3 +70,54 @@ def test_partial_fit_gains_from_each_call():
     assert aucs[0] + 0.03 < aucs[-1] > fsauc_dist.roc_auc_score(frame.y[4000:], whole) - 0.005
     with pytest.raises(FsaucError, match="'eggs'"):
         estimator.partial_fit(x[:2], ["ham", "eggs"])
+
+
+def test_many_small_updates_with_one_positive_each_leave_a_large_model_as_it_was():
+    rows, test = numbers(100_000, rate=0.01, seed=1), numbers(5000, seed=2)
+    model = first = fit(numbers(50_000, rate=0.01), passes=1)
+    for k in range(10):
+        batch = [rows[rows.y == 0][100 * k : 100 * (k + 1)], rows[rows.y == 1][k : k + 1]]
+        model = fit(pd.concat(batch), init=model)
+    np.testing.assert_allclose(model.w, first.w, atol=0.04)
+    spreads = [m.decision_function(test).std() for m in (first, model)]
+    assert spreads[1] == pytest.approx(spreads[0], rel=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
+@pytest.mark.parametrize("huge", [1e6, 1e12])
+@pytest.mark.parametrize("updating", [True, False])
+def test_one_huge_value_does_not_flatten_a_line_that_the_table_kernel_trains(huge, updating):
+    clean, new = fit(numbers(), passes=2), numbers(seed=1)
+    new.loc[new.y.idxmin(), "x0"] = huge
+    model = fit(new, **({"init": clean} if updating else {"monotone": {"x0": 1}}))
+    np.testing.assert_allclose(model.w, clean.w, atol=0.2)
+
+
+@pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
+@pytest.mark.parametrize("column", ["x", "shop", "at"])
+def test_a_column_with_no_values_in_the_new_rows_is_missing(column):
+    frame = numbers(3000, 1).rename(columns={"x0": "x"}).assign(shop=["a", "b"] * 1500)
+    frame["at"] = pd.date_range("2024-01-01", periods=3000, freq="h")
+    model = fit(frame, terms="curves")
+    typed = frame[:500].assign(**{column: frame[column][:500].where(lambda _: np.zeros(500, bool))})
+    found, expected = (fit(new, init=model) for new in (typed.assign(**{column: None}), typed))
+    np.testing.assert_allclose(found.w, expected.w)
+
+
+@pytest.mark.parametrize(("decay", "flagged"), [(1, False), (0, True)])
+def test_drift_is_measured_against_the_rows_that_still_count(decay, flagged):
+    old = numbers(20_000).assign(job=["a", "b"] * 10_000)
+    model = fit(old[:600:2], init=fit(old, passes=1), decay=decay)
+    assert fsauc_dist.drift(model, old).flagged["job"] == flagged
+
+
+@pytest.mark.parametrize(("labels", "positive"), [((1, 0), 0), (("good", "bad"), "bad")])
+def test_an_estimator_keeps_the_positive_class_of_its_first_model(labels, positive):
+    x = numbers()
+    y = x.pop("y").map(dict(enumerate(labels)))
+    model = fit(x.assign(y=y), positive=positive, passes=2)
+    estimator = FSAUCClassifier(init=model).fit(x, y)
+    assert estimator.classes_[1] == positive
+    np.testing.assert_allclose(estimator.coef_[0], model.w, atol=0.05)
+    with pytest.raises(FsaucError, match="positive class of init"):
+        FSAUCClassifier(init=model, positive=labels[0]).fit(x, y)

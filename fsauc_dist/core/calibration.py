@@ -7,19 +7,24 @@ from fsauc_dist.core.jit import Array, jit
 _LEAST_SLOPE = 1e-6  # Per spread of the scores. A slope of zero or less would undo the ranking.
 
 
-def calibrate(scores: Array, positive: Array, weight: Array) -> tuple[float, float]:
-    """The positive slope and the intercept that turn scores into log-odds."""
+def calibrate(
+    scores: Array, positive: Array, weight: Array, *, more_rows: float = 0
+) -> tuple[float, float]:
+    """The positive slope and the intercept that turn scores into log-odds.
+
+    `positive` may be probabilities, which then speak for `more_rows` as well.
+    """
     weight = weight / weight.mean()
     middle = float(np.median(scores))
     spread = float(np.abs(scores - middle).mean()) or 1.0
     x = (scores - middle) / spread
     rate = float(weight @ positive) / len(weight)
     if rate > 0.999:  # A rate near 1 has lost its digits, and one near 0 has not.
-        slope, intercept = calibrate(-scores, 1.0 - positive, weight)
+        slope, intercept = calibrate(-scores, 1.0 - positive, weight, more_rows=more_rows)
         return slope, -intercept
     # Shrinking the labels towards their mean by one row's worth keeps the slope finite when
     # the classes are separable, and leaves the mean probability at the class rate.
-    target = rate + (positive - rate) * (1 - 1 / (len(weight) + 1))
+    target = rate + (positive - rate) * (1 - 1 / (len(weight) + more_rows + 1))
 
     point = np.array([1.0, np.log(rate / (1 - rate))])
     loss, gradient, hessian = _derivatives(point, x, target, weight)

@@ -1,6 +1,6 @@
 """Which column is the label, and which are features."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -75,10 +75,12 @@ def select_features(
     exclude: Sequence[str],
     categorical: Sequence[str],
     timed: Callable[[str], bool],
+    if_empty: Mapping[str, pa.DataType],
 ) -> Selection:
     """`roles` gives the label, weight and group columns, which are never features.
 
-    `timed` says whether a timestamp is to be used.
+    `timed` says whether a timestamp is to be used. `if_empty` gives the types of columns that
+    are kept even with no values.
     """
     for role, name in roles.items():
         source.require([] if name is None else [name], f"the {role}")
@@ -90,6 +92,7 @@ def select_features(
     source.require(exclude, "exclude")
 
     types = dict(zip(source.schema.names, source.schema.types, strict=True))
+    types |= {n: dtype for n, dtype in if_empty.items() if kind_of(types[n]) is Kind.EMPTY}
     selection = Selection([], {}, [], [], {}, frozenset([*(features or ()), *categorical]))
     for name in dict.fromkeys(features) if features is not None else types:
         dtype, kind = types[name], kind_of(types[name])

@@ -7,9 +7,10 @@ Bins have `counts`, and either a number's `edges` or a category's common `cells`
 of missing values, and a category's last but one is of all its other levels.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,33 @@ def count(bins: Bins, values: Array) -> Array:
     common = np.searchsorted(ordered, cells, "right") - np.searchsorted(ordered, cells)
     present = np.searchsorted(ordered, np.nan)
     return np.append(common, [present - common.sum(), len(values) - present])
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Adds new rows to any `old` distributions, which keep their bins and this `share` of the rows.
+
+    A `path` is the keys that lead to the old value.
+    """
+
+    old: dict[str, Any] | None
+    share: float
+    rows: int
+
+    def _old_at(self, path: tuple[str, ...]) -> Any:
+        found: Any = self.old
+        return reduce(getitem, path, found)
+
+    def rate(self, new: float, *path: str) -> float:
+        return new + self.share * (self._old_at(path) - new) if self.old else new
+
+    def bins(self, ordered: Array, binned: Callable[[Array], Bins], *path: str) -> Bins:
+        if not self.old:
+            return binned(ordered)
+        bins = self._old_at(path)
+        shares = np.array([bins["counts"], count(bins, ordered)], float)
+        shares /= shares.sum(axis=1, keepdims=True)
+        return bins | {"counts": (self.rows * ([self.share, 1 - self.share] @ shares)).tolist()}
 
 
 def with_scores_moved(stored: dict[str, Any], slope: float, shift: float) -> dict[str, Any]:

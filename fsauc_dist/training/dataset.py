@@ -1,7 +1,6 @@
 """The training data, opened: its partitions, and the columns to read from them."""
 
 import hashlib
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -83,11 +82,12 @@ class Dataset:
         def timed(name: str) -> bool:
             return options.terms != "linear" or any(n.rpartition(".")[0] == name for n in crossed)
 
-        selection = select_features(source, roles, features, exclude, categorical, timed)
+        if_empty = update.column_types() if update else {}
+        selection = select_features(source, roles, features, exclude, categorical, timed, if_empty)
         check_usable(selection.columns, selection, source.place)
         selection.announced.update(source.notes)
         if not update:
-            _check_shape(selection, crossed, options.monotone or {})
+            _check_shape(selection, options, roles)
         group, labels = (
             options.group,
             replace(update.model.labels, column=label) if update else None,
@@ -146,19 +146,30 @@ class Dataset:
         return {"data": data, "validation": held, "init": self.update and self.update.identity}
 
 
-def _check_shape(selection: Selection, crossed: list[str], monotone: Collection[str]) -> None:
+def _check_shape(selection: Selection, options: Options, roles: dict[str, str | None]) -> None:
     cycles = [f"{name}.{cycle}" for name in selection.times for cycle in (*CYCLES, "weekday")]
     simple = [name for name, kind in selection.categories.items() if kind != "tokens"]
+    crossable, crosses = [*selection.numbers, *simple, *cycles], options.crosses or ()
+    for name in selection.columns:
+        parts = name.split(" × ")
+        chosen = options.terms in ("pairs", "tables") and set(parts) <= set(crossable)
+        if name in cycles or (len(parts) > 1 and (chosen or parts in map(list, crosses))):
+            raise FsaucError(
+                f"Column {name!r} has the name of a table that is made from other columns. "
+                "Rename it, or exclude it."
+            )
+    reasons = selection.left_out | {name: f"it is the {role}" for role, name in roles.items()}
     for option, names, usable in (
-        ("crosses", crossed, [*selection.numbers, *simple, *cycles]),
-        ("monotone", monotone, selection.numbers),
+        ("crosses", [name for cross in crosses for name in cross], crossable),
+        ("monotone", options.monotone or (), selection.numbers),
     ):
         for name in names:
             if name not in usable:
-                why = selection.left_out.get(name, "there is no such feature")
+                why = reasons.get(name, "there is no such feature")
                 if name in selection.columns:
                     why = f"it is {'a category' if name in simple else 'a timestamp or a list'}"
                 hint = suggestion(name, usable) or f" The choices are {listing(usable, 20)}."
+                hint = hint if usable else " It takes plain columns, not lists or sparse rows."
                 raise FsaucError(f"{option} cannot use {name!r}: {why}.{hint}")
 
 

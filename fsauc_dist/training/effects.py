@@ -9,7 +9,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk
-from fsauc_dist.model.distributions import Gauges, is_number, level_bins, number_bins
+from fsauc_dist.model.distributions import Blend, Gauges, is_number, level_bins, number_bins
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.purify import purify
 from fsauc_dist.model.record import Effect
@@ -19,8 +19,13 @@ from fsauc_dist.terms.axis import Form, Marks
 _ONE_ROW = 1.5  # Support up to this many times a row's weight is that row's alone.
 
 
-def described(model: Model, reference: list[Chunk]) -> Model:
-    """The model with its effects and distributions, measured on a uniform sample of its rows."""
+def described(
+    model: Model, reference: list[Chunk], old: dict[str, Any] | None = None, share: float = 0.0
+) -> Model:
+    """The model with its effects and distributions, measured on a uniform sample of its rows.
+
+    In an update the sample is of the new rows, and the `old` distributions keep this `share`.
+    """
     if not reference:
         return model
     purified, oddities = purify(model), Oddities()
@@ -41,17 +46,20 @@ def described(model: Model, reference: list[Chunk]) -> Model:
     mean, square = sums / total
     spreads = np.sqrt(np.maximum(square - mean**2, 0)).tolist()
 
-    columns, ranges = _columns(model, [chunk.batch for chunk in reference], oddities)
+    # As many rows of one uniform sample would be as precise as the two samples together.
+    size = 1 / ((1 - share) ** 2 / oddities.rows + share**2 / old["rows"]) if old else oddities.rows
+    blend = Blend(old, share if old else 0.0, round(size))
+    columns, ranges = _columns(model, [chunk.batch for chunk in reference], oddities, blend)
     effects = [
         Effect(name, spread, ranges.get(part.spans[0][0].name))
         for (name, part), spread in zip(purified.parts.items(), spreads, strict=True)
     ]
     effects.sort(key=lambda effect: -effect.spread)
-    score = number_bins(np.sort(np.concatenate(scores)))
+    score = blend.bins(np.sort(np.concatenate(scores)), number_bins, "score")
     return replace(
         model,
         training=replace(model.training, effects=effects),
-        distributions={"rows": oddities.rows, "score": score, "columns": columns},
+        distributions={"rows": blend.rows, "score": score, "columns": columns},
     )
 
 
@@ -70,7 +78,7 @@ def _lone_levels(model: Model, batch: Batch, weight: Array) -> Marks:
 
 
 def _columns(
-    model: Model, batches: list[Batch], oddities: Oddities
+    model: Model, batches: list[Batch], oddities: Oddities, blend: Blend
 ) -> tuple[dict[str, Any], dict[str, list[float]]]:
     """Each column's distribution, and each plain number's 1st and 99th percentiles."""
     gauges = Gauges(model.encoding)
@@ -79,7 +87,10 @@ def _columns(
         for axis, values in gauges.read(batch):
             found[id(axis)].append(values)
     columns: dict[str, Any] = {
-        name: {what: oddities.counts[name, what] / oddities.rows for what in ("missing", "unseen")}
+        name: {
+            what: blend.rate(oddities.counts[name, what] / oddities.rows, "columns", name, what)
+            for what in ("missing", "unseen")
+        }
         | {"bins": {}}
         for name in model.encoding.columns
     }
@@ -87,9 +98,12 @@ def _columns(
     for axis in gauges.axes:
         ordered = np.sort(np.concatenate(found.pop(id(axis))))
         stepped = axis.form is Form.POINT and not axis.smooth
-        bins = level_bins(ordered) if stepped else number_bins(ordered)
-        columns[axis.column]["bins"][axis.name] = bins
-        if is_number(axis) and (present := len(ordered) - bins["counts"][-1]):
+        path, binned = (
+            ("columns", axis.column, "bins", axis.name),
+            level_bins if stepped else number_bins,
+        )
+        columns[axis.column]["bins"][axis.name] = blend.bins(ordered, binned, *path)
+        if is_number(axis) and (present := int(np.count_nonzero(~np.isnan(ordered)))):
             ends = [present // 100, present - 1 - present // 100]
             low, high = ordered[ends].tolist()
             ranges[axis.name] = [low, high] if low < high else ordered[[0, present - 1]].tolist()

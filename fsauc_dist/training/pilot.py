@@ -183,8 +183,8 @@ def _table_pilot(survey: Survey, profile: Profile, selection: Selection, linear:
     measures = settings.choose_measures(
         survey.options, encoding, selection, counts, survey.complete, located=True
     )
-    if not dataset.update:
-        measures = replace(measures, gapless=sorted(set(selection.numbers) - profile.gaps))
+    gapless = [] if dataset.update else sorted(set(selection.numbers) - profile.gaps)
+    measures = replace(measures, gapless=gapless, bounds=start.bounds)
     if dataset.reader.holdout:
         validation = survey.measure(survey.scan("statistics"), measures).class_samples(True)
     return Pilot(survey.census, measures, start, validation, selection.left_out, warnings, 0.0)

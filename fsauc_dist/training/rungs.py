@@ -17,6 +17,7 @@ from scipy import sparse as sp
 from fsauc_dist.core.design import Design, Parallel
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.logistic import Logistic, Monotone
+from fsauc_dist.core.outliers import clipped, near_bounds
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import column
@@ -151,11 +152,15 @@ class SampleRows:
         self._positions: dict[int, tuple[Axis, Array]] = {}
         self._design: tuple[Encoding, Design] | None = None
         plain = Rows.concatenate([base.plain(batch, {}) for batch in self.batches])
+        k = base.measurements
+        self.bounds = near_bounds(plain.dense[:k, :: len(self.positive) // 5000 + 1])
+        plain = clipped(plain, self.bounds)
         centres = [table.axes[0].centre() or [0.0] * table.size for table in base.dense]
         self.centre = np.concatenate([np.empty(0), *centres])
+        far = (self.centre[:k] < self.bounds[0]) | (self.centre[:k] > self.bounds[1])
+        self.centre[:k][far] = plain.dense[:k][far].mean(axis=1)
         centred = plain.dense - self.centre[:, None]
-        # The mean deviation, which one huge value cannot inflate as it does the variance.
-        spread = np.abs(centred).mean(axis=1)[: base.measurements]
+        spread = np.abs(centred[:k]).mean(axis=1)
         self.scale = np.ones(len(centred))
         self.scale[: len(spread)] = 1 / np.where(spread > 1e-200, spread, 1)
         self._plain = Rows((centred * self.scale[:, None]).astype(np.float32), plain.sparse)

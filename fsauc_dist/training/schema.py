@@ -31,12 +31,12 @@ RECORDS: dict[str, tuple[type, str]] = {
     "labels": (Labels, "column negative positive"),
     "measures": (
         Measures,
-        "encoding all_dense full folds sample_share reference_rate empty complete gapless",
+        "encoding all_dense full folds sample_share reference_rate empty complete gapless bounds",
     ),
     "linear_start": (LinearStart, "problem samples cv_ridge"),
     "table_start": (
         TableStart,
-        "rungs centre scale w offset histograms likely mean_weights effective_shares "
+        "rungs centre scale bounds w offset histograms likely mean_weights effective_shares "
         "sampled unseen unseen_scores",
     ),
     "rungs": (Rungs, "encoding ridges signs old"),

@@ -10,6 +10,7 @@ import numpy as np
 from fsauc_dist.core import sample
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.moments import Moments, MomentsBuilder
+from fsauc_dist.core.outliers import clipped
 from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.core.sample import Reservoir, Sample
@@ -37,10 +38,12 @@ class Measures:
     empty: Sequence[str] = ()  # Columns in which the pilot found no values
     complete: bool = True  # Whether the pilot saw every row, so that none can surprise it
     gapless: Sequence[str] = ()  # Curves whose cell for a missing value had no rows in the pilot
+    bounds: Array | None = None  # at which the measured terms are clipped
 
     def rows(self, batch: Batch, marks: Marks | None = None) -> Rows:
         marks = {} if marks is None else marks
         rows = (self.encoding.encode if self.folds else self.encoding.locate)(batch, marks)
+        rows = rows if self.bounds is None else clipped(rows, self.bounds)
         return rows.all_dense() if self.all_dense else rows
 
     def thresholds(self, counts: Array) -> Thresholds:

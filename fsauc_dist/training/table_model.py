@@ -80,12 +80,12 @@ def solve_tables(run: Run) -> Solved:
 
     totals, target = counts * start.mean_weights, positive.astype(float)
     weight = weight * (totals / np.bincount(positive, weight))[positive * 1]
+    behind = run.update.rows if run.update else 0
     if run.update:  # The old rows speak through the old model's probabilities.
         old = run.update.model
         said = expit(np.concatenate([old.score_batch(chunk.batch) for chunk in start.unseen]))
-        behind = run.update.decay * old.training.rows
         target += (said - target) * behind / (behind + counts.sum())
-    slope, shift = calibrate(scores, target, weight)
+    slope, shift = calibrate(scores, target, weight, more_rows=behind)
 
     roc = validated(w)
     w[:d] *= start.scale

@@ -61,10 +61,8 @@ def start_tables(
             fitted = choose_tables(sample, rungs, variables, options, survey.progress)
         start = _as_start(sample, rungs, fitted.w, column(chunks, "weight"), counts, unseen)
         if not unseen:
-            scores = cross_fitted(sample.logistic(rungs), chunks, survey.reader, fitted.intercept)
-            start = replace(
-                start, unseen=chunks, unseen_scores=scores - fitted.intercept + start.offset
-            )
+            scores = cross_fitted(sample.logistic(rungs), chunks, survey.reader, fitted)
+            start = replace(start, unseen=chunks, unseen_scores=scores + start.offset)
 
     old = rungs.encoding
     if whole or all(table.kept is None for table in old.tables):
@@ -105,7 +103,7 @@ def _as_start(
         weight.sum(),
         numbers**2 @ (weight * bend),
     )
-    fit = rungs, sample.centre, sample.scale, w, offset, histograms, likely
+    fit = rungs, sample.centre, sample.scale, sample.bounds, w, offset, histograms, likely
     return TableStart(*fit, mean_weights, shares, len(cls) / counts.sum(), unseen, None)
 
 

@@ -33,6 +33,7 @@ class TableStart:
     rungs: Rungs
     centre: Array
     scale: Array
+    bounds: Array  # (2, measured terms), in the user's units: training clips values beyond them
     w: Array
     offset: float  # Added to the scores, it puts the classes' means on either side of zero.
     histograms: Array  # of the sample's scores
@@ -106,19 +107,22 @@ def choose_tables(
 
 
 def cross_fitted(
-    problem: Logistic, chunks: Sequence[Chunk], reader: Reader, intercept: float
+    problem: Logistic, chunks: Sequence[Chunk], reader: Reader, whole: Fitted
 ) -> Array:
-    """Each row's score by a fit, from the prior's centre, to the rows of the other folds."""
+    """Each row's score by a fit, from the prior's centre, to the rows of the other folds.
+
+    Each fit's scores get the median of the `whole` fit's. Its own intercept would be lowest just
+    where its fold has the most positives.
+    """
     fold = (reader.draw(column(chunks, "split_key"), "fold") * _FOLDS).astype(int)
     scores, start = np.zeros(len(fold)), np.zeros(len(problem.ridge)) + problem.centre
     for k in range(_FOLDS):
-        own, others = np.flatnonzero(fold == k), np.flatnonzero(fold != k)
+        own, others = fold == k, np.flatnonzero(fold != k)
         rows: dict[str, Any] = {
             "positive": problem.positive[others],
             "weight": problem.weight[others],
         }
-        fitted = replace(problem, design=problem.design.take(others), **rows).fit(
-            start, intercept, 20
-        )
-        scores[own] = problem.design.take(own).scores(fitted.w) + fitted.intercept
-    return scores
+        part = replace(problem, design=problem.design.take(others), **rows)
+        every = problem.design.scores(part.fit(start, whole.intercept, 20).w)
+        scores[own] = every[own] - np.median(every)
+    return scores + np.median(problem.design.scores(whole.w))

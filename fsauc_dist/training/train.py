@@ -52,6 +52,9 @@ def train(run: Run) -> Model:
     model = Model(solved.encoding, solved.w, solved.intercept, labels, training, solved.support)
     if pilot.strangers:
         model = _with_strangers(model, pilot.strangers, run)
+    if run.update and run.update.rows:
+        share = run.update.rows / (run.update.rows + pilot.census.counts.sum())
+        return described(model, pilot.reference or [], run.update.model.distributions, share)
     return described(model, pilot.reference or [])
 
 

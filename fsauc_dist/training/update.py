@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.logistic import Fitted
@@ -13,6 +14,7 @@ from fsauc_dist.data.labels import key_of
 from fsauc_dist.data.profile import Profile
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.model.distributions import is_number
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.support import Support
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS
@@ -91,6 +93,21 @@ class Update:
                 f"The model's positive class is {model.labels.positive!r}. Leave positive out."
             )
         return merged
+
+    @property
+    def rows(self) -> float:
+        """The old rows that still count."""
+        return self.decay * self.model.training.rows
+
+    def column_types(self) -> dict[str, pa.DataType]:
+        """A type that each of the model's plain columns could have."""
+        types = {}
+        for axis in self.model.encoding.axes:
+            if axis.name != axis.column:
+                types[axis.column] = pa.timestamp("us")
+            elif axis.known is not None or is_number(axis):
+                types[axis.column] = pa.float64() if axis.known is None else pa.string()
+        return types
 
     @property
     def identity(self) -> str:
