@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/fsauc demo
 
 check: lint
-	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m "not cluster"
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m "not cluster and not slow"
 
 test: lint
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile

@@ -60,6 +60,7 @@ def test_reading_the_label_and_then_all_rows_costs_little_more_than_the_files(
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+@pytest.mark.slow
 def test_an_interrupt_during_a_csv_read_ends_cleanly(tmp_path, monkeypatch, number, status):
     rows = "".join(f"{x},{x > 0:d}\n" for x in np.linspace(-1, 1, 1000))
     (tmp_path / "a.csv").write_text("x,y\n" + rows * 1500)

@@ -75,6 +75,7 @@ def test_segments_and_losses_equal_scikit_learns(tmp_path, monkeypatch, small_bl
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["segments"]["rows"][-1] == 100
 
 
+@pytest.mark.slow
 def test_segments_of_other_types(model, fresh, tmp_path):
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(fresh.index % 3, "D")
     for values in days, pd.Categorical(fresh.job), fresh.x1.round() * 0, fresh.x0 > 0:

@@ -49,10 +49,11 @@ def interrupt(data, folder, engine, name, phase, count):
     return process.returncode, strays
 
 
-@pytest.mark.parametrize("engine", ["dask", "ray"])
-def test_a_driver_killed_again_and_again_ends_with_the_same_model(tmp_path, engine):
+@pytest.mark.cluster
+def test_a_driver_killed_again_and_again_ends_with_the_same_model(tmp_path):
     data, folder = write(numbers(60_000), tmp_path / "data", 20), tmp_path / "run"
-    for point in ("statistics", 2), ("training", 7), ("refining", 2):
+    kills = ("dask", "statistics", 2), ("ray", "training", 7), ("dask", "refining", 2)
+    for engine, *point in kills:
         assert interrupt(data, folder, engine, "SIGKILL", *point)[0] == -signal.SIGKILL
     events = Counter()
     resumed = fit_watched(data, lambda event, _: events.update([event]), "local", folder, **OPTIONS)
@@ -74,6 +75,7 @@ def test_a_polite_signal_leaves_a_checkpoint_and_no_process(tmp_path, name, engi
 
 
 @pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.slow
 def test_streams_and_sparse_terms_resume_after_a_full_disk(tmp_path, monkeypatch, lazy):
     frame, options = mixed(60_000, users=2000), {"streams": 2, "passes": 1, "knots": 4}
     data = dd.from_pandas(frame, 20) if lazy else frame
@@ -114,6 +116,7 @@ def test_an_option_that_a_checkpoint_lacks_was_at_its_default(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{"terms": "pairs", "streams": 2}, {"validation": 0.1}])
+@pytest.mark.slow
 def test_a_fit_cut_off_in_its_first_pass_ends_with_the_same_model(tmp_path, monkeypatch, options):
     monkeypatch.setattr("fsauc_dist.training.checkpoint._WRITE_SHARE", 1)
     monkeypatch.setattr("fsauc_dist.training.settings.SAMPLE_ROWS", 4000)

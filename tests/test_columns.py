@@ -62,6 +62,7 @@ def test_unusable_columns_and_the_index_are_named(tmp_path):
     assert "mixed" in fit(numbers(300).assign(odd=[1, [2]] * 150), **EXACT).training.left_out["odd"]
 
 
+@pytest.mark.slow
 def test_ids_leaks_and_numbers_as_text_are_warned_of():
     frame = numbers(1000)
     frame = frame.assign(
@@ -114,6 +115,7 @@ def test_bags_of_tokens(vocabulary):
 
 
 @pytest.mark.parametrize("size", [6, 600])
+@pytest.mark.slow
 def test_spark_vectors_embeddings_and_matrices_agree(tmp_path, size):
     rng = np.random.default_rng(0)
     x = rng.random((900, size)) * (rng.random((900, size)) < 3 / size)
@@ -151,6 +153,7 @@ def test_missing_and_misshapen_embeddings():
         model.decision_function(pd.DataFrame({"e": [[1.0, 2.0]]}))
 
 
+@pytest.mark.slow
 def test_the_widest_table_makes_a_small_file(tmp_path):
     frame = mixed(users=2000)
     model = fit(write(frame, tmp_path / "data"), hash_bits=24, passes=2)
@@ -163,6 +166,7 @@ def test_the_widest_table_makes_a_small_file(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
+@pytest.mark.slow
 def test_other_writers_files_are_encoded_as_pyarrow_reads_them(shared):
     paths = sorted((shared / "parquet-testing").glob("*.parquet"))
     assert len(paths) == 12

@@ -25,6 +25,7 @@ def fsauc(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_whole_workflow(fsauc, tmp_path):
     code, out, err = fsauc("fit train --passes 2 --progress")
     assert code == 0 and "Saved model.json" in out
@@ -57,6 +58,7 @@ def test_the_whole_workflow(fsauc, tmp_path):
         ("fit train --scheduler tcp://127.0.0.1:1", "Cannot reach a Dask scheduler"),
     ],
 )
+@pytest.mark.slow
 def test_errors_are_one_message(fsauc, command, message):
     code, out, _ = fsauc(command)
     assert code.startswith("Error: ") and message in code and out == ""
@@ -67,6 +69,7 @@ def test_a_missing_extra_says_what_to_install(fsauc, monkeypatch):
     assert 'pip install ".[ray]"' in fsauc("sweep train")[0]
 
 
+@pytest.mark.slow
 def test_imports_are_light():
     script = (
         "import sys, fsauc_dist.cli.app; print('numpy' in sys.modules);"
@@ -75,6 +78,7 @@ def test_imports_are_light():
     assert python("-c", script).stdout.split() == ["False", "set()"]
 
 
+@pytest.mark.slow
 def test_the_readmes_examples_run(tmp_path):
     for name, seed in ("train", 0), ("holdout", 1):
         frame = mixed(seed=seed).rename(columns={"y": "clicked"})

@@ -34,6 +34,7 @@ def lazy(tmp_path):
         lambda frame: frame.sort_values("key"),
     ],
 )
+@pytest.mark.slow
 def test_auc_after_a_shuffle_is_right_or_refused(model, lazy, reorder):
     expected = pytest.approx(metrics.roc_auc_score(FRAME.y, model.decision_function(FRAME)))
     frame = reorder(lazy)

@@ -33,6 +33,7 @@ pytestmark = pytest.mark.usefixtures("small_blocks")
     ],
     ids=["one file", "a deep tree", "sorted, sparse and refined", "streams"],
 )
+@pytest.mark.slow
 def test_the_model_is_identical(engine, tmp_path, frame, files, options):
     from fsauc_dist.engines.local import local_engine
 

@@ -27,6 +27,7 @@ EXPECTED_FAILURES = {
 @parametrize_with_checks(
     [FSAUCClassifier(passes=3)], expected_failed_checks=lambda _: EXPECTED_FAILURES
 )
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -81,6 +82,7 @@ def test_cross_validation_on_a_dask_client(engine):
     assert list(on_client) == list(local)
 
 
+@pytest.mark.slow
 def test_the_estimator_takes_every_option_of_fit(tmp_path):
     assert set(FSAUCClassifier().get_params()) == set(signature(fit).parameters) - {"data", "label"}
     frame, held = numbers(1500), numbers(500, seed=1)

@@ -31,6 +31,7 @@ def scored(draw):
 
 
 @given(scored(), st.sampled_from([64, 2**22]), st.integers(1, 9), st.booleans())
+@pytest.mark.slow
 def test_auc_equals_scikit_learns(frame, run_rows, partitions, weighted):
     expected = metrics.roc_auc_score(frame.y, frame.s, sample_weight=frame.w if weighted else None)
     lazy = dd.concat([dd.from_pandas(frame[:0], 1), dd.from_pandas(frame, partitions)])
@@ -93,6 +94,7 @@ def test_intervals_match_all_pairs(tmp_path, monkeypatch):
     assert json.loads(json.dumps(result.to_dict()))["second"]["rows"] == 2000
 
 
+@pytest.mark.slow
 def test_the_interval_covers_the_true_auc():
     rng, y = np.random.default_rng(0), np.arange(1500) < 200
     rocs = [roc_in_memory(rng.standard_normal(1500) + y, y, np.ones(1500)) for _ in range(2000)]

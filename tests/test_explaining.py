@@ -101,6 +101,7 @@ def test_a_large_cross_lists_only_its_touched_cells(model, monkeypatch):
 
 
 @pytest.mark.parametrize("knots", [0, 5])
+@pytest.mark.slow
 def test_linear_models_of_every_kind_of_column(knots):
     train, frame = varied(0), varied(1)
     model = fit(train, knots=knots, passes=2)

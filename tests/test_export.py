@@ -142,6 +142,7 @@ def test_score_one_leaves_a_pickle_as_it_was():
     assert pickle.loads(pickle.dumps(model)).score_one(row) == score
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     model = model_of(Number("=1+1", 0.0), Levels("c", ["a\rb", "日本"], "text"))
     model.save(tmp_path / "m.json")

@@ -52,10 +52,12 @@ def assert_both_forms(database, model, rows, dialect=None):
     assert_same(database.scores(), model, rows)
 
 
+@pytest.mark.slow
 def test_every_kind_of_table_on_awkward_rows(database):
     assert_both_forms(database, awkward_model(), awkward_rows())
 
 
+@pytest.mark.slow
 def test_the_default_dialect_runs_everywhere(database):
     without = ["naive", "zoned", "day", *["flag"] * (database.dialect == "postgres")]
     assert_both_forms(database, awkward_model(without), awkward_rows(), "ansi")
@@ -76,6 +78,7 @@ def test_wide_models_pass_sqlite_s_limits_on_depth_and_joins(columns, kind, fiel
     assert_both_forms(Database("sqlite"), model, rows)
 
 
+@pytest.mark.slow
 def test_a_script_replaces_only_its_own_objects(database):
     rows, first, second = awkward_rows(50), awkward_model(), model_of(Number("x", 1.0))
     database.load(rows)
@@ -147,6 +150,7 @@ def test_a_script_refuses_names_that_would_collide():
         model_of(Number("x", 0.0)).to_sql_script("Scores", "sqlite")
 
 
+@pytest.mark.slow
 def test_a_large_table_is_looked_up_and_not_spelled_out(database):
     levels = [f"u{k}" for k in range(12_000)]
     model = model_of(Table((Levels("user", levels, "text"), Knots("x", [0.0, 1.0], 0.5))))

@@ -135,6 +135,7 @@ def table():
         ("a.TSV.gz", lambda f: gzip.compress(f.to_csv(index=False, sep="\t").encode())),
     ],
 )
+@pytest.mark.slow
 def test_csv_as_people_save_it(tmp_path, table, name, save):
     (tmp_path / name).write_bytes(save(table))
     model = fit(tmp_path / name, **EXACT)

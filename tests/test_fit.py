@@ -166,6 +166,7 @@ def test_second_moments_of_wide_data_are_refused(option):
 
 
 @pytest.mark.parametrize("passes", [1, 2, 3])
+@pytest.mark.slow
 def test_wide_dense_data_is_only_standardised(passes):
     frame = numbers(6000, 300)  # Classes this far apart make the stages oscillate if α lags.
     model = fit(frame, refine=0, passes=passes)

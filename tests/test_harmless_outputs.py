@@ -64,6 +64,7 @@ def test_blas_threads_come_back_when_another_thread_leaves_last():
         assert threads() == {2}
 
 
+@pytest.mark.slow
 def test_the_command_on_a_narrow_terminal(tmp_path):
     FRAME.assign(**{"日本": FRAME.x0**2}).to_parquet(tmp_path / "a.parquet")
     narrow = {"env": os.environ | {"PYTHONIOENCODING": "ascii"}}

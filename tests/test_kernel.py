@@ -134,6 +134,7 @@ def test_sparse_terms_respect_the_radius():
 
 
 @given(st.integers(0, 10_000))
+@pytest.mark.slow
 def test_projection_matches_a_general_solver_when_both_sets_bind(seed):
     rng, d = np.random.default_rng(seed), 5
     anchor = np.r_[rng.dirichlet(np.ones(d)) * rng.choice([-0.97, 0.97], d), 0.1, -0.1]

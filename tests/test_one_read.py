@@ -72,6 +72,7 @@ def in_one_file(number):
 @pytest.mark.parametrize("number", [5, FILES - 1])
 @pytest.mark.parametrize("options", [ALONE, {"terms": "curves"}, {"solver": "exact"}])
 @pytest.mark.parametrize(("column", "value"), [("job", "new"), ("job", None), ("x1", np.nan)])
+@pytest.mark.slow
 def test_a_level_or_gap_of_one_file_is_learnt(tmp_path, number, options, column, value):
     frame, late = in_one_file(number)
     frame.loc[late, column] = value
@@ -99,6 +100,7 @@ def test_levels_that_change_with_time_are_all_learnt(tmp_path):
 
 
 @pytest.mark.parametrize("columns", [5, 300])
+@pytest.mark.slow
 def test_huge_values_of_one_file_do_not_spoil_the_model(tmp_path, columns):
     frame = numbers(20_000, columns)
     frame.iloc[:, 5:-1] -= np.outer(frame.y, np.linspace(0.8, -0.4, columns)[5:])
@@ -111,6 +113,7 @@ def test_huge_values_of_one_file_do_not_spoil_the_model(tmp_path, columns):
 
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("terms", ["linear", "curves"])
+@pytest.mark.slow
 def test_rare_positives_in_two_files_are_found(tmp_path, lazy, terms):
     frame = numbers(ROWS, rate=0.01)
     order = np.where(frame.y, np.where(frame.index % 2, 5.5, 9.5) * ROWS / FILES, frame.index)
@@ -122,6 +125,7 @@ def test_rare_positives_in_two_files_are_found(tmp_path, lazy, terms):
 
 
 @pytest.mark.parametrize("options", [{}, {"terms": "pairs"}, {"validation": 0.2}])
+@pytest.mark.slow
 def test_a_lazy_frame_of_unequal_partitions_is_computed_once(options):
     frame, computed = mixed(ROWS), []
     cuts = [
@@ -157,6 +161,7 @@ def test_a_lazy_frame_whose_middle_is_all_positive_is_read_again(tmp_path):
     assert model.history.gap.iloc[-1] < 1e-3 and model.training.rows == ROWS
 
 
+@pytest.mark.slow
 def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch):
     monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**23)
     frame = numbers(30_000, 300)
@@ -168,6 +173,7 @@ def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{"passes": 1}, {}, {"terms": "curves"}])
+@pytest.mark.slow
 def test_an_id_of_pure_noise_gives_no_confident_probabilities(options):
     rng = np.random.default_rng(0)
     train, test = (

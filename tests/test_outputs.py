@@ -43,6 +43,7 @@ def test_sql_matches_the_scores(model, awkward):
     np.testing.assert_allclose(found, model.decision_function(frame), rtol=0, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_sql_for_many_columns_and_for_hashed_ones():
     frame = numbers(300, 1200)
     model = fit(frame, refine=0, passes=1)
@@ -65,6 +66,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_the_report_is_self_contained_and_keeps_text_as_text(model, awkward, tmp_path):
     fsauc_dist.write_report(model, awkward, tmp_path / "report.html", by=NAME, against="x2")
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))

@@ -26,6 +26,7 @@ def score(shared, baselines):
     return score
 
 
+@pytest.mark.slow
 def test_fsauc_alone_reaches_the_square_loss_optimum(score, baselines):
     with embedded_dask(2):
         found = {
@@ -46,6 +47,7 @@ def test_file_order_does_not_matter(score, name):
     assert ordered == pytest.approx(mixed, abs=0.003)
 
 
+@pytest.mark.slow
 def test_sparse_sets(score, shared, baselines):
     assert score("amazon", refine=0).auc >= 0.85
     assert score("amazon").auc >= baselines["amazon"]["logistic"] - 0.003
@@ -54,6 +56,7 @@ def test_sparse_sets(score, shared, baselines):
     assert fsauc_dist.evaluate(fsauc_dist.fit(x, y, refine=0), x_test, y_test).auc >= 0.993
 
 
+@pytest.mark.slow
 def test_the_default_beats_logistic_regression(score, baselines):
     gains = [score(name).auc - baselines[name]["logistic"] for name in DENSE]
     assert np.mean(gains) >= 0.002 and min(gains) >= -0.001
@@ -61,11 +64,13 @@ def test_the_default_beats_logistic_regression(score, baselines):
     assert adult.mean_probability == pytest.approx(adult.positive_rate, abs=0.01)
 
 
+@pytest.mark.slow
 def test_knots_and_max_fpr(score):
     assert np.mean([score(name, knots=16).auc for name in DENSE]) >= 0.870
     assert np.mean([score(n, max_fpr=0.1).partial_auc - score(n).partial_auc for n in DENSE]) > 0
 
 
+@pytest.mark.slow
 def test_real_csv_files(shared):
     bank = fsauc_dist.fit(shared / "text" / "bank-full.csv", "y", passes=1)
     assert "job=management" in bank.coefficients and bank.training.rows == 45_211

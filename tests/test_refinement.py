@@ -94,6 +94,7 @@ def test_knots_find_a_curve_and_are_flat_beyond_their_ends(options):
     assert scores[-1] == scores[-2]
 
 
+@pytest.mark.slow
 def test_cross_validation_finds_a_ridge_for_noisy_columns_without_another_read():
     noise = pd.DataFrame(np.random.default_rng(1).standard_normal((20_300, 250))).add_prefix("n")
     frame = pd.concat([numbers(20_300, 3), noise], axis=1)
@@ -110,6 +111,7 @@ def skewed(rows, seed, effect):
 
 
 @pytest.mark.parametrize("max_fpr", [0.01, 0.1])
+@pytest.mark.slow
 def test_a_weak_model_does_not_shrink_to_nothing_under_max_fpr(max_fpr):
     for seed in range(3):
         frame = skewed(20_000, seed, lambda amount: 0.3 * np.log(amount))
@@ -143,6 +145,7 @@ def weak_ids(rows, seed):
 
 
 @pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
+@pytest.mark.slow
 def test_refinement_does_not_learn_down_sampled_ids_by_heart():
     frame, test = weak_ids(100_000, 0), weak_ids(100_000, 1).assign(w=1)
     frame = frame.assign(w=np.where(frame.y, 1, 10))[frame.y | (frame.index % 10 == 0)]

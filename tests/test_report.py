@@ -49,6 +49,7 @@ def test_the_marks_show_the_tables_own_values(model, rows, tmp_path):
             )
 
 
+@pytest.mark.slow
 def test_wide_and_version_1_models_have_every_table(tmp_path):
     wide, old = numbers(400, 300), FIXTURES / "model-1.json"
     for model, data in [

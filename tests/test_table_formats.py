@@ -48,6 +48,7 @@ def iceberg(folder, warehouse=None, **options):
 
 
 @pytest.mark.parametrize("engine", ["local", "dask"], indirect=True)
+@pytest.mark.slow
 def test_after_an_overwrite_and_a_delete(engine, tmp_path):
     one, other = delta(tmp_path / "delta"), iceberg(tmp_path)
     for live, forms in (
@@ -128,6 +129,7 @@ def test_row_level_deletes_are_refused_by_name(tmp_path, monkeypatch):
         exact(table)
 
 
+@pytest.mark.slow
 def test_a_table_is_never_read_as_a_heap_of_files(tmp_path):
     delta(tmp_path / "all" / "t")
     for path in "all", "all/t/job=nurse", "all/t/*/*/*.parquet":

@@ -193,6 +193,7 @@ def test_calendar_axes_agree_with_pandas():
         assert Weekday("t").positions(batch, {}).tolist() == times.dt.weekday.fillna(7).tolist()
 
 
+@pytest.mark.slow
 def test_each_kind_of_terms_finds_what_it_can():
     train, test = shops(20_000), shops(20_000, seed=1)
     models = [
@@ -212,6 +213,7 @@ def test_each_kind_of_terms_finds_what_it_can():
     )
 
 
+@pytest.mark.slow
 def test_a_product_of_two_columns_among_a_hundred_others_is_found():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.standard_normal((8000, 102))).add_prefix("x")
@@ -222,6 +224,7 @@ def test_a_product_of_two_columns_among_a_hundred_others_is_found():
 
 
 @pytest.mark.parametrize("options", [{}, {"refine": 0}, {"streams": 4}, {"max_levels": 3}])
+@pytest.mark.slow
 def test_the_stages_improve_on_a_small_sample(tmp_path, small_blocks, monkeypatch, options):
     monkeypatch.setattr("fsauc_dist.training.settings.SAMPLE_ROWS", 5000)
     monkeypatch.setattr("fsauc_dist.training.settings.wanted_rows", lambda *_: 200)
@@ -243,6 +246,7 @@ def test_the_model_is_identical_on_every_engine(engine, tmp_path, small_blocks, 
     assert_identical(found, fit(folder, engine="local", **options))
 
 
+@pytest.mark.slow
 def test_weights_steer_the_tables():
     frame = numbers(6000, 2)
     both = pd.concat([frame.assign(w=1e6), frame.assign(x0=-frame.x0, w=9e6)])

@@ -10,6 +10,7 @@ from tests.helpers import ROOT, assert_identical, mixed, numbers, shops, write
 @pytest.mark.parametrize(
     "options", [{"terms": "pairs"}, {"terms": "curves", "max_levels": 4}, {}, {"knots": 6}]
 )
+@pytest.mark.slow
 def test_an_update_is_nearly_a_fit_to_all_the_rows(tmp_path, options):
     old, new, test = shops(6000), shops(6000, seed=2), shops(20_000, seed=1)
     old = old[old.shop != "s3"]
@@ -59,6 +60,7 @@ def test_rows_or_options_that_do_not_match_are_named(change, options, message):
         fit(change(mixed(500, seed=1)), **{"init": fit(mixed(500), solver="exact")} | options)
 
 
+@pytest.mark.slow
 def test_partial_fit_gains_from_each_call():
     frame, estimator = numbers(24_000, 40), FSAUCClassifier(passes=2)
     frame.iloc[:, :-1] -= 0.6 * np.outer(frame.y, np.linspace(0.8, -0.4, 40))

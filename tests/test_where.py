@@ -50,6 +50,7 @@ def inputs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("where", FILTERS)
+@pytest.mark.slow
 def test_every_input_gives_the_rows_that_pyarrow_does(inputs, where):
     expected = pq.read_table(inputs[0], filters=where)["k"].to_pylist()
     for data in inputs:
@@ -127,6 +128,7 @@ def test_polars_frames():
         same_terms(exact(data), exact(frame))
 
 
+@pytest.mark.slow
 def test_a_dask_array_of_sparse_blocks():
     x, y = FRAME[["x0", "x2"]].clip(lower=0).to_numpy(), FRAME.y.to_numpy()
     blocks = da.from_array(x, (250, 1)).map_blocks(sp.csr_matrix)
