@@ -1,6 +1,7 @@
 """Bytes held and bytes read."""
 
 import io
+import pickle
 import signal
 import subprocess
 import sys
@@ -11,9 +12,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.sources import long_text, opened, parquet_file
 from tests.helpers import ROOT, numbers, write
 from tests.inputs import batches
+
+
+def test_a_batch_is_sent_or_spilled_without_the_table_that_it_was_cut_from():
+    codes = pa.array(["a", "b", None, "c"] * 25_000)
+    table = pa.record_batch({"x": np.arange(100_000), "t": codes, "d": codes.dictionary_encode()})
+    sent = pickle.dumps(Batch(table.slice(1001, 1000), "there"))
+    assert len(sent) < table.nbytes / 50
+    assert pickle.loads(sent) == Batch(table.slice(1001, 1000), "there")
 
 
 @pytest.mark.parametrize("form", ["memory", "dictionary", "plain"])

@@ -106,6 +106,17 @@ class Batch:
     def __len__(self) -> int:
         return self.table.num_rows
 
+    def __reduce__(self) -> tuple[Callable[..., "Batch"], tuple[pa.Buffer, str]]:
+        # Pickling a slice would copy all that it is a slice of. Arrow's own format does not.
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, self.table.schema) as writer:
+            writer.write_batch(self.table)
+        return Batch._unpacked, (sink.getvalue(), self.place)
+
+    @staticmethod
+    def _unpacked(packed: pa.Buffer, place: str) -> "Batch":
+        return Batch(pa.ipc.open_stream(packed).read_next_batch(), place)
+
     def error(self, name: str, problem: str, remedy: str) -> ColumnError:
         return ColumnError(f"Column {name!r} in {self.place} {problem}. {remedy}")
 

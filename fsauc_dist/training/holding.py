@@ -64,9 +64,11 @@ class Holding:
 
     def coalesced(self, engine: Engine) -> "Holding":
         """For many passes over tiny files. Their rows' errors would no longer name them."""
-        return replace(
-            self, held={k: engine.submit(_coalesce, h, urgent=True) for k, h in self.held.items()}
-        )
+        joined = {
+            k: engine.submit(_coalesce, handle, urgent=True, lane=self.lanes.get(k))
+            for k, handle in self.held.items()
+        }
+        return replace(self, held=joined)
 
 
 def _spread(count: int) -> Iterable[int]:
