@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsauc_dist.core.coordinates import Coordinates
-from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
+from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch, widest_vectors
 from fsauc_dist.core.rows import Rows
 
 
@@ -89,6 +89,7 @@ class BlockBuilder:
 @jit
 def _place(dense: Array, centre: Array, scale: Array, whitener: Array, out: Array) -> None:
     """Standardise, whiten unless the whitener is empty, and transpose, a cached tile at a time."""
+    widest_vectors()
     d, n = dense.shape
     width, length = d if len(whitener) else min(d, 64), 240
     tile = np.zeros((width, length), np.float32)

@@ -46,6 +46,20 @@ prefetch: Any = _prefetch
 AHEAD = 48  # nonzeros
 
 
+@intrinsic
+def _widest_vectors(typing: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        # llvmlite's own `add` knows only attributes that have no value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return numba.void(), generate
+
+
+# In a function that calls widest_vectors(), LLVM may use all of a 512-bit register. On Intel it
+# otherwise uses half, which doubles the time of a loop that is all arithmetic.
+widest_vectors: Any = _widest_vectors
+
+
 @jit
 def within(value: float, top: float) -> float:
     """The nearest of 0 to `top`, and 0 for NaN. Kernels do not check the indices made from it."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit, prefetch
+from fsauc_dist.core.jit import Array, jit, prefetch, widest_vectors
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.core.term_sums import TermCounter, TermSums
 
@@ -128,6 +128,7 @@ def _extremes(bits: Array, member: Array, magnitude: int) -> Array:
 
     Flipping a negative float's magnitude makes the bits sort as the floats do.
     """
+    widest_vectors()
     ends, narrow = np.empty((2, len(bits)), bits.dtype), bits.dtype.type
     for j in range(len(bits)):
         row, least, most = bits[j], magnitude, narrow(~magnitude)
@@ -164,10 +165,13 @@ def _many_products(dense: Array, weight: Array, shift: Array) -> tuple[Array, Ar
 @jit
 def _products(dense: Array, weight: Array, shift: Array) -> tuple[Array, Array]:
     """Σ weight·x and Σ weight·xxᵀ for x = dense − shift, a cached tile of rows at a time."""
+    widest_vectors()
     d, n = dense.shape
-    padded, length = d // 4 * 4 + 4, 256  # One more term, which is always 1, gives the sums.
-    products = np.zeros((padded, padded))
-    tile = np.zeros((padded, length + 8))  # Rows 2^k apart would share cache sets.
+    # One more term, which is always 1, gives the sums. Others, of zeros, fill the last 4 × 3 block.
+    padded, length = d // 4 * 4 + 6, 384
+    products, size = np.zeros((padded, padded)), padded * (length + 8)
+    room = np.zeros(size + 8)  # Rows start on cache lines, but 2^k apart they would share sets.
+    tile = room[8 - np.int64(room.ctypes.data) % 64 // 8 :][:size].reshape(padded, length + 8)
     for start in range(0, n, length):
         count, root = min(length, n - start), tile[d]
         for i in range(count):
@@ -187,17 +191,18 @@ def _products(dense: Array, weight: Array, shift: Array) -> tuple[Array, Array]:
 
 @jit
 def _add_products(tile: Array, n: int, products: Array) -> None:
-    """Add tile·tileᵀ to the lower triangle. For few terms, 4 × 2 sums in registers beat BLAS."""
-    for j in range(0, len(tile), 4):
+    """Add tile·tileᵀ to the lower triangle. For few terms, 4 × 3 sums in registers beat BLAS."""
+    widest_vectors()
+    for j in range(0, len(tile) - 2, 4):
         a, b, c, d = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
-        for k in range(0, j + 4, 2):
-            u, v = tile[k], tile[k + 1]
-            au = av = bu = bv = cu = cv = du = dv = 0.0
+        for k in range(0, j + 4, 3):
+            u, v, w = tile[k], tile[k + 1], tile[k + 2]
+            au = av = aw = bu = bv = bw = cu = cv = cw = du = dv = dw = 0.0
             for i in range(n):
-                au, av = au + a[i] * u[i], av + a[i] * v[i]
-                bu, bv = bu + b[i] * u[i], bv + b[i] * v[i]
-                cu, cv = cu + c[i] * u[i], cv + c[i] * v[i]
-                du, dv = du + d[i] * u[i], dv + d[i] * v[i]
-            for row, (left, right) in enumerate(((au, av), (bu, bv), (cu, cv), (du, dv))):
-                products[j + row, k] += left
-                products[j + row, k + 1] += right
+                au, av, aw = au + a[i] * u[i], av + a[i] * v[i], aw + a[i] * w[i]
+                bu, bv, bw = bu + b[i] * u[i], bv + b[i] * v[i], bw + b[i] * w[i]
+                cu, cv, cw = cu + c[i] * u[i], cv + c[i] * v[i], cw + c[i] * w[i]
+                du, dv, dw = du + d[i] * u[i], dv + d[i] * v[i], dw + d[i] * w[i]
+            for row, sums in enumerate(((au, av, aw), (bu, bv, bw), (cu, cv, cw), (du, dv, dw))):
+                for column in range(3):
+                    products[j + row, k + column] += sums[column]
