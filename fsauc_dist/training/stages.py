@@ -130,7 +130,9 @@ class _ReadAhead:
         self._largest = min(_LARGEST_PREPARED, engine.memory / 8) if self._depth else 0
         counts = census.counts.sum(axis=0)
         self._likely = run.pilot.measures.thresholds(counts) if census.exact else {}
-        self._partitions = run.dataset.coalesced(engine).partitions
+        # Coalescing copies the held rows, which one pass does not repay.
+        dataset = run.dataset.coalesced(engine) if run.settings.passes > 1 else run.dataset
+        self._partitions = dataset.partitions
         self._held_at = run.dataset.holding.lanes if run.dataset.holding else {}
         # For each window: the lane that is decoding it, if any, and its step's arguments.
         self._ahead: deque[tuple[int | None, tuple[Any, ...]]] = deque()
