@@ -172,6 +172,18 @@ def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch):
     assert found.training.reads == 1 and np.corrcoef(found.w, expected.w)[0, 1] > 0.97
 
 
+@pytest.mark.slow
+def test_wide_rows_do_not_repeat_the_noise_of_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**22)
+    monkeypatch.setattr("fsauc_dist.training.settings.BLOCK_BYTES", 2**20)
+    frame, truth = numbers(60_000, 260, rate=0.05), np.linspace(0.8, -0.4, 260)
+    frame.iloc[:, :-1] -= 0.9 * np.outer(frame.y, truth)
+    path, truth = write(frame, tmp_path, 40), truth / np.linalg.norm(truth)
+    found, exact = (fit(path, **o).w for o in (ALONE, {"solver": "exact", "refine": 0}))
+    noise = [w @ w / (w @ truth) ** 2 - 1 for w in (found, exact)]
+    assert noise[0] < 1.6 * noise[1]  # Steps towards a running mean give twice.
+
+
 @pytest.mark.parametrize("options", [{"passes": 1}, {}, {"terms": "curves"}])
 @pytest.mark.slow
 def test_an_id_of_pure_noise_gives_no_confident_probabilities(options):

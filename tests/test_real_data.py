@@ -71,6 +71,12 @@ def test_knots_and_max_fpr(score):
 
 
 @pytest.mark.slow
+def test_max_fpr_does_not_spoil_tables_of_small_data(score):
+    plain, top = (score("higgs", terms="tables", max_fpr=m).partial_auc for m in (None, 0.1))
+    assert top > plain - 0.002
+
+
+@pytest.mark.slow
 def test_real_csv_files(shared):
     bank = fsauc_dist.fit(shared / "text" / "bank-full.csv", "y", passes=1)
     assert "job=management" in bank.coefficients and bank.training.rows == 45_211

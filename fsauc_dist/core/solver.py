@@ -207,7 +207,11 @@ class Solver(Stages):
         if state.class_sums is not None:
             if start == 0 and block.class_sums.size:
                 state.class_sums[1] += block.class_sums
-            constants = constants._replace(q=self._q(state.class_sums)[: self.dense_terms])
+            # A mean still being measured would repeat the first rows' noise at every later step.
+            constants = constants._replace(
+                known_q=constants.known_q and not block.class_sums.size,
+                q=self._q(state.class_sums)[: self.dense_terms],
+            )
         if state.unseen is not None:
             scores = block_scores(block, start, stop, state.iterate.anchor)
             bins = (

@@ -64,7 +64,7 @@ def ridge(options: Options, start: "LinearStart") -> float:
 
 def table_step(options: Options, start: TableStart) -> float:
     """The first stage's. Rows that the sample has fitted under the same loss add only noise."""
-    unfitted = 1.0 if options.refine == 0 or options.partial else 1 - start.sampled
+    unfitted = 1.0 if options.refine == 0 else 1 - start.sampled
     return 2 * max(unfitted, 0.05) if options.step_size == "auto" else float(options.step_size)
 
 
@@ -93,7 +93,7 @@ def pilot_key(options: Options) -> tuple[Any, ...]:
     """Fits of one data set with the same key have the same pilot."""
     given = (str(getattr(options, name)) for name, option in DECLARED.items() if option.pilot)
     if options.uses_tables:
-        return *given, options.l2, options.refine == 0, options.partial
+        return *given, options.l2, options.refine == 0
     return *given, options.l2 == "cv", options.refine == "auto", bool(options.moments_needed_by)
 
 

@@ -44,7 +44,7 @@ def start_tables(
     chunks = [chunk for part in profile.samples for chunk in part.finish().chunks]
     whole = sum(map(len, chunks)) == counts.sum()
     # Calibration needs rows of its own only if the stages will move far from the sample's fit.
-    moves = not whole or options.refine == 0 or options.partial
+    moves = not whole or options.refine == 0
     unseen, chunks = _set_aside(chunks, survey.reader) if moves else ([], chunks)
 
     with driver_threads() as parallel:
