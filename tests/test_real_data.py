@@ -72,7 +72,7 @@ def test_knots_and_max_fpr(score):
 
 @pytest.mark.slow
 def test_max_fpr_does_not_spoil_tables_of_small_data(score):
-    plain, top = (score("higgs", terms="tables", max_fpr=m).partial_auc for m in (None, 0.1))
+    plain, top = (score("credit", terms="tables", max_fpr=m).partial_auc for m in (None, 0.1))
     assert top > plain - 0.002
 
 
