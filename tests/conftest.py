@@ -1,7 +1,8 @@
 import json
 import os
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -70,4 +71,8 @@ def s3():
     fs = s3fs.S3FileSystem(**options, use_listings_cache=False)
     fs.mkdir("lake")
     yield fs, options
+    # moto keeps its buckets in the process, where the next module's server would find them.
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", "/moto-api/reset")
+        assert connection.getresponse().status == 200
     server.stop()
