@@ -24,6 +24,20 @@ PARTIAL_PHASES = (PHASES[0], ("sigmoid", 0.0001, 20.0))
 METRIC_LIMIT = 2048
 
 
+def rough_covariance(problem: Problem, sample: Rows) -> Array:
+    """Of the standardised terms or, if they are too many, only its diagonal."""
+    spread = problem.variances.mean(axis=0) / problem.unit**2
+    if len(spread) > METRIC_LIMIT:
+        return spread
+    if problem.has_closed_form:
+        return problem.covariance / 2
+    z = sample.all_dense().dense - problem.means.mean(axis=0)[:, None]
+    z /= problem.unit[:, None]
+    covariance = z @ z.T / len(sample)
+    # A term too rare for the sample still has its variance from the whole data.
+    return covariance + np.diag(np.maximum(spread - np.diag(covariance), 0))
+
+
 @dataclass(frozen=True)
 class Metric:
     """Coordinates y = root·u, for standardised u, in which the loss is nearly round."""
@@ -31,20 +45,11 @@ class Metric:
     root: Array  # an upper triangle, or a diagonal
 
     @classmethod
-    def build(cls, problem: Problem, ridge: float, sample: Rows) -> "Metric":
+    def build(cls, problem: Problem, ridge: float, covariance: Array) -> "Metric":
+        """`covariance` is from `rough_covariance`."""
         ridge = max(ridge, 1e-6)
-        spread = problem.variances.mean(axis=0) / problem.unit**2
-        if len(spread) > METRIC_LIMIT:
-            return cls(np.sqrt(spread + ridge * problem.penalty.diagonal()))
-        if problem.has_closed_form:
-            covariance = problem.covariance / 2
-        else:
-            z = (sample.all_dense().dense - problem.means.mean(axis=0)[:, None]) / problem.unit[
-                :, None
-            ]
-            covariance = z @ z.T / len(sample)
-            # A term too rare for the sample still has its variance from the whole data.
-            covariance += np.diag(np.maximum(spread - np.diag(covariance), 0))
+        if covariance.ndim == 1:
+            return cls(np.sqrt(covariance + ridge * problem.penalty.diagonal()))
         return cls(cholesky(covariance + ridge * problem.penalty.toarray()))
 
     def times(self, u: Array, transposed: bool = False) -> Array:

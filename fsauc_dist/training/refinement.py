@@ -12,7 +12,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.labelled import CentredScore, Labelled
 from fsauc_dist.core.pairwise import pair_loss
 from fsauc_dist.core.problem import compact
-from fsauc_dist.core.refine import Metric, refine
+from fsauc_dist.core.refine import Metric, refine, rough_covariance
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.scan import Scan
@@ -40,6 +40,16 @@ class Refinement:
     @cached_property
     def sample(self) -> list[Labelled]:
         return Labelled.standing_for_all(self.start.samples, self.start.problem)
+
+    @cached_property
+    def few(self) -> list[Labelled]:
+        """Enough of the sample to set up a search."""
+        most = int(np.clip(4 * len(self.start.problem.unit), 2000, 5000))
+        return [p.take(np.arange(0, len(p.rows), len(p.rows) // most + 1)) for p in self.sample]
+
+    @cached_property
+    def covariance(self) -> Array:
+        return rough_covariance(self.start.problem, Rows.concatenate([p.rows for p in self.few]))
 
 
 def refine_model(job: Refinement, w: Array) -> Refined:
@@ -134,12 +144,8 @@ def _score(job: Refinement, held: list[Labelled], w: Array) -> float:
 def _start(job: Refinement, w: Array, ridge: float) -> tuple[Array, Metric]:
     """w scaled to log-odds, and the coordinates in which to search from there."""
     problem = job.start.problem
-    most = int(np.clip(4 * len(w), 2000, 5000))
-    few = [
-        part.take(np.arange(0, len(part.rows), len(part.rows) // most + 1)) for part in job.sample
-    ]
-    slope, _ = calibrate(*Labelled.scored(few, CentredScore.of(w, problem)))
-    return slope * w, Metric.build(problem, ridge, Rows.concatenate([part.rows for part in few]))
+    slope, _ = calibrate(*Labelled.scored(job.few, CentredScore.of(w, problem)))
+    return slope * w, Metric.build(problem, ridge, job.covariance)
 
 
 def _refine_on(job: Refinement, parts: list[Labelled], w: Array, ridge: float | None) -> Array:
