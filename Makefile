@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A third process uses the time that tests spend waiting for clusters. tests/conftest.py orders them.
+WHOLE_SUITE := -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo check test test-oldest lint benchmark
 
@@ -10,10 +12,10 @@ check: lint
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m "not cluster and not slow"
 
 test: lint
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(BIN)/pytest $(WHOLE_SUITE)
 
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -q --numprocesses 2 --dist loadfile $(TESTS)
+	.venv-oldest/bin/pytest $(WHOLE_SUITE) $(TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -38,6 +40,6 @@ benchmark: .venv-peers/installed
 .venv-peers/installed: GROUP := peers
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet --upgrade "pip>=25.1"
-	$*/bin/pip install --quiet --editable ".[all]" --group $(GROUP)
+	$*/bin/pip install --quiet uv
+	$*/bin/uv pip install --quiet --python $* --editable ".[all]" --group $(GROUP)
 	touch $@

@@ -1,6 +1,7 @@
 import json
 import os
 import socket
+from collections import Counter
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from pathlib import Path
@@ -14,6 +15,7 @@ from fsauc_dist.engines.ray import embedded_ray
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Or other tests starve Ray's workers.
 
 
 def pytest_collection_modifyitems(items):
@@ -21,6 +23,13 @@ def pytest_collection_modifyitems(items):
         engine = getattr(item, "callspec", None) and item.callspec.params.get("engine")
         if engine in ("dask", "ray") or {"s3", "one_cpu"} & set(getattr(item, "fixturenames", ())):
             item.add_marker("cluster")
+    # The longest modules start first, so that no core idles at the end.
+    cost = Counter()
+    for item in items:
+        cost[item.path] += sum(
+            {"cluster": 5, "slow": 1}.get(m.name, 0) for m in item.iter_markers()
+        )
+    items.sort(key=lambda item: -cost[item.path])
 
 
 @pytest.fixture(scope="session")
