@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A third process uses the time that tests spend waiting for clusters. tests/conftest.py orders them.
 WHOLE_SUITE := -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo check test test-oldest lint benchmark
+.PHONY: demo check test test-oldest lint kernels benchmark
 
 demo: .venv/installed
 	$(BIN)/fsauc demo
@@ -11,11 +11,15 @@ demo: .venv/installed
 check: lint
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m "not cluster and not slow"
 
-test: lint
+test: .venv/installed
+	$(MAKE) --jobs 2 --no-print-directory lint kernels
 	$(BIN)/pytest $(WHOLE_SUITE)
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest $(WHOLE_SUITE) $(TESTS)
+
+kernels: .venv/installed
+	$(BIN)/python -m tests.compile_kernels
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Shared by the tests of inputs."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -33,3 +34,8 @@ def values(data, column, **options):
 def kept(model, data, folder, keep, **options) -> pa.Table:
     predict(model, data, folder / "_scores", keep, overwrite=True, **options)
     return pq.read_table(folder / "_scores")
+
+
+def two(batches):
+    k = np.concatenate([np.empty(0), *(batch.table["k"].to_numpy() for batch in batches)])
+    return np.column_stack([k, -k])

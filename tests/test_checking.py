@@ -1,7 +1,6 @@
 """Segments, other scores, calibration, drift, and the warnings of scoring."""
 
 import json
-import time
 import warnings
 from pathlib import Path
 
@@ -15,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 import fsauc_dist
 from fsauc_dist import FsaucError, FsaucWarning, compare, drift, evaluate, fit
-from tests.helpers import assert_identical, mixed, write
-from tests.table_models import journeys, odd_journeys, table_model
+from tests.helpers import mixed, write
+from tests.table_models import journeys, table_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -215,30 +214,3 @@ def test_every_way_of_scoring_warns(model, fresh, tmp_path, use):
 def test_a_handful_of_odd_rows_is_not_warned_of(model, fresh, silence):
     model.decision_function(fresh[:10].assign(code="new", x2=np.nan))
     model.decision_function(fresh.assign(code=fresh.code.mask(fresh.index < 100, "new")))
-
-
-@pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
-def test_every_engine_gives_the_same_answers(tmp_path, engine):
-    model, frame = table_model(journeys()), odd_journeys()
-    data, expected = write(frame, tmp_path / "data"), model.contributions(frame)
-    found, local = (evaluate(model, data, by="origin", engine=e) for e in (engine, "local"))
-    assert found.to_dict() == local.to_dict()
-    assert_identical(*(model.calibrate(data, engine=e) for e in (engine, "local")))
-    pd.testing.assert_frame_equal(*(drift(model, data, engine=e) for e in (engine, "local")))
-    with pytest.warns(FsaucWarning, match="'origin'"):
-        fsauc_dist.predict(model, data, tmp_path / "out", reasons=1, engine=engine)
-    reasons = pd.read_parquet(tmp_path / "out").reason_1
-    assert reasons[reasons.notna()].equals(
-        expected.drop(columns="base").idxmax(axis=1)[reasons.notna()]
-    )
-
-    if engine == "ray":
-        import ray
-
-        lazy = model.contributions(ray.data.from_pandas(frame)).to_pandas()
-    else:
-        with pytest.warns(FsaucWarning, match="'origin'") as caught:
-            lazy = model.contributions(dd.from_pandas(frame, 1)).compute()
-            for _ in range(100):  # A worker's warning comes by another route than its result.
-                time.sleep(0.05 * (not caught))
-    np.testing.assert_allclose(lazy[expected.columns].to_numpy(float), expected)

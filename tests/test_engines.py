@@ -1,4 +1,4 @@
-"""One suite for every engine."""
+"""One suite for every engine. Each module that asks for an engine starts its own cluster."""
 
 import os
 import signal
@@ -9,16 +9,22 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
+import pyarrow as pa
 import pytest
 import ray
 from distributed import Event
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_score
 
 import fsauc_dist
-from fsauc_dist import FsaucError, fit
+from fsauc_dist import FSAUCClassifier, FsaucError, FsaucWarning, drift, evaluate, fit
+from fsauc_dist.data.sources.base import Expected
+from fsauc_dist.data.sources.open import open_source
 from fsauc_dist.engines.session import active_client, open_session
 from tests import interrupted
-from tests.helpers import assert_identical, mixed, numbers, write
+from tests.helpers import assert_identical, mixed, numbers, shops, write
+from tests.inputs import two
+from tests.table_models import journeys, odd_journeys, table_model
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -164,6 +170,61 @@ def test_a_ray_dataset(engine, tmp_path):
     assert "job=cook" in fit(ray.data.from_pandas([early, late]), solver="exact").coefficients
     with pytest.raises(FsaucError, match=r"(?s)same columns.*job"):
         fit(ray.data.from_pandas([late, early.drop(columns="job")]))
+
+
+def test_a_table_model_is_identical(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr("fsauc_dist.training.settings.SAMPLE_ROWS", 4000)
+    folder = write(shops(30_000).assign(w=lambda f: f.index % 3 + 1), tmp_path, 10)
+    options = {"terms": "tables", "weight": "w", "streams": 2, "validation": 0.1}
+    found = fit(folder, engine=engine, **options)
+    monkeypatch.setattr("dask.system.CPU_COUNT", 1)
+    assert_identical(found, fit(folder, engine="local", **options))
+
+
+@pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
+def test_checks_and_reasons_are_the_same(tmp_path, engine):
+    model, frame = table_model(journeys()), odd_journeys()
+    data, expected = write(frame, tmp_path / "data"), model.contributions(frame)
+    found, local = (evaluate(model, data, by="origin", engine=e) for e in (engine, "local"))
+    assert found.to_dict() == local.to_dict()
+    assert_identical(*(model.calibrate(data, engine=e) for e in (engine, "local")))
+    pd.testing.assert_frame_equal(*(drift(model, data, engine=e) for e in (engine, "local")))
+    with pytest.warns(FsaucWarning, match="'origin'"):
+        fsauc_dist.predict(model, data, tmp_path / "out", reasons=1, engine=engine)
+    reasons = pd.read_parquet(tmp_path / "out").reason_1
+    assert reasons[reasons.notna()].equals(
+        expected.drop(columns="base").idxmax(axis=1)[reasons.notna()]
+    )
+
+    if engine == "ray":
+        lazy = model.contributions(ray.data.from_pandas(frame)).to_pandas()
+    else:
+        with pytest.warns(FsaucWarning, match="'origin'") as caught:
+            lazy = model.contributions(dd.from_pandas(frame, 1)).compute()
+            for _ in range(100):  # A worker's warning comes by another route than its result.
+                time.sleep(0.05 * (not caught))
+    np.testing.assert_allclose(lazy[expected.columns].to_numpy(float), expected)
+
+
+@pytest.mark.parametrize("engine", ["dask"], indirect=True)
+def test_cross_validation_on_a_dask_client(engine):
+    frame = numbers(2000)
+    X, y = frame.drop(columns="y"), frame.y
+    on_client, local = (
+        cross_val_score(FSAUCClassifier(passes=1, engine=where), X, y, cv=2, scoring="roc_auc")
+        for where in (active_client(), "local")
+    )
+    assert list(on_client) == list(local)
+
+
+@pytest.mark.parametrize("engine", ["ray"], indirect=True)
+def test_a_ray_dataset_is_filtered_and_left_as_it_was(engine):
+    data = ray.data.from_arrow(pa.table({"K": range(9), "other": range(9)}))
+    with open_session(engine, where=[("other", ">", 6)]) as session:
+        source = open_source(data, session, Expected(needed=["k"]))
+        assert source.map_rows(two, ["k"], 99, ["a", "b"]).to_pandas().b.tolist() == [-7, -8]
+        assert two(source.partitions(["k"])[0].batches(["k"], 9))[:, 0].tolist() == [7, 8]
+    assert not data.context.execution_options.preserve_order
 
 
 def worker_processes(engine):

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from scipy import sparse as sp
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fsauc_dist import FSAUCClassifier, FsaucWarning, fit
-from fsauc_dist.engines.session import active_client
 from tests.helpers import mixed, numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
@@ -69,17 +68,6 @@ def test_a_column_with_no_values_keeps_its_place_among_the_coefficients():
     y = x.pop("y")
     whole = FSAUCClassifier().fit(np.insert(x.to_numpy(), 1, np.nan, axis=1), y)
     np.testing.assert_allclose(whole.coef_[0], np.insert(FSAUCClassifier().fit(x, y).coef_, 1, 0))
-
-
-@pytest.mark.parametrize("engine", ["dask"], indirect=True)
-def test_cross_validation_on_a_dask_client(engine):
-    frame = numbers(2000)
-    X, y = frame.drop(columns="y"), frame.y
-    on_client, local = (
-        cross_val_score(FSAUCClassifier(passes=1, engine=where), X, y, cv=2, scoring="roc_auc")
-        for where in (active_client(), "local")
-    )
-    assert list(on_client) == list(local)
 
 
 @pytest.mark.slow

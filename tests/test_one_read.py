@@ -63,6 +63,12 @@ def test_the_final_statistics_and_gaps_are_exact(tmp_path):
     assert model.encoding.axes[0].fill == pytest.approx(frame.x0.mean())
 
 
+@pytest.fixture
+def one_rehearsal(monkeypatch):
+    """Wide rows are calibrated by up to five more fits, which only rescale the weights."""
+    monkeypatch.setattr("fsauc_dist.training.settings.rehearsals", lambda problem: 1)
+
+
 def in_one_file(number):
     frame = numbers(ROWS).assign(job=["a", "b"] * (ROWS // 2))
     late = (frame.index // (ROWS // FILES) == number) & (np.arange(ROWS) % 10 < 1 + 5 * frame.y)
@@ -101,7 +107,7 @@ def test_levels_that_change_with_time_are_all_learnt(tmp_path):
 
 @pytest.mark.parametrize("columns", [5, 300])
 @pytest.mark.slow
-def test_huge_values_of_one_file_do_not_spoil_the_model(tmp_path, columns):
+def test_huge_values_of_one_file_do_not_spoil_the_model(tmp_path, columns, one_rehearsal):
     frame = numbers(20_000, columns)
     frame.iloc[:, 5:-1] -= np.outer(frame.y, np.linspace(0.8, -0.4, columns)[5:])
     frame.loc[5000:5999, "x1"] *= 1000
@@ -162,7 +168,7 @@ def test_a_lazy_frame_whose_middle_is_all_positive_is_read_again(tmp_path):
 
 
 @pytest.mark.slow
-def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch):
+def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch, one_rehearsal):
     monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**23)
     frame = numbers(30_000, 300)
     frame.iloc[:, :-1] -= 0.85 * np.outer(frame.y, np.linspace(0.8, -0.4, 300))
@@ -173,7 +179,7 @@ def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_wide_rows_do_not_repeat_the_noise_of_the_first(tmp_path, monkeypatch):
+def test_wide_rows_do_not_repeat_the_noise_of_the_first(tmp_path, monkeypatch, one_rehearsal):
     monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**22)
     monkeypatch.setattr("fsauc_dist.training.settings.BLOCK_BYTES", 2**20)
     frame, truth = numbers(60_000, 260, rate=0.05), np.linspace(0.8, -0.4, 260)

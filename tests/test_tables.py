@@ -237,15 +237,6 @@ def test_the_stages_improve_on_a_small_sample(tmp_path, small_blocks, monkeypatc
     assert model.support.rows.sum() == pytest.approx(100_000 * len(model.encoding.tables), rel=0.01)
 
 
-def test_the_model_is_identical_on_every_engine(engine, tmp_path, small_blocks, monkeypatch):
-    monkeypatch.setattr("fsauc_dist.training.settings.SAMPLE_ROWS", 4000)
-    folder = write(shops(30_000).assign(w=lambda f: f.index % 3 + 1), tmp_path, 10)
-    options = {"terms": "tables", "weight": "w", "streams": 2, "validation": 0.1}
-    found = fit(folder, engine=engine, **options)
-    monkeypatch.setattr("dask.system.CPU_COUNT", 1)
-    assert_identical(found, fit(folder, engine="local", **options))
-
-
 @pytest.mark.slow
 def test_weights_steer_the_tables():
     frame = numbers(6000, 2)

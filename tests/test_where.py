@@ -10,7 +10,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import ray
 from scipy import sparse as sp
 
 from fsauc_dist import FsaucError
@@ -18,7 +17,7 @@ from fsauc_dist.data.sources.base import Expected
 from fsauc_dist.data.sources.open import open_source
 from fsauc_dist.engines.session import open_session
 from tests.helpers import assert_identical, mixed, write
-from tests.inputs import exact, same_terms, values
+from tests.inputs import exact, same_terms, two, values
 
 FRAME = mixed(600).assign(k=range(600), day=pd.date_range("2024-01-01", periods=600, unit="us"))
 FILTERS = [
@@ -95,11 +94,6 @@ def test_a_bad_filter_is_explained(inputs, where, message):
             values(data, "k", where=where)
 
 
-def two(batches):
-    k = np.concatenate([np.empty(0), *(batch.table["k"].to_numpy() for batch in batches)])
-    return np.column_stack([k, -k])
-
-
 def test_several_results_have_the_index_of_the_rows_that_pass(inputs):
     with open_session("local", where=[[("k", "<", 2)], [("k", "==", 500)]]) as session:
         for data in inputs[0], inputs[1], FRAME, *inputs[-2:]:
@@ -109,16 +103,6 @@ def test_several_results_have_the_index_of_the_rows_that_pass(inputs):
         filtered = open_source(inputs[0], session, Expected()).stamp
     with open_session("local") as session:
         assert open_source(inputs[0], session, Expected()).stamp != filtered
-
-
-@pytest.mark.parametrize("engine", ["ray"], indirect=True)
-def test_a_ray_dataset_is_filtered_and_left_as_it_was(engine):
-    data = ray.data.from_arrow(pa.table({"K": range(9), "other": range(9)}))
-    with open_session(engine, where=[("other", ">", 6)]) as session:
-        source = open_source(data, session, Expected(needed=["k"]))
-        assert source.map_rows(two, ["k"], 99, ["a", "b"]).to_pandas().b.tolist() == [-7, -8]
-        assert two(source.partitions(["k"])[0].batches(["k"], 9))[:, 0].tolist() == [7, 8]
-    assert not data.context.execution_options.preserve_order
 
 
 def test_polars_frames():
