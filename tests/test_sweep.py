@@ -43,8 +43,10 @@ def resumable_sweep(folder, searcher, scheduler):
         "grid": {"space": {"l2": tune.grid_search([-1, 0.01, 0.1, 1])}, "num_samples": 1},
         "optuna": {"space": {"l2": tune.loguniform(0.01, 1)}, "num_samples": 4},
     }[searcher]
+    # The trials run on Ray. With a local engine, no other Ray worker has to import the package.
+    options = {"passes": 2, "engine": "local", **search}
     return fsauc_dist.sweep(
-        f"{folder}/data", scheduler=scheduler, storage_path=f"{folder}/sweep", passes=2, **search
+        f"{folder}/data", scheduler=scheduler, storage_path=f"{folder}/sweep", **options
     )
 
 
