@@ -36,6 +36,6 @@ def kept(model, data, folder, keep, **options) -> pa.Table:
     return pq.read_table(folder / "_scores")
 
 
-def two(batches):
+def k_and_minus_k(batches):
     k = np.concatenate([np.empty(0), *(batch.table["k"].to_numpy() for batch in batches)])
     return np.column_stack([k, -k])

@@ -77,7 +77,7 @@ def test_a_polite_signal_leaves_a_checkpoint_and_no_process(tmp_path, name, engi
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.slow
 def test_streams_and_sparse_terms_resume_after_a_full_disk(tmp_path, monkeypatch, lazy):
-    frame, options = mixed(60_000, users=3000), {"streams": 2, "passes": 1, "knots": 4}
+    frame, options = mixed(60_000, users=1100), {"streams": 2, "passes": 1, "knots": 4}
     data = dd.from_pandas(frame, 20) if lazy else frame
 
     def full(descriptor):

@@ -23,7 +23,7 @@ from fsauc_dist.data.sources.open import open_source
 from fsauc_dist.engines.session import active_client, open_session
 from tests import interrupted
 from tests.helpers import assert_identical, mixed, numbers, shops, write
-from tests.inputs import two
+from tests.inputs import k_and_minus_k
 from tests.table_models import journeys, odd_journeys, table_model
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -222,8 +222,9 @@ def test_a_ray_dataset_is_filtered_and_left_as_it_was(engine):
     data = ray.data.from_arrow(pa.table({"K": range(9), "other": range(9)}))
     with open_session(engine, where=[("other", ">", 6)]) as session:
         source = open_source(data, session, Expected(needed=["k"]))
-        assert source.map_rows(two, ["k"], 99, ["a", "b"]).to_pandas().b.tolist() == [-7, -8]
-        assert two(source.partitions(["k"])[0].batches(["k"], 9))[:, 0].tolist() == [7, 8]
+        mapped = source.map_rows(k_and_minus_k, ["k"], 99, ["a", "b"])
+        assert mapped.to_pandas().b.tolist() == [-7, -8]
+        assert k_and_minus_k(source.partitions(["k"])[0].batches(["k"], 9))[:, 0].tolist() == [7, 8]
     assert not data.context.execution_options.preserve_order
 
 

@@ -17,7 +17,7 @@ from fsauc_dist.data.sources.base import Expected
 from fsauc_dist.data.sources.open import open_source
 from fsauc_dist.engines.session import open_session
 from tests.helpers import assert_identical, mixed, write
-from tests.inputs import exact, same_terms, two, values
+from tests.inputs import exact, k_and_minus_k, same_terms, values
 
 FRAME = mixed(600).assign(k=range(600), day=pd.date_range("2024-01-01", periods=600, unit="us"))
 FILTERS = [
@@ -97,7 +97,9 @@ def test_a_bad_filter_is_explained(inputs, where, message):
 def test_several_results_have_the_index_of_the_rows_that_pass(inputs):
     with open_session("local", where=[[("k", "<", 2)], [("k", "==", 500)]]) as session:
         for data in inputs[0], inputs[1], FRAME, *inputs[-2:]:
-            result = open_source(data, session, Expected()).map_rows(two, ["k"], 99, ["a", "b"])
+            result = open_source(data, session, Expected()).map_rows(
+                k_and_minus_k, ["k"], 99, ["a", "b"]
+            )
             result = result.compute() if hasattr(result, "compute") else result
             assert result.b.to_dict() == {0: 0, 1: -1, 500: -500}
         filtered = open_source(inputs[0], session, Expected()).stamp
