@@ -6,6 +6,7 @@ import re
 import shutil
 import uuid
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,12 @@ def is_local(fs: AbstractFileSystem) -> bool:
     return isinstance(fs, LocalFileSystem)
 
 
-def make_folder(fs: AbstractFileSystem, path: str) -> None:
-    """Object stores need no folders, and asking for one would create a mistyped bucket."""
+def make_folder(fs: AbstractFileSystem, path: str, private: bool = False) -> None:
+    """A new `private` folder on a local disk is its owner's alone. Its parents are as usual."""
     protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
-    if not protocols & {"s3", "gs", "abfs"}:
+    if is_local(fs):
+        os.makedirs(path, 0o700 if private else 0o777, exist_ok=True)
+    elif not protocols & {"s3", "gs", "abfs"}:  # There it would create a mistyped bucket.
         fs.makedirs(path, exist_ok=True)
 
 
@@ -70,12 +73,17 @@ def read_bytes(location: Location, options: StorageOptions) -> bytes:
         raise StorageError(f"Cannot read {redact(location)}: {redact(error)}") from None
 
 
-def write_bytes(location: Location, content: bytes, options: StorageOptions) -> None:
-    """Replace a file so that readers see its old content or its new, never a part."""
+def write_bytes(
+    location: Location, content: bytes, options: StorageOptions, private: bool = False
+) -> None:
+    """Replace a file so that readers see its old content or its new, never a part.
+
+    A `private` file on a local disk is its owner's alone, from the moment that it exists.
+    """
     fs, path = resolve(location, options)
     try:
         if is_local(fs):
-            _replace(Path(path), content)
+            _replace(Path(path), content, private)
         else:
             fs.pipe_file(path, content)  # An object appears only when its upload completes.
     except Exception as error:
@@ -85,7 +93,7 @@ def write_bytes(location: Location, content: bytes, options: StorageOptions) -> 
         ) from None
 
 
-def _replace(path: Path, content: bytes) -> None:
+def _replace(path: Path, content: bytes, private: bool) -> None:
     if path.exists() and not path.is_file():  # Such as a pipe, or /dev/stdout
         path.write_bytes(content)
         return
@@ -93,8 +101,8 @@ def _replace(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
-        with draft.open("wb") as file:
-            if path.exists():
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
+            if path.exists() and not private:
                 copy_access(path, draft)
             file.write(content)
             file.flush()
@@ -137,6 +145,16 @@ def move_file(fs: AbstractFileSystem, path: str, target: str) -> None:
     else:
         fs.cp_file(path, target)
         fs.rm_file(path)
+
+
+def remove_file(location: Location, options: StorageOptions) -> None:
+    """A file that is not there counts as removed."""
+    fs, path = resolve(location, options)
+    try:
+        with suppress(FileNotFoundError):
+            fs.rm_file(path)
+    except Exception as error:
+        raise StorageError(f"Cannot remove {redact(location)}: {redact(error)}") from None
 
 
 def remove_folder(fs: AbstractFileSystem, path: str) -> None:

@@ -27,12 +27,12 @@ class Session:
     where: Any = None  # A row filter, in pyarrow's `filters` form
 
     def temporary_folder(self) -> str:
-        """A new folder, which the workers can see if they can see `scratch`."""
+        """A new private folder, which the workers can see if they can see `scratch`."""
         if self.scratch is None:
             return self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fsauc-"))
         folder = storage.join(self.scratch, f"fsauc-{uuid.uuid4().hex}")
         fs, path = storage.resolve(folder, self.storage_options)
-        storage.make_folder(fs, path)
+        storage.make_folder(fs, path, private=True)
         self.cleanup.callback(storage.remove_folder, fs, path)
         return folder
 
