@@ -4,10 +4,11 @@ The signatures of `fit` and the estimator, the flags, what a sweep may search an
 identity all follow from these fields.
 """
 
+import json
 import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from fsauc_dist.errors import FsaucError, suggestion
 
 Location = str | os.PathLike[str]
+MAX_ORDER = 5  # columns in a table
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,12 @@ def _crosses(value: Any) -> list[list[str]]:
         value = [value]
     crosses = [[n.strip() for n in re.split("[*×]", c)] if isinstance(c, str) else c for c in value]
     for cross in crosses:
-        if not isinstance(cross, list | tuple) or not 2 <= len(set(cross)) == len(cross) <= 3:
+        if (
+            not isinstance(cross, list | tuple)
+            or not 2 <= len(set(cross)) == len(cross) <= MAX_ORDER
+        ):
             raise FsaucError(
-                f"Each of the crosses is two or three different columns, as in [('a', 'b')] or "
+                f"Each of the crosses is two to five different columns, as in [('a', 'b')] or "
                 f"--crosses 'a*b', not {cross!r}."
             )
     return list({frozenset(cross): _columns(cross) for cross in crosses}.values())
@@ -91,6 +96,48 @@ def _signs(value: Any) -> dict[str, int]:
     return {str(name): int(sign) for name, sign in value.items()}
 
 
+def _by_column(option: str, value: Any, example: str) -> dict[str, list[Any]]:
+    """The command gives each as text, with a list in JSON or bare numbers: age=25,35."""
+    problem = FsaucError(f"{option} gives each column a list, as in {example}, not {value!r}.")
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        pairs = [item.partition("=")[::2] for item in value]
+        try:
+            value = {n: json.loads(v if v.startswith("[") else f"[{v}]") for n, v in pairs}
+        except ValueError:
+            raise problem from None
+    if not isinstance(value, Mapping):
+        raise problem
+    lists = {str(n): [v] if isinstance(v, Real) else v for n, v in value.items()}
+    if not all(_is_list(items) and len(items) for items in lists.values()):
+        raise problem
+    return {name: list(items) for name, items in lists.items()}
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str | Mapping)
+
+
+def _ascending(option: str, name: str, values: list[Any]) -> list[float]:
+    if not all(isinstance(x, Real) and not math.isnan(x) for x in values):
+        raise FsaucError(f"{option} for {name!r} must be numbers, not {values!r}.")
+    return sorted({float(x) for x in values if math.isfinite(x)})
+
+
+def _special(value: Any) -> dict[str, list[float]]:
+    lists = _by_column("special", value, "{'bureau': [-9, 999]}")
+    return {name: _ascending("special", name, codes) for name, codes in lists.items()}
+
+
+def _bins(value: Any) -> dict[str, list[Any]]:
+    lists = _by_column("bins", value, "{'age': [25, 35], 'job': [['nurse', 'doctor'], ['clerk']]}")
+    return {
+        name: [[None if x is None else str(x) for x in group] for group in items]
+        if all(map(_is_list, items))
+        else _ascending("bins", name, items)
+        for name, items in lists.items()
+    }
+
+
 _POSITIVE = float, lambda x: x > 0, "a number above 0"
 _RIDGE = float, lambda x: x >= 0, "a number of 0 or more"
 _RATE = float, lambda x: 0 < x <= 1, "a number above 0 and at most 1"
@@ -98,6 +145,7 @@ _COUNT = int, lambda x: 0 <= x < 2**60, "a whole number of 0 or more"
 _KNOTS = int, lambda x: x == 0 or 2 <= x <= 256, "0, or a whole number from 2 to 256"
 HOLDOUT = Option("", numbers=(float, lambda x: 0 < x < 1, "data, or a fraction between 0 and 1"))
 _SHARE = float, lambda x: 0 <= x <= 1, "a number from 0 to 1"
+_HALF = float, lambda x: 0 <= x <= 0.5, "a number from 0 to 0.5"
 _SHAPES: dict[str, Any] = {"pilot": True, "shapes": True}
 Names = Sequence[str] | None
 
@@ -116,11 +164,13 @@ class ModelKeywords:
     )
     weight: Any = _option(None, "COLUMN", "A column of row weights.")
     group: Any = _option(None, "COLUMN", "Rows with one value here stay on one side of a split.")
+    time: Any = _option(None, "COLUMN", "When each row happened: a timestamp, date or number.")
+    offset: Any = _option(None, "COLUMN", "A column of log-odds to add to the score.", shapes=True)
     terms: str = _option(
         "linear",
         "NAME",
-        "linear, curves, pairs or tables.",
-        "linear curves pairs tables",
+        "linear, steps, curves, pairs or tables.",
+        "linear steps curves pairs tables",
         **_SHAPES,
     )
     crosses: Sequence[Sequence[str]] | None = _option(
@@ -133,8 +183,26 @@ class ModelKeywords:
         convert=_signs,
         **_SHAPES,
     )
+    special: Mapping[str, Sequence[float]] | None = _option(
+        None, "COLUMN=CODES", "Codes that are not quantities.", convert=_special, **_SHAPES
+    )
+    max_order: int | str = _option(
+        "auto", "N", "The most columns in a chosen table.", "auto", _whole(1, MAX_ORDER)
+    )
+    max_tables: int | None = _option(None, "N", "Keep this many tables.", "", _whole(1, 10**6))
+    max_cells: int | None = _option(None, "N", "Keep this many cells.", "", _whole(2, 2**27))
+    max_bins: int = _option(6, "N", "The most steps in a table.", "", _whole(2, 64), **_SHAPES)
+    min_bin: float = _option(
+        0.005, "SHARE", "The least share of the rows in a step.", "", _HALF, **_SHAPES
+    )
+    bins: Mapping[str, Sequence[Any]] | None = _option(
+        None, "COLUMN=EDGES", "Your own edges, or groups of levels.", convert=_bins, **_SHAPES
+    )
+    shard_rows: int | str = _option(
+        "auto", "N", "Rows kept on the workers for growing tables.", "auto", _whole(100, 2**40)
+    )
     max_levels: int | str = _option(
-        "auto", "N", "Levels listed before a column is hashed.", "auto", _whole(1, 10**6), **_SHAPES
+        "auto", "N", "The most levels listed for a column.", "auto", _whole(1, 10**6), **_SHAPES
     )
     knots: int = _option(0, "N", "Spline knots for each number column.", "", _KNOTS, **_SHAPES)
     max_fpr: float | None = _option(None, "RATE", "Refine for the AUC up to this rate.", "", _RATE)
@@ -177,6 +245,9 @@ class ModelKeywords:
         searchable=False,
         solves=True,
     )
+    frozen: Names = _option(
+        None, "A,B", "In an update, tables that stay as they are.", convert=_columns, solves=True
+    )
     seed: int = _option(0, "N", "Fixes the model.", "", _COUNT, pilot=True, searchable=False)
 
 
@@ -201,6 +272,12 @@ class Keywords(ModelKeywords):
 
 DECLARED: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Keywords)}
 MODEL_DEFAULTS: dict[str, Any] = {f.name: f.default for f in fields(ModelKeywords)}
+_FOR_TABLES = "crosses", "monotone", "special", "offset"
+_NEEDS_TERMS = {
+    "bins": ["steps"],
+    "max_tables": ["tables", "steps", "curves", "pairs"],
+    "max_cells": ["tables", "steps", "curves", "pairs"],
+}
 
 
 @dataclass(kw_only=True)
@@ -220,7 +297,7 @@ class Options(ModelKeywords):
     @property
     def uses_tables(self) -> bool:
         """Whether the model is trained as a sum of tables, even if most of them are lines."""
-        return self.terms != "linear" or bool(self.crosses or self.monotone)
+        return self.terms != "linear" or any(getattr(self, name) for name in _FOR_TABLES)
 
     def check_for_tables(self, why: str) -> None:
         own = {"solver": "exact", "l2": "cv", "step_size": "paper"}
@@ -235,8 +312,16 @@ class Options(ModelKeywords):
     def _check_together(self) -> None:
         if self.uses_tables:
             self.check_for_tables(
-                f"terms={self.terms!r}" if self.terms != "linear" else "crosses or monotone"
+                f"terms={self.terms!r}"
+                if self.terms != "linear"
+                else next(name for name in _FOR_TABLES if getattr(self, name))
             )
+        for name, kinds in _NEEDS_TERMS.items():
+            if getattr(self, name) != MODEL_DEFAULTS[name] and self.terms not in kinds:
+                raise FsaucError(
+                    f"{name} has no meaning with terms={self.terms!r}. Leave it out, or pass "
+                    f"terms={kinds[0]!r}."
+                )
         for name in {n for cross in self.crosses or () for n in cross} & set(self.monotone or ()):
             raise FsaucError(
                 f"Column {name!r} is in monotone and in crosses. In a cross it could turn back: "

@@ -21,7 +21,7 @@ import psycopg
 import pyarrow as pa
 
 from fsauc_dist import fit
-from fsauc_dist.terms.calendar import Clock, Weekday
+from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
@@ -90,14 +90,14 @@ def awkward_model(without=()):
     narrow = Knots("narrow", [999.0, 1000.1, 1001.0])
     odd, user = Levels(ODD, [*WORDS, None], "text"), Levels("user", USERS, "text")
     kind, weekday = Levels("kind", ["false", "true", None], "boolean"), Weekday("zoned")
-    hour = Clock("naive", [0.0, 6.0, 23.9], cycle="hour")
+    hour = Knots("naive", [0.0, 6.0, 23.9], cycle="hour")
     grades = ["-2.5", "0", "0.1", "0.35", "19.99", "3", None]
     tables = [
         *[(Number(name, 0.25),) for name in ("x", "narrow", "count", "flag", "decimal")],
         *[(Gap(name),) for name in ("x", "count")],
         *[(axis,) for axis in (x, count, odd, user, kind, weekday, hour, Weekday("day"))],
         (Knots("x", np.linspace(-3, 3, 257).tolist()),),
-        (Clock("zoned", [0.0, 100.0, 365.0], cycle="yearday"),),
+        (Knots("zoned", [0.0, 100.0, 365.0], cycle="yearday"),),
         (Levels("user", [*USERS, "u7 ", None], "text"),),
         (Levels("code", ["007", "1", "8", "08"], "text"),),
         (Levels("gappy", ["0", "3", "15", "30"], "text"),),

@@ -10,7 +10,7 @@ from fsauc_dist import Model, fit
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.model.support import Support
-from fsauc_dist.terms.calendar import Clock, Weekday
+from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
@@ -49,8 +49,8 @@ def table_model(frame):
     origin = Levels("origin", ORIGINS, "text")
     carrier = Levels("carrier", ["AA", "DL", "UA", None], "text")
     knots, hours = [100.0, 200.0, 300.0, 450.0, 700.0, 1200.0, 2500.0], [*map(float, range(25))]
-    distance, hour = Knots("distance", knots[::2]), Clock("departure", hours[::6], cycle="hour")
-    singles = Knots("distance", knots), Clock("departure", hours, cycle="hour"), origin, carrier
+    distance, hour = Knots("distance", knots[::2]), Knots("departure", hours[::6], cycle="hour")
+    singles = Knots("distance", knots), Knots("departure", hours, cycle="hour"), origin, carrier
     tables = [Table((axis,)) for axis in (*singles, Weekday("departure"))]
     tables += [Table((origin, hour)), Table((distance, hour)), Table((origin, carrier))]
     tables.append(Table((origin, carrier, distance)).keeping([0, 1, 5, 6, 10, 11, 15, 16, 17]))

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 from fsauc_dist import FsaucError, fit
-from fsauc_dist.terms.calendar import Clock, Weekday
+from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.hashed import Hashed
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
@@ -104,7 +104,7 @@ def test_score_one_reads_a_value_whatever_carries_it(column):
             "x": [Number("x", 0.3), Gap("x")],
             "c": [Levels("c", ["0.1", "7", "é", None], "text")],
             "b": [Levels("b", ["false", "true"], "boolean")],
-            "at": [Weekday("at"), Clock("at", [0.0, 24.0], cycle="hour")],
+            "at": [Weekday("at"), Knots("at", [0.0, 24.0], cycle="hour")],
         }[column]
     )
     for forms in SAME[column]:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fsauc_dist import FsaucError, fit
-from fsauc_dist.terms.calendar import Clock, Weekday
+from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.hashed import Hashed
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
@@ -132,7 +132,7 @@ def test_sqlite_does_not_guess_at_a_bad_cell_or_an_absent_column(axis, cell):
         ([Levels("c", ["a"], "tokens")], "duckdb", "'c' holds lists"),
         ([Levels("c", ["0.1", "0.1" + "0" * 20 + "1"], "number")], "duckdb", "'c'.*not distinct"),
         ([Hashed("c", 4, False)], "duckdb", "'c' is hashed"),
-        ([Clock("at", [0.0, 9.0], cycle="hour")], "ansi", "'at' holds timestamps.*postgres"),
+        ([Knots("at", [0.0, 9.0], cycle="hour")], "ansi", "'at' holds timestamps.*postgres"),
         ([Number("a", 0.0)], "oracle", "dialect must be"),
     ],
 )
@@ -201,7 +201,7 @@ def test_the_deepest_tables_run_in_sqlite_or_are_refused(curves):
     grades = ["0.1", "0.35", "3", str(2**53), None]
     levels = [Levels(name, grades, "number") for name in ("real", "double", "decimal")]
     knots = np.linspace(0, 24, 34).tolist()
-    clocks = [Clock(name, knots, cycle="hour") for name in ("naive", "zoned", "day")]
+    clocks = [Knots(name, knots, cycle="hour") for name in ("naive", "zoned", "day")]
     model = model_of(Table((*levels[curves:], *clocks[:curves])))
     model = replace(model, w=model.w * (np.arange(len(model.w)) % (1 + len(model.w) // 100) == 0))
     database = Database("sqlite")

@@ -19,7 +19,7 @@ from fsauc_dist.core.logistic import RIDGES, Logistic, evidence
 from fsauc_dist.core.table_solver import PairwiseLoss, histograms_of
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.sources.memory import frame_to_table
-from fsauc_dist.terms.calendar import Clock, Weekday
+from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
@@ -182,7 +182,7 @@ def test_calendar_axes_agree_with_pandas():
             ["1969-12-31 23:59:59.5", "2024-02-29 06:30:00.0", None, "2300-01-01 00:00:00.0"]
         )
     )
-    hour = Clock("t", [0.0, 24.0], cycle="hour")
+    hour = Knots("t", [0.0, 24.0], cycle="hour")
     for column in (
         times,
         times.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
@@ -292,8 +292,7 @@ def test_crosses_are_included_with_linear_terms_and_survive_saving(tmp_path):
         ({"crosses": [("shp", "x")]}, "crosses cannot use 'shp'.*'shop'"),
         ({"crosses": [("at.minute", "x")]}, "crosses cannot use 'at.minute'"),
         ({"crosses": [("at.yearday", "x")]}, "crosses cannot use 'at.yearday'"),
-        ({"crosses": ("shop", "x")}, "two or three different columns"),
-        ({"crosses": [("shop", "x", "u", "at.hour")]}, "two or three"),
+        ({"crosses": ("shop", "x")}, "two to five different columns"),
         ({"monotone": {"shop": 1}}, "monotone cannot use 'shop': it is a category"),
         ({"monotone": {"x": 2}}, "1 or -1"),
         ({"monotone": {"x": 1}, "crosses": [("x", "u")]}, "'x' is in monotone and in crosses"),

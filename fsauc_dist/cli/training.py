@@ -27,7 +27,7 @@ def _shared(
 
 
 def _is_list(option: Option) -> bool:
-    return option.metavar.startswith("A")
+    return option.metavar.startswith(("A", "COLUMN="))
 
 
 def _option_flags(*without: str) -> list[inspect.Parameter]:
@@ -46,7 +46,7 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
     """Only the flags that were given, so that the library's defaults stand in one place."""
     keywords: dict[str, Any] = {name: given.get(name) for name in (*_FLAGS, "label", "progress")}
     for name, option in _FLAGS.items():
-        if _is_list(option):
+        if option.metavar.startswith("A"):
             keywords[name] = flags.columns(keywords[name])
         elif keywords[name] is not None and (option.numbers or name == "validation"):
             keywords[name] = flags.number_or_word(keywords[name])

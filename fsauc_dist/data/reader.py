@@ -65,11 +65,14 @@ class Reader:
     batch_rows: int = 32768
     labels: Labels | None = None  # Until they are settled, no row is positive.
     digests: dict[int, int] = field(default_factory=dict)  # of the partitions, at an earlier read
+    time: str | None = None
+    held_from: float | None = None  # With a time, the rows held out are those from this one on.
+    until: float | None = None  # Rows from this time on are passed over.
 
     @property
     def columns(self) -> list[str]:
-        roles = [name for name in (self.label, self.weight, self.group) if name is not None]
-        return list(dict.fromkeys([*self.features, *roles]))
+        roles = self.label, self.weight, self.group, self.time
+        return list(dict.fromkeys([*self.features, *(name for name in roles if name is not None)]))
 
     def chunks(self, index: int, partition: Partition) -> Iterator[Chunk]:
         """The rows that have a weight above zero."""
@@ -89,9 +92,13 @@ class Reader:
                 positive = self.labels.is_positive(batch)
             if self.group is not None:
                 key = batch.map_text(self.group, batch.table[self.group], hash_text)
-            if self.holdout:
+            if self.held_from is not None:
+                held_out = self.times(batch) >= self.held_from
+            elif self.holdout:
                 held_out = self.draw(key, "holdout") < self.holdout
             weight = self._weights(batch)
+            if self.until is not None:
+                weight[self.times(batch) >= self.until] = 0
             chunk = Chunk(batch, positive, weight, position, key, held_out, digests)[weight > 0]
             if len(chunk):
                 yield chunk
@@ -99,6 +106,16 @@ class Reader:
     def draw(self, keys: Array, purpose: str) -> Array:
         """A number in [0, 1) for each key, fixed by the seed and independent between purposes."""
         return hashing.uniform(keys, np.uint64(4 * self.seed + _PURPOSES.index(purpose)))
+
+    def times(self, batch: Batch) -> Array:
+        """A number as it is, and a timestamp or date as seconds."""
+        assert self.time is not None
+        is_number = kind_of(batch.table[self.time].type) is Kind.NUMBER
+        times = batch.numbers([self.time])[0] if is_number else batch.seconds(self.time)
+        if not np.isfinite(times).all():
+            remedy = f"Fill them in, or pass where=[({self.time!r}, 'is not', None)]."
+            raise batch.error(self.time, "has rows with no time", remedy)
+        return times.astype(float)
 
     def _weights(self, batch: Batch) -> Array:
         if self.weight is None:
@@ -132,6 +149,20 @@ def digest(batches: Iterable[Batch]) -> int:
             hashing.absorb(hashes, _words(batch, name, array))
         total += int(hashes.sum())
     return total % 2**63
+
+
+def fingerprint(batch: Batch, positive: Array, features: Iterable[str]) -> int:
+    """Like `digest`, but cheap enough for every fit, and the same for a file and a frame of it.
+
+    It covers the classes and a few features. Those of different batches add up, modulo 2⁶³.
+    """
+    hashes = positive.astype(np.uint64)
+    for name in sorted(features)[:4]:
+        words = _words(batch, name, array := batch.table[name])
+        if kind_of(array.type) is Kind.NUMBER:
+            words = words.view(f"f{words.itemsize}").astype(np.float32).view(np.uint32)
+        hashing.absorb(hashes, words.astype(np.uint64))
+    return int(hashes.sum()) % 2**63
 
 
 def _words(batch: Batch, name: str, array: pa.Array) -> Array:

@@ -147,7 +147,7 @@ class _Program:
             self.lines.append(f"score += {float(w[0])} * {positions[id(table.axes[0])]}")
             return
         term, tests, fractions = "", [], []
-        for axis in table.stepped:
+        for axis in table.discrete:
             cell = self._let(f"int({positions[id(axis)]})")
             term = f"({term} * {axis.size} + {cell})" if term else f"{cell}"
             tests.append(f"{cell} >= 0")

@@ -159,11 +159,11 @@ class _Graph:
         return blend(values, fractions, lambda a, b, fraction: a + (b - a) * fraction)
 
     def _slice(self, table: Table, positions: dict[int, Any]) -> Any:
-        if not table.stepped:
+        if not table.discrete:
             return 0.0
-        key = lowest = positions[id(table.stepped[0])]
+        key = lowest = positions[id(table.discrete[0])]
         key = self._integer(key)
-        for axis in table.stepped[1:]:
+        for axis in table.discrete[1:]:
             key = key * np.int64(axis.size) + self._integer(positions[id(axis)])
             lowest = self._node("Min", lowest, positions[id(axis)])
         kept = table.kept

@@ -68,7 +68,7 @@ def lookup(table: Table, w: Array, positions: dict[int, Any], language: SqlLangu
     """The table as choices within choices, from positions by each axis's `id`."""
     if table.form is Form.DENSE:
         return _product(w[0], positions[id(table.axes[0])])
-    axes = [*table.stepped, *table.smooth]
+    axes = [*table.discrete, *table.smooth]
     used = np.flatnonzero(w)
     slices, points = np.divmod(used, math.prod(table.shape[1:]))
     keys = slices if table.kept is None else table.kept[slices]

@@ -109,7 +109,7 @@ class Plan(SqlLanguage):
         if len(table.axes) == 1 and table.size <= SMALL and not table.smooth:
             plain = SqlLanguage(self.sql, self.qualifier)
             return sql.lookup(table, w, {id(a): sql.position(a, plain) for a in table.axes}, plain)
-        first, *others = *table.stepped, *table.smooth
+        first, *others = *table.discrete, *table.smooth
         key = self._cell(first)
         for axis in others:
             key = f"({key} * {axis.size} + {self._cell(axis)})"

@@ -132,7 +132,7 @@ def _total_rows(encoding: Encoding, rows: Array | None) -> float:
         for table, span in encoding.spans():
             if table.axes[0].measured:
                 return float(rows[span.start])
-            if not table.stepped:
+            if not table.discrete:
                 return float(rows[span].sum(dtype=float))
     return 0.0
 

@@ -1,6 +1,6 @@
 """What a model remembers of its training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -27,3 +27,6 @@ class Training:
     warnings: list[str]
     effects: list[Effect]
     history: list[dict[str, Any]]
+    held_out: str = ""  # Which rows gave the validation AUC
+    # An entry for each fit, update, edit and calibration, the oldest first
+    lineage: list[dict[str, Any]] = field(default_factory=list)

@@ -13,3 +13,4 @@ class Support:
     # By table, the tables that were added into it: the knots of each smooth axis, or None if
     # they are the table's own, and the ridge.
     rungs: list[list[tuple[list[Any], float]]]
+    positives: Array | None = None  # Like `rows`, of the positive class. Only steps have them.

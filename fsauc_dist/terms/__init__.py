@@ -3,4 +3,13 @@
 Importing the kinds of axis here registers them, so that a stored model can name any of them.
 """
 
-from fsauc_dist.terms import calendar, hashed, knots, levels, number, vector  # noqa: F401
+from fsauc_dist.terms import (  # noqa: F401
+    calendar,
+    groups,
+    hashed,
+    knots,
+    levels,
+    number,
+    steps,
+    vector,
+)

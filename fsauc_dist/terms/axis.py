@@ -66,7 +66,8 @@ class Axis:
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Axis":
-        return Axis.KINDS[stored["type"]](**{k: v for k, v in stored.items() if k != "type"})
+        kind = "Knots" if stored["type"] == "Clock" else stored["type"]  # Its name in version 2
+        return Axis.KINDS[kind](**{k: v for k, v in stored.items() if k != "type"})
 
     @property
     def name(self) -> str:

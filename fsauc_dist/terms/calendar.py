@@ -9,7 +9,6 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis, Language, Marks, mark
-from fsauc_dist.terms.knots import Knots
 
 DAY = 86_400.0
 # Each cycle's length and unit in seconds. The year is the mean one, so every language can do it.
@@ -21,25 +20,10 @@ def _remainder(x: Any, length: float, floor: Any) -> Any:
     return x - floor(x / length) * length
 
 
-@dataclass(frozen=True, kw_only=True)
-class Clock(Knots):
-    """The time of day in hours, or the day of the year, as a curve."""
-
-    cycle: str
-
-    @property
-    def name(self) -> str:
-        return f"{self.column}.{self.cycle}"
-
-    def _phase(self, seconds: Any, floor: Any) -> Any:
-        length, unit = CYCLES[self.cycle]
-        return _remainder(seconds, length, floor) / unit
-
-    def read(self, batch: Batch) -> Array:
-        return self._phase(batch.seconds(self.column), np.floor)
-
-    def express_value(self, language: Language) -> Any:
-        return self._phase(language.seconds(self.column), language.floor)
+def phase(cycle: str, seconds: Any, floor: Any) -> Any:
+    """The time of day in hours, or the day of the year."""
+    length, unit = CYCLES[cycle]
+    return _remainder(seconds, length, floor) / unit
 
 
 @dataclass(frozen=True)

@@ -184,8 +184,8 @@ class Encoding:
         tables = []
         for table, start in self._points:
             points = [(place[id(axis)], axis.size) for axis in table.smooth]
-            tables.append((start, slices if table.stepped else -1, points))
-            slices += bool(table.stepped)
+            tables.append((start, slices if table.discrete else -1, points))
+            slices += bool(table.discrete)
         return Layout.of(tables)
 
     def _positions(self, batch: Batch, marks: Marks, dtype: type) -> Array:
@@ -195,7 +195,7 @@ class Encoding:
     def stacked(self, found: Mapping[int, Array], rows: int, dtype: type) -> Array:
         """The `layout`'s positions, from those on each point axis, by its `id`."""
         parts = [found[id(axis)] for axis in self.axes if axis.smooth]
-        parts += [table.slices(table.keys_of(found)) for table, _ in self._points if table.stepped]
+        parts += [table.slices(table.keys_of(found)) for table, _ in self._points if table.discrete]
         return np.array(parts, dtype).reshape(len(parts), rows)
 
     def _bags(self, batch: Batch, marks: Marks) -> list[tuple[sp.csr_array, int]]:

@@ -30,7 +30,7 @@ def interpolated(values: Array, coarse: Table, fine: Table, transposed: bool = F
 
 def places(old: Table, new: Table) -> Array:
     """Where each old term stands in a table with more levels or slices."""
-    if old is new or not old.stepped:
+    if old is new or not old.discrete:
         return np.arange(old.size)
     grid = old.size // old.shape[0]
     return (new.slices(_rekeyed(old, new))[:, None] * grid + np.arange(grid)).ravel()
@@ -38,13 +38,13 @@ def places(old: Table, new: Table) -> Array:
 
 def _rekeyed(old: Table, new: Table) -> Array:
     keys = np.arange(old.combinations) if old.kept is None else old.kept
-    cells = np.unravel_index(keys, [axis.size for axis in old.stepped])
-    return np.ravel_multi_index(cells, [axis.size for axis in new.stepped])
+    cells = np.unravel_index(keys, [axis.size for axis in old.discrete])
+    return np.ravel_multi_index(cells, [axis.size for axis in new.discrete])
 
 
 def occurring(tables: list[Table], batch: Batch) -> list[Array]:
     """The combinations of stepped cells that these rows have, in each table."""
-    axes = {id(axis): axis for table in tables for axis in table.stepped}
+    axes = {id(axis): axis for table in tables for axis in table.discrete}
     positions = {key: axis.positions(batch, {}) for key, axis in axes.items()}
     found = [np.unique(table.keys_of(positions)) for table in tables]
     return [keys[keys >= 0] for keys in found]

@@ -1,4 +1,4 @@
-"""A table: a term for each cell of the product of one to three axes."""
+"""A table: a term for each cell of the product of some axes."""
 
 import math
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Table:
 
     @cached_property
     def combinations(self) -> int:
-        return math.prod(axis.size for axis in self.stepped)
+        return math.prod(axis.size for axis in self.discrete)
 
     @property
     def name(self) -> str:
@@ -58,7 +58,7 @@ class Table:
         return [axis for axis in self.axes if axis.smooth]
 
     @cached_property
-    def stepped(self) -> list[Axis]:
+    def discrete(self) -> list[Axis]:
         return [axis for axis in self.axes if not axis.smooth]
 
     @cached_property
@@ -72,9 +72,9 @@ class Table:
         return math.prod(self.shape)
 
     def keys_of(self, positions: Mapping[int, Array]) -> Array:
-        """Each row's combination of stepped cells or −1, from positions by each axis's `id`."""
-        found = positions[id(self.stepped[0])]
-        for axis in self.stepped[1:]:
+        """Each row's combination of discrete cells or −1, from positions by each axis's `id`."""
+        found = positions[id(self.discrete[0])]
+        for axis in self.discrete[1:]:
             cells = positions[id(axis)]
             found = np.where((found < 0) | (cells < 0), -1, found * np.int64(axis.size) + cells)
         return found
@@ -98,7 +98,7 @@ class Table:
         """These terms' cells on each axis."""
         key, *points = np.unravel_index(terms, self.shape)
         key = key if self.kept is None else self.kept[key]
-        steps = list(np.unravel_index(key, [axis.size for axis in self.stepped] or [1]))
+        steps = list(np.unravel_index(key, [axis.size for axis in self.discrete] or [1]))
         return [(points if axis.smooth else steps).pop(0) for axis in self.axes]
 
     def labels(self, terms: Array) -> list[Any]:

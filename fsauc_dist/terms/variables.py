@@ -7,7 +7,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis
-from fsauc_dist.terms.calendar import CYCLES, DAY, Clock, Weekday
+from fsauc_dist.terms.calendar import CYCLES, DAY, Weekday
 from fsauc_dist.terms.knots import Knots
 
 RESOLUTIONS = 256, 64, 32, 16, 8, 4  # cells of a curve
@@ -74,5 +74,5 @@ def cycles(column: str, batches: list[Batch]) -> list[Variable]:
     found = [Variable.stepped(Weekday(column))] if span >= 13 * DAY else []
     for cycle, (length, _) in CYCLES.items():
         if span >= 1.9 * length and (length > DAY or np.ptp(seconds % DAY)):
-            found.append(Variable.curve(Clock(column, [], cycle=cycle), batches))
+            found.append(Variable.curve(Knots(column, [], cycle=cycle), batches))
     return found

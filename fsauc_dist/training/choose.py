@@ -186,12 +186,12 @@ class Chooser:
             table = Table(axes)
             rows = [self.sample.positions(axis) for axis in table.smooth]
             points = [(k, axis.size) for k, axis in enumerate(table.smooth)]
-            if table.stepped:
+            if table.discrete:
                 table, slices = self.sample.sliced(table, WHOLE_TABLE)
                 rows.append(slices)
             if table.size > MAX_CROSS and (found or not patient):
                 break
-            layout = Layout.of([(0, len(points) if table.stepped else -1, points)])
+            layout = Layout.of([(0, len(points) if table.discrete else -1, points)])
             positions, sums = np.array(rows, np.float32), np.zeros((2, table.size))
             scatter(positions, layout, 0, 1, fitted.residual, False, sums[0])
             scatter(positions, layout, 0, 1, fitted.variance, True, sums[1])

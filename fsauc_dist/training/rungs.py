@@ -178,7 +178,7 @@ class SampleRows:
 
     def sliced(self, table: Table, most: int) -> tuple[Table, Array]:
         """The table, keeping only these rows' slices if it is over `most` terms; and the slices."""
-        found = {id(axis): self.positions(axis) for axis in table.stepped}
+        found = {id(axis): self.positions(axis) for axis in table.discrete}
         if table.size <= most:
             return table, table.keys_of(found)
         codes = pa.array(np.r_[-1, table.keys_of(found)]).dictionary_encode()  # It hashes: no sort.

@@ -118,12 +118,12 @@ def _with_more_slices(
 ) -> Encoding:
     """All of the pilot's slices and, where there is room, all that other rows could have."""
     tables = [table for table in encoding.tables if table.kept is not None]
-    stepped = list({tuple(map(id, table.stepped)): table for table in tables}.values())
+    stepped = list({tuple(map(id, table.discrete)): table for table in tables}.values())
     found = scan.total(reader, partial(_Slices, stepped)).keys
-    keys = {tuple(map(id, table.stepped)): own for table, own in zip(stepped, found, strict=True)}
+    keys = {tuple(map(id, table.discrete)): own for table, own in zip(stepped, found, strict=True)}
     room = [replace(table, keys=None).size <= MAX_CROSS // 4 and more_to_come for table in tables]
     more = [
-        np.arange(table.combinations) if fits else keys[tuple(map(id, table.stepped))]
+        np.arange(table.combinations) if fits else keys[tuple(map(id, table.discrete))]
         for table, fits in zip(tables, room, strict=True)
     ]
     return with_slices(encoding, more, MAX_CROSS)

@@ -92,7 +92,7 @@ def choose_tables(
     for cross in forced:
         table = Table(tuple(variable.axes[4] for variable in cross))
         if table.combinations >= 2**62 or (
-            table.stepped and sample.sliced(table, 0)[0].size > MAX_CROSS
+            table.discrete and sample.sliced(table, 0)[0].size > MAX_CROSS
         ):
             raise FsaucError(
                 f"The cross {table.name!r} would have over {MAX_CROSS:,} terms, which is the "

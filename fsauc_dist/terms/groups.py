@@ -1,0 +1,34 @@
+"""A category as flat steps: a cell for each group of its levels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import Batch
+from fsauc_dist.terms.axis import Marks
+from fsauc_dist.terms.levels import Levels
+
+
+@dataclass(frozen=True)
+class Groups(Levels):
+    groups: list[int]  # by level, its cell. Missing is alone in its own.
+
+    @property
+    def size(self) -> int:
+        return max(self.groups) + 1
+
+    def labels(self) -> Sequence[Any]:
+        """
+        >>> Groups("job", ["clerk", "doctor", "nurse", None], "text", [1, 0, 0, 2]).labels()
+        ['doctor, nurse', 'clerk', None]
+        """
+        members: list[list[Any]] = [[] for _ in range(self.size)]
+        for level, group in zip(self.levels, self.groups, strict=True):
+            members[group].append(level)
+        return [None if None in own else ", ".join(own) for own in members]
+
+    def positions(self, batch: Batch, marks: Marks) -> Array:
+        return np.array([*self.groups, -1], np.int32)[super().positions(batch, marks)]

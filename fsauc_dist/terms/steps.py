@@ -1,0 +1,39 @@
+"""A number as flat steps: a cell for each range."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.terms.quantity import Quantity
+
+
+@dataclass(frozen=True)
+class Steps(Quantity):
+    edges: list[float]  # ascending. A value at an edge is in the range above it.
+
+    @property
+    def size(self) -> int:
+        return len(self.apart) + len(self.edges) + 1
+
+    def labels(self) -> Sequence[Any]:
+        """
+        >>> Steps("age", [25.0, 35.5], special=[-9.0]).labels()
+        [None, '-9', '[-inf, 25)', '[25, 35.5)', '[35.5, inf)']
+        """
+        ends = [_shortest(x) for x in (-np.inf, *self.edges, np.inf)]
+        ranges = [f"[{low}, {high})" for low, high in pairwise(ends)]
+        return [None, *map(_shortest, self.special), *ranges]
+
+    def term_name(self, label: Any) -> str:
+        return super().term_name(label) if label is None else f"{self.name}={label}"
+
+    def _among_ordinary(self, x: Array) -> Array:
+        return np.searchsorted(np.array(self.edges, float), x, "right").astype(np.int32)
+
+
+def _shortest(x: float) -> str:
+    return repr(float(x)).removesuffix(".0")
