@@ -1,4 +1,7 @@
-"""Programs written against a release keep working. The fixture is that release's own listing."""
+"""Programs that follow a release's manual keep working.
+
+Each fixture lists what one release added: arguments, flags, and the fields of results.
+"""
 
 import dataclasses
 import inspect
@@ -6,40 +9,66 @@ import json
 from operator import attrgetter
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer
 
 import fsauc_dist
 from fsauc_dist.cli.app import app
-from fsauc_dist.model.record import Training
-from fsauc_dist.scoring.results import Comparison, Evaluation
 from fsauc_dist.tuning.sweep import Sweep
 
-RELEASED = json.loads((Path(__file__).parent / "fixtures" / "interface-1.json").read_text())
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.mark.parametrize("name", RELEASED["calls"])
-def test_released_arguments_keep_their_places_and_defaults(name):
-    found = [
-        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
-        for p in inspect.signature(attrgetter(name)(fsauc_dist)).parameters.values()
+def released(section):
+    return [
+        pytest.param(name, listed, id=f"{path.stem}-{name}")
+        for path in sorted(FIXTURES.glob("interface-*.json"))
+        for name, listed in json.loads(path.read_text())[section].items()
     ]
-    released = RELEASED["calls"][name]
-    by_place = [entry for entry in released if entry[1] == "POSITIONAL_OR_KEYWORD"]
-    assert found[: len(by_place)] == by_place
-    assert [entry for entry in released if entry not in found] == []
-    added = [entry for entry in found if entry not in released]
-    assert all(default is not None or "VAR" in kind for _, kind, default in added)
 
 
-@pytest.mark.parametrize("name", RELEASED["flags"])
-def test_released_flags_remain(name):
+@pytest.mark.parametrize(("name", "arguments"), released("calls"))
+def test_released_arguments_keep_their_names_places_and_defaults(name, arguments):
+    signature = inspect.signature(attrgetter(name)(fsauc_dist))
+    by_place = [own for own, kind, _ in arguments if kind == "POSITIONAL_OR_KEYWORD"]
+    assert list(signature.bind(*by_place).arguments) == by_place
+    signature.bind(**{own: None for own, _, _ in arguments})
+    defaults = {own: default for own, _, default in arguments if default is not None}
+    assert {own: repr(signature.parameters[own].default) for own in defaults} == defaults
+
+
+@pytest.mark.parametrize(("name", "flags"), released("flags"))
+def test_released_flags_remain(name, flags):
     command = typer.main.get_command(app).commands[name]
-    found = {flag for p in command.params for flag in (*p.opts, *p.secondary_opts)}
-    assert set(RELEASED["flags"][name]) <= found
+    assert set(flags) <= {flag for p in command.params for flag in (*p.opts, *p.secondary_opts)}
 
 
-@pytest.mark.parametrize("result", [Evaluation, Comparison, Sweep, Training])
-def test_released_fields_remain(result):
-    released = RELEASED["fields"][result.__name__]
-    assert [field.name for field in dataclasses.fields(result)][: len(released)] == released
+@pytest.fixture(scope="module")
+def fields(tmp_path_factory):
+    """The attributes of each kind of result, and the columns of each kind of frame."""
+    rows = pd.read_parquet(FIXTURES / "timed.parquet")
+    model, out = fsauc_dist.load(FIXTURES / "model-2-timed.json"), tmp_path_factory.mktemp("a")
+    estimator = fsauc_dist.FSAUCClassifier(passes=1, refine=0).fit(rows[["u"]], rows.y)
+    evaluation = fsauc_dist.evaluate(model, rows, by="shop", against="u")
+    fsauc_dist.predict(model, rows, out / "scores", reasons=1)
+    return {
+        "Model": dir(model),
+        "Tables": dir(model.tables),
+        "Scorecard": dir(model.scorecard()),
+        "Evaluation": dir(evaluation),
+        "Comparison": dir(evaluation.against),
+        "Sweep": [*dir(Sweep), *(field.name for field in dataclasses.fields(Sweep))],
+        "FSAUCClassifier": dir(estimator),
+        "history": estimator.model_.history,
+        "table": model.tables["shop × u"],
+        "contributions": model.contributions(rows),
+        "segments": evaluation.segments,
+        "drift": fsauc_dist.drift(model, rows),
+        "predictions": pd.read_parquet(out / "scores"),
+    }
+
+
+@pytest.mark.parametrize(("result", "names"), released("fields"))
+def test_released_fields_remain(fields, result, names):
+    assert set(names) <= set(fields[result])

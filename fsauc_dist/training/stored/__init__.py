@@ -1,0 +1,1 @@
+"""Readers of the checkpoints that earlier releases wrote."""
