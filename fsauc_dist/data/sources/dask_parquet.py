@@ -44,6 +44,9 @@ def open_dask(
     dtypes = {spelled.get(str(name), str(name)): dtype for name, dtype in frame.dtypes.items()}
     if not set(files.schema.names).issuperset(dtypes):
         return computed()
+    narrow = {f.name for f in files.schema if f.type in (pa.float16(), pa.float32())}
+    if own and narrow.intersection(own.columns):  # To Dask's filters, a float32 is never 0.1.
+        return computed()
     fields = [_as_in_frame(files.schema.field(name), dtype) for name, dtype in dtypes.items()]
     if read.whole:  # Dask sees only the first file's columns.
         seen = {*dtypes, *read.columns, *files.optional}
@@ -88,7 +91,7 @@ def _dask_filter(filters: Any) -> Filter | None:
         return replace(condition, operator="not in", values=values)
 
     given = Filter.parse(filters)
-    return given and Filter(tuple(tuple(map(translated, part)) for part in given.alternatives))
+    return given and given.changed(translated)
 
 
 def _files(read: ParquetRead) -> list[File]:

@@ -95,7 +95,7 @@ class ParquetSource(Source):
         self.optional.update(dict.fromkeys(above - self.stored, ""))
         for own in {id(e.footer.schema): e.footer.schema for e in entries if not declared}.values():
             self.optional.update(stored_index(own))
-        where = where and where.checked(schema, self.flaws, place)
+        where = where and where.checked(schema, self.flaws, place).declared(schema)
         self._rows = {e.file.path: sum(group.rows for group in e.footer.groups) for e in entries}
         self._parts = list(_group(entries, layouts, where)) or [ParquetPartition([])]
 

@@ -1,11 +1,9 @@
 """A row filter in the `filters` form of pyarrow and Dask."""
 
-import datetime
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from decimal import Decimal
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -14,20 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from fsauc_dist.data.columns import Kind, kind_of
 from fsauc_dist.data.sources.arrow_types import decoded
+from fsauc_dist.data.sources.comparing import Comparison
 from fsauc_dist.data.sources.names import respelling_one
 from fsauc_dist.errors import FsaucError, listing, suggestion
 
-_COMPARISONS = {
-    "==": "equal",
-    "!=": "not_equal",
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
-}
+_ORDERS = ("<", "<=", ">", ">=")
 _SETS, _NULL_TESTS = ("in", "not in"), ("is", "is not")
+_NEGATIONS = ("!=", "not in", "is not")
 _FORM = "Write where as [('age', '>=', 18), ('job', 'in', ['cook'])], or as a list of such lists."
 
 
@@ -36,6 +28,10 @@ class Condition:
     column: str
     operator: str
     values: tuple[Any, ...]  # one, except for `in` and `not in`
+    declared: pa.DataType | None = None  # the column's type, where files may store another
+    _comparisons: dict[pa.DataType, Comparison] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @classmethod
     def parse(cls, given: Any) -> "Condition":
@@ -43,7 +39,7 @@ class Condition:
             raise FsaucError(f"{given!r} is not a (column, operator, value). {_FORM}")
         column, operator, value = given
         operator = "==" if operator == "=" else operator
-        if operator not in (known := [*_COMPARISONS, *_SETS, *_NULL_TESTS]):
+        if operator not in (known := ["==", "!=", *_ORDERS, *_SETS, *_NULL_TESTS]):
             raise FsaucError(f"In where, {operator!r} is no operator. Use {listing(known, 10)}.")
         if pd.api.types.is_list_like(value) != (operator in _SETS):
             needs = "a list of values" if operator in _SETS else "one value, or use 'in'"
@@ -56,61 +52,56 @@ class Condition:
         values = map(_as_python, value if operator in _SETS else [value])
         return cls(column, operator, tuple(sorted(values, key=repr)))
 
-    def test(self, array: Any) -> Any:
-        """Whether each value passes. As in pyarrow, a missing one fails every comparison."""
-        try:
-            array = array.cast(decoded(array.type))
+    def test(self, cells: Any) -> Any:
+        """Whether each cell passes. Null and NaN are missing, and fail every comparison."""
+        with self._explained(cells.type):
+            cells = self._as_declared(cells)
             if self.operator in _NULL_TESTS:
-                found = pc.is_null(array, nan_is_null=True)
-            elif self.operator in _SETS:
-                found = pc.is_in(*self._comparable(array))
+                found = pc.is_null(cells, nan_is_null=True)
             else:
-                array, values = self._comparable(array)
-                found = pc.call_function(_COMPARISONS[self.operator], [array, values[0]])
-        except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
-            raise FsaucError(
-                f"In where, column {self.column!r} of type {array.type} cannot be compared with "
-                f"{listing(self.values)} ({error}). Give a value of the column's type."
-            ) from None
-        return pc.invert(found) if "not" in self.operator else found.fill_null(False)
+                found = self._comparison(cells.type)(cells)
+        if self.operator in _SETS:
+            found = found.fill_null(self._lists_missing)
+        return (pc.invert(found) if self.operator in _NEGATIONS else found).fill_null(False)
 
     def admits(self, known: pa.Array) -> bool:
         """Whether a row may pass, given the rows' one value, or their least and greatest."""
         if len(known) == 1:
             return self.test(known)[0].as_py()
-        # Bounds leave out NaN and nulls, and those of text say nothing of the numbers it spells.
-        if self.operator in ("!=", "not in", *_NULL_TESTS) or any(map(pd.isna, self.values)):
+        if self.operator in _NEGATIONS or self._lists_missing:  # Bounds leave out missing cells.
             return True
-        if kind_of(known.type) is Kind.TEXT and not all(isinstance(v, str) for v in self.values):
-            return True
-        if self.operator not in ("==", "in"):
-            return pc.any(self.test(known)).as_py()
-        if not self.values:
-            return False
-        with suppress(pa.ArrowException, ValueError, TypeError):  # The rows' test will say why.
-            (low, high), values = self._comparable(known)
-            within = pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high))
-            return pc.any(within).as_py()
-        return True
+        with self._explained(known.type):
+            bounds = self._as_declared(known)
+            return self._comparison(bounds.type).may_pass(bounds)
 
-    def _comparable(self, array: Any) -> tuple[Any, pa.Array]:
-        """Text on either side is read as the other side's type."""
-        dtype, given = array.type, list(self.values)
-        if types.is_timestamp(dtype):
-            given = [_as_time(value, dtype.tz) for value in given]
-        elif types.is_decimal(dtype):
-            given = [Decimal(str(v)) if isinstance(v, float) else v for v in given]
-        values = pa.array(given, dtype if types.is_uint64(dtype) else None)
-        kinds = kind_of(dtype), kind_of(values.type)
-        if kinds[0] is Kind.EMPTY:
-            return array.cast(values.type), values
-        if kinds[1] in (Kind.TEXT, Kind.EMPTY) or types.is_boolean(dtype):
-            return array, values.cast(dtype)
-        if kinds[0] is Kind.TEXT:
-            return pc.utf8_trim_whitespace(array).cast(values.type), values
-        if types.is_timestamp(dtype) and dtype.tz:
-            return array, values.cast(pa.timestamp(values.type.unit, dtype.tz))
-        return array, values
+    @cached_property
+    def _lists_missing(self) -> bool:
+        return any(map(pd.isna, self.values))
+
+    def _comparison(self, dtype: pa.DataType) -> Comparison:
+        if dtype not in self._comparisons:
+            relation = self.operator if self.operator in _ORDERS else "in"
+            values = [value for value in self.values if not pd.isna(value)]
+            self._comparisons[dtype] = Comparison(dtype, relation, values)
+        return self._comparisons[dtype]
+
+    def _as_declared(self, cells: Any) -> Any:
+        dtype = decoded(self.declared or cells.type)
+        cells = cells.cast(decoded(cells.type))
+        if types.is_timestamp(dtype):  # In a finer unit, distant times would overflow.
+            dtype = pa.timestamp(getattr(cells.type, "unit", "s"), dtype.tz)
+        return cells.cast(dtype, safe=False)
+
+    @contextmanager
+    def _explained(self, dtype: pa.DataType) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
+            raise FsaucError(
+                f"In where, column {self.column!r} of type {decoded(self.declared or dtype)} "
+                f"cannot be compared with {listing(self.values)} ({error}). Give a value of the "
+                "column's type."
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -143,14 +134,16 @@ class Filter:
                 raise FsaucError(f"There is no column {name!r} for where in {place}.{hint}")
             if name in flaws:
                 raise FsaucError(flaws[name])
-        result = Filter(
-            tuple(
-                tuple(replace(c, column=spelled.get(c.column, c.column)) for c in part)
-                for part in self.alternatives
-            )
-        )
+        result = self.changed(lambda c: replace(c, column=spelled.get(c.column, c.column)))
         result.mask({name: pa.nulls(1, schema.field(name).type) for name in result.columns})
         return result
+
+    def declared(self, schema: pa.Schema) -> "Filter":
+        """Testing cells as this schema's types, however each file stores them."""
+        return self.changed(lambda c: replace(c, declared=schema.field(c.column).type))
+
+    def changed(self, change: Callable[[Condition], Condition]) -> "Filter":
+        return Filter(tuple(tuple(map(change, part)) for part in self.alternatives))
 
     def mask(self, table: Any) -> Any:
         tests = ([c.test(table[c.column]) for c in part] for part in self.alternatives)
@@ -189,14 +182,8 @@ def _is_condition(given: Any) -> bool:
 def _as_python(value: Any) -> Any:
     if isinstance(value, np.datetime64):
         return pd.Timestamp(value)
+    if isinstance(value, np.timedelta64):
+        return pd.Timedelta(value)
     if isinstance(value, pa.Scalar):
         return value.as_py()
     return value.item() if isinstance(value, np.generic) else value
-
-
-def _as_time(value: Any, zone: str | None) -> Any:
-    """A time with no zone is in the column's."""
-    if not isinstance(value, str | datetime.date):
-        return value
-    time = pd.Timestamp(datetime.datetime.fromisoformat(value) if isinstance(value, str) else value)
-    return time.tz_localize(zone) if zone and time.tz is None else time

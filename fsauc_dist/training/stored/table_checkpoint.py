@@ -39,7 +39,7 @@ def read(
     `init` is the model that was being updated. The checkpoint lacks its rows and probabilities.
     """
     header, pilot = _unpacked(statistics)
-    if not hasattr(start := getattr(pilot, "start", None), "rungs"):
+    if header["version"] != 2 or not hasattr(start := pilot.start, "rungs"):
         return None
     options = {k: v for k, v in header["identity"].items() if k not in ("data", "validation")}
     state = _unpacked(journal)[1] if journal else Record(streams=[], history=[], statistics=None)
