@@ -1,6 +1,7 @@
 """The commands that use a model: evaluate, predict, report and drift."""
 
 import json
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +12,11 @@ from fsauc_dist.cli.export import export as export
 from fsauc_dist.cli.flags import text
 from fsauc_dist.errors import FsaucError, printable
 
-By = Annotated[str | None, text("Also an AUC for each value of this column.", "COLUMN")]
+By = Annotated[list[str] | None, text("Split the rows by the values of these columns.", "A,B")]
+Every = Annotated[
+    str | None, text("Cut --by's times: day, week, month, quarter or year.", "PERIOD")
+]
+Amount = Annotated[str | None, text("What each positive is worth, for the cut-offs.", "COLUMN")]
 Against = Annotated[str | None, text("Compare with another model's scores in it.", "COLUMN")]
 Keep = Annotated[list[str] | None, text("Columns to copy, such as an id.", "A,B")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
@@ -31,10 +36,18 @@ def evaluate(
     no_weight: flags.NoWeight = False,
     max_fpr: flags.MaxFpr = None,
     by: By = None,
+    every: Every = None,
+    amount: Amount = None,
     against: Against = None,
+    cutoffs: Annotated[
+        list[str] | None, text("Shares of the rows to flag, as in 0.005,2%.", "A,B")
+    ] = None,
     **given: Any,
 ) -> None:
     """Measure a model's exact AUC, or the difference between two models."""
+    from fsauc_dist.scoring.cutoffs import checked_shares
+
+    shares = checked_shares([*map(_share, flags.columns(cutoffs) or [])]) if cutoffs else None
     models = 2 if len(paths) > 1 and paths[1].lower().endswith(".json") else 1
     if len(paths) == models:
         raise FsaucError("Give the data after the model, as in: fsauc evaluate model.json test/")
@@ -44,8 +57,18 @@ def evaluate(
     with flags.access(given) as access:
         access |= {"label": label, "weight": False if no_weight else weight, "max_fpr": max_fpr}
         access |= {"against": against} if against else {}
-        result = function(*paths[:models], paths[models:], by=by, **access)
-    print(json.dumps(result.to_dict()) if as_json else result)
+        access |= {"by": flags.columns(by), "every": every, "amount": amount}
+        result = function(*paths[:models], paths[models:], **access)
+    print(json.dumps(result.to_dict(shares)) if as_json else result.summary(shares))
+
+
+def _share(written: str) -> Any:
+    """
+    >>> _share("0.5%"), _share("0.02")
+    (0.005, 0.02)
+    """
+    number = flags.number_or_word(written.removesuffix("%"))
+    return number / 100 if written.endswith("%") and not isinstance(number, str) else number
 
 
 @flags.with_access()
@@ -80,6 +103,8 @@ def report(
     no_weight: flags.NoWeight = False,
     max_fpr: flags.MaxFpr = None,
     by: By = None,
+    every: Every = None,
+    amount: Amount = None,
     against: Against = None,
     **given: Any,
 ) -> None:
@@ -89,7 +114,8 @@ def report(
     path = flags.output_path(output, "report.html", [model, *data])
     with flags.access(given) as access:
         access |= {"label": label, "weight": False if no_weight else weight, "max_fpr": max_fpr}
-        fsauc_dist.write_report(model, data, path, by=by, against=against, **access)
+        access |= {"by": flags.columns(by), "every": every, "amount": amount, "against": against}
+        fsauc_dist.write_report(model, data, path, **access)
     print(f"Wrote {redact(path)}.")
 
 
@@ -99,19 +125,62 @@ def drift(
     data: flags.Data,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Exit with 3 if any is flagged.")] = False,
+    by: By = None,
+    every: Every = None,
+    bins: Annotated[
+        bool, typer.Option("--bins", help="Give each bin's share of the rows.")
+    ] = False,
     **given: Any,
 ) -> None:
     """Compare each column, and the score, with the training data. No label is needed."""
+    from fsauc_dist.model.model import as_model
+    from fsauc_dist.scoring.drift import Drift
+
     with flags.access(given) as access:
-        found = fsauc_dist.drift(model, data, **access)
+        loaded = as_model(model, access["storage_options"])
+        measured = Drift.measure(loaded, data, flags.columns(by), every, **access)
+    found = measured.by_column()
+    shown = measured.by_bin() if bins else found
+    parts = _by_segment(shown, shown.index.nlevels - 1 - bins, every)
     if as_json:
-        print(json.dumps(found.to_dict("index")))
+        plain = {name: _nested(part) for name, part in parts.items()}
+        print(json.dumps(plain if by else plain[""]))
     else:
-        width = max(len(printable(name)) for name in [*found.index, "column"])
-        print(f"{'column':<{width}}     psi  missing   unseen")
-        for row in found.sort_values(["flagged", "psi"], ascending=False).itertuples():
-            numbers = f"{row.psi:6.3f}  {row.missing:7.1%}  {row.unseen:7.1%}"
-            print(f"{printable(row.Index):<{width}}  {numbers}  {row.reason}".rstrip())
-        print(f"\n{found['flagged'].sum():,} of {len(found):,} are flagged.")
+        for name, part in parts.items():
+            lines = _bin_lines(part) if bins else _column_lines(part)
+            print("\n".join(map(printable, [name, *lines] if by else lines)), end="\n\n")
+        print(f"{found['flagged'].sum():,} of {len(found):,} are flagged.")
     if check and found["flagged"].any():
         raise typer.Exit(3)
+
+
+def _by_segment(found: Any, levels: int, every: str | None) -> dict[str, Any]:
+    """The first `levels` of the index name the segment."""
+    import numpy as np
+
+    from fsauc_dist.scoring.grouping import segment_name
+
+    names = [segment_name(key[:levels], every) if levels else "" for key in found.index]
+    inner = found.droplevel(list(range(levels)))
+    return dict(iter(inner.groupby(np.array(names), sort=False)))
+
+
+def _nested(found: Any) -> dict[str, Any]:
+    if found.index.nlevels == 1:
+        return {row.Index: dict(zip(found, row[1:], strict=True)) for row in found.itertuples()}
+    return {name: _nested(own.droplevel(0)) for name, own in found.groupby(level=0, sort=False)}
+
+
+def _column_lines(found: Any) -> Iterator[str]:
+    width = max(len(printable(name)) for name in [*found.index, "column"])
+    yield f"{'column':<{width}}     psi  missing   unseen"
+    for row in found.sort_values(["flagged", "psi"], ascending=False).itertuples():
+        numbers = f"{row.psi:6.3f}  {row.missing:7.1%}  {row.unseen:7.1%}"
+        moved = f"({row.moved})" if row.moved else ""
+        yield f"{printable(row.Index):<{width}}  {numbers}  {row.reason} {moved}".rstrip()
+
+
+def _bin_lines(found: Any) -> Iterator[str]:
+    yield "expected   share     psi  column: bin"
+    for row in found.itertuples():
+        yield f"{row.expected:8.1%}  {row.share:6.1%}  {row.psi:6.3f}  {': '.join(row.Index)}"

@@ -5,9 +5,10 @@ A scored row is a record of its score and its weight, which is negated for the n
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from fsauc_dist.core.jit import Array
 
@@ -34,8 +35,17 @@ class Roc:
         return np.where(positive, 1 - np.interp(scores, score, fpr), np.interp(scores, score, tpr))
 
 
-def records(scores: Array, positive: Array | bool, weight: Array) -> Array:
-    out = np.empty(len(scores), RECORD)
+def interval(value: Any, variance: Any, least: float = 0.0) -> tuple[Any, Any]:
+    """At 95%, for one AUC or an array of them."""
+    margin = ndtri(0.975) * np.sqrt(variance)
+    return np.maximum(value - margin, least), np.minimum(value + margin, 1.0)
+
+
+def records(
+    scores: Array, positive: Array | bool, weight: Array, dtype: np.dtype = RECORD
+) -> Array:
+    """Any further fields of `dtype` are left to be filled."""
+    out = np.empty(len(scores), dtype)
     out["score"], out["weight"] = scores, np.where(positive, weight, -weight)
     return out
 

@@ -10,6 +10,7 @@ of missing values, and a category's last but one is of all its other levels.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import pairwise
 from operator import getitem
 from typing import Any
 
@@ -95,26 +96,65 @@ def number_bins(ordered: Array) -> Bins:
         nexts = np.append(present[above], float(tops[-1]) + 1e-6 * (abs(float(tops[-1])) or 1))
         share = np.where(np.isin(tops, repeated), 0.001, 0.5) if len(repeated) else 0.5
         edges = np.nan_to_num(tops.astype(float) * (1 - share) + nexts * share)
-    return {"edges": edges.tolist(), "counts": _count_sorted(edges, ordered).tolist()}
+    return {"edges": edges.tolist(), "counts": count({"edges": edges}, ordered).tolist()}
 
 
 def _deciles(ordered: Array) -> Array:
     return ordered[np.ceil(_DECILES * len(ordered)).astype(int) - 1]
 
 
-def _count_sorted(edges: Array, ordered: Array) -> Array:
-    stops = np.searchsorted(ordered, np.append(edges, np.inf), "right")
-    return np.diff(np.concatenate([[0], stops, [len(ordered)]]))
+def bin_of(bins: Bins, values: Array) -> Array:
+    """There are so few bins that comparing with each beats a search."""
+    values = values.astype(float, copy=False)
+    if "edges" in bins:
+        found = (values > np.array(bins["edges"])[:, None]).sum(axis=0, dtype=np.uint8)
+    else:
+        cells = np.array(bins["cells"])[:, None]
+        matches = (values == cells) * np.arange(len(cells), 0, -1, dtype=np.uint8)[:, None]
+        found = len(cells) - matches.sum(axis=0, dtype=np.uint8)
+    return np.where(np.isnan(values), _size(bins) - 1, found)
+
+
+def _size(bins: Bins) -> int:
+    return len(bins["edges" if "edges" in bins else "cells"]) + 2
 
 
 def count(bins: Bins, values: Array) -> Array:
-    ordered = np.sort(values)
-    if "edges" in bins:
-        return _count_sorted(np.array(bins["edges"]), ordered)
-    cells = np.array(bins["cells"], float)
-    common = np.searchsorted(ordered, cells, "right") - np.searchsorted(ordered, cells)
-    present = np.searchsorted(ordered, np.nan)
-    return np.append(common, [present - common.sum(), len(values) - present])
+    return np.bincount(bin_of(bins, values), minlength=_size(bins))
+
+
+def bin_names(bins: Bins, axis: Axis | None) -> list[str]:
+    """In the user's own values. The score has no axis."""
+    if axis and "cells" in bins:
+        labels = axis.labels()
+        names = [str(labels[c]) if axis.listed else f"hash {c}" for c in bins["cells"]]
+        return [*names, "(others)", "(missing)"]
+    edges, unit = bins["edges"], ""
+    if axis and not is_number(axis):
+        if axis.smooth:  # It was read as a position among its knots.
+            cells = [*axis.chained(), axis.size - 1]
+            edges = np.interp(edges, cells, [axis.labels()[c] for c in cells]).tolist()
+        else:
+            unit = "count " if axis.known is not None else "sum "
+    ends = _told_apart(edges)
+    names = [f"up to {ends[0]}", *map(" to ".join, pairwise(ends))] if ends else []
+    return [
+        *(unit + name for name in (*names, f"above {ends[-1]}" if ends else "any")),
+        "(missing)",
+    ]
+
+
+def _told_apart(numbers: list[float]) -> list[str]:
+    """With the fewest digits that do it.
+
+    >>> _told_apart([0.123456, 2023.2, 2023.4, 1234567.0])
+    ['0.12346', '2023.2', '2023.4', '1234600']
+    """
+    for digits in range(4, 18):
+        texts = [f"{float(f'{x:.{digits}g}'):.15g}" for x in numbers]
+        if len(set(texts)) == len(set(numbers)):
+            break
+    return texts
 
 
 @dataclass(frozen=True)

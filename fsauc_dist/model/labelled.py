@@ -1,4 +1,4 @@
-"""Labelled data, opened for models to score."""
+"""Data, opened for models to score."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,8 @@ from fsauc_dist.errors import FsaucError
 if TYPE_CHECKING:
     from fsauc_dist.model.model import Model
 
+_PURPOSES = {"label": "the label", "weight": "the weight (or pass False)"}
+
 
 def scoring_engine(data: Any, engine: Any) -> Any:
     """Data in memory is scored sooner than it is sent."""
@@ -21,15 +23,43 @@ def scoring_engine(data: Any, engine: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class LabelledData:
+class ScoredData:
     source: Source
-    reader: Reader
-    scan: Scan
     names: dict[str, Any]  # of the columns, by role. One given as an array has a made-up name.
+    by: list[str]  # the columns that name segments
 
     @classmethod
     def open(
-        cls, models: Sequence["Model"], data: Any, session: Session, **roles: Any
+        cls, models: Sequence["Model"], data: Any, session: Session, by: Any = None, **roles: Any
+    ) -> "ScoredData":
+        """Each role is a column's name, an array or None. `by` may also be a list of those."""
+        keys = {f"by{k or ''}": key for k, key in enumerate(listed(by))}
+        data, names = with_columns(models[0].conform(data), **roles, **keys)
+        expected = Expected(
+            needed=[column for model in models for column in model.encoding.columns],
+            named=[name for name in names.values() if name],
+            levels={name: known for m in models for name, known in m.known_levels().items()},
+            kept=list(dict.fromkeys(names[key] for key in keys)),
+        )
+        source = models[0].open(data, session, expected)
+        for role, name in names.items():
+            if name == "__label__" and name not in source.schema.names:
+                raise FsaucError(
+                    "This model's labels were given as an array. Pass label= here too."
+                )
+            purpose = "'by'" if role in keys else _PURPOSES.get(role, repr(role))
+            source.require([] if name is None else [name], purpose)
+        return cls(source, names, list(expected.kept))
+
+
+@dataclass(frozen=True)
+class LabelledData(ScoredData):
+    reader: Reader
+    scan: Scan
+
+    @classmethod
+    def open(
+        cls, models: Sequence["Model"], data: Any, session: Session, by: Any = None, **roles: Any
     ) -> "LabelledData":
         """The roles are `label`, `weight` and any others. The first model gives the defaults."""
         model, label, weight = models[0], roles["label"], roles["weight"]
@@ -37,28 +67,20 @@ class LabelledData:
             weight = model.training.options["weight"]
         roles["label"] = model.labels.column if label is None else label
         roles["weight"] = None if weight is False else weight
-        data, names = with_columns(model.conform(data), **roles)
-        others = {k: v for k, v in names.items() if v is not None and k not in ("label", "weight")}
+        opened = ScoredData.open(models, data, session, by, **roles)
+        source, names = opened.source, opened.names
+        others = [v for k, v in names.items() if v is not None and k not in _PURPOSES]
         features = [column for model in models for column in model.encoding.columns]
-        expected = Expected(
-            needed=features,
-            named=[name for name in names.values() if name],
-            levels={name: known for m in models for name, known in m.known_levels().items()},
-            kept=[others["by"]] if "by" in others else [],
-        )
-        source = model.open(data, session, expected)
-        if names["label"] == "__label__" and "__label__" not in source.schema.names:
-            raise FsaucError("This model's labels were given as an array. Pass label= here too.")
-        source.require([names["label"]], "the label")
-        source.require([names["weight"]] if names["weight"] else [], "the weight (or pass False)")
-        for role, name in others.items():
-            source.require([name], repr(role))
         reader = Reader(
-            [*features, *others.values(), *source.copies.values()],
+            [*features, *others, *source.copies.values()],
             names["label"],
             names["weight"],
             batch_rows=min(model.batch_rows for model in models),
             labels=replace(model.labels, column=names["label"]),
         )
         scan = Scan(session.engine, list(enumerate(source.partitions(reader.columns))))
-        return cls(source, reader, scan, names)
+        return cls(source, names, opened.by, reader, scan)
+
+
+def listed(by: Any) -> list[Any]:
+    return [] if by is None else list(by) if isinstance(by, list | tuple) else [by]

@@ -50,7 +50,7 @@ def _segments(result: Evaluation) -> list[tuple[Any, ...]]:
 
     if result.segments is None:
         return []
-    largest = result.segments.nlargest(_SEGMENTS, "rows")
+    largest = result.segments.nlargest(_SEGMENTS, "rows")[["rows", "positives", "auc"]]
     return [(shown(value, 15), *numbers) for value, *numbers in largest.itertuples()]
 
 

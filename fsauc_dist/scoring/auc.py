@@ -14,7 +14,7 @@ from fsauc_dist.data.sources.memory import TableSource, attach
 from fsauc_dist.data.sources.open import is_dask, is_ray, open_source
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.scoring.ranking import GivenScores, rank
+from fsauc_dist.scoring.ranking import GivenScores, Recipe, rank
 
 
 def roc_auc_score(
@@ -44,7 +44,7 @@ def roc_auc_score(
             if len(met := counts.met | met) > 1:
                 break
         reader = replace(reader, labels=Labels.choose(reader.label, met, None, source.place))
-        return rank(scan, source.place, reader, GivenScores("y_score"), 1.0).roc.auc
+        return rank(scan, source.place, reader, Recipe(GivenScores("y_score")), 1.0).roc.auc
 
 
 def _as_table(columns: dict[str, Any]) -> Any:

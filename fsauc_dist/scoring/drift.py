@@ -1,6 +1,9 @@
 """How far new rows have moved from a model's training data."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,16 +11,16 @@ import pandas as pd
 from scipy.special import chdtri
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.distributions import Bins, Gauges, count
-from fsauc_dist.model.labelled import scoring_engine
+from fsauc_dist.model.distributions import Bins, bin_names
+from fsauc_dist.model.labelled import ScoredData, scoring_engine
 from fsauc_dist.model.model import Model, as_model
 from fsauc_dist.model.purify import unlike
-from fsauc_dist.model.scorer import Oddities, Scorer
+from fsauc_dist.model.scorer import Oddities
+from fsauc_dist.scoring.binned import ROWS, SCORES, Binner, Counts, Key
+from fsauc_dist.scoring.grouping import Grouping
 from fsauc_dist.storage import Location, StorageOptions
-from fsauc_dist.terms.axis import Marks
 
 PSI_LIMIT = 0.2
 SCORE = "score"
@@ -29,6 +32,9 @@ def drift(
     model: Model | Location,
     data: Any,
     *,
+    by: Any = None,
+    every: str | None = None,
+    bins: bool = False,
     engine: Any = "auto",
     storage_options: StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
@@ -38,100 +44,185 @@ def drift(
     """Compare each column, and the score, with the training data. No label is needed.
 
     `psi` is the population stability index. `missing` and `unseen` are shares of the rows, beside
-    those that the training data led the model to expect. `reason` says why a row is `flagged`.
+    those that the training data led the model to expect. `reason` says why a row is `flagged`, and
+    `moved` names the bins that gained and lost most. `bins=True` gives a row for each bin instead.
+    `by` and `every` are as in `evaluate`, and repeat the table for each segment.
     """
     model = as_model(model, storage_options)
-    if not (stored := model.distributions):
-        raise FsaucError(
-            "This model has no training distributions to compare with, as it was first saved in "
-            "version 1 of the format. Train it again to measure drift."
-        )
-    engine = scoring_engine(data, engine)
-    with open_session(engine, storage_options, csv_options, scratch, where) as session:
-        source = model.open(data, session)
-        partitions = source.partitions(model.encoding.columns)
-        shared = session.engine.share((model.scorer, stored, model.batch_rows))
-        found = session.engine.reduce(_count, ((shared, part) for part in partitions))
-    if not (rows := found.oddities.rows):
-        raise FsaucError(f"There are no rows in {source.place}. Check the path and any filter.")
-
-    excessive = found.oddities.excessive(model.scorer.usual)
-    lines = {}
-    for column in model.encoding.columns:
-        then = stored["columns"][column]
-        shifts = [_shift(b, found.counts[column, k]) for k, b in then["bins"].items()]
-        shares = {what: found.oddities.counts[column, what] / rows for what in _ODDITIES}
-        reasons = [
-            f"{shares[what]:.0%} {what}, against {then[what]:.0%} expected"
-            for what in _ODDITIES
-            if (column, what) in excessive
-        ]
-        usual = {f"expected_{what}": then[what] for what in _ODDITIES}
-        lines[unlike(column, [SCORE])] = _line(shifts, shares | usual, reasons)
-    nothing = dict.fromkeys(shares | usual, 0.0)
-    lines[SCORE] = _line([_shift(stored["score"], found.counts[None])], nothing, [])
-    return pd.DataFrame.from_dict(lines, orient="index").rename_axis("column")
+    access = {"storage_options": storage_options, "csv_options": csv_options, "scratch": scratch}
+    found = Drift.measure(model, data, by, every, engine, where=where, **access)
+    return found.by_bin() if bins else found.by_column()
 
 
-def _line(
-    shifts: list[tuple[float, str]], shares: dict[str, float], reasons: list[str]
-) -> dict[str, Any]:
-    """A timestamp has a shift for each of its cycles."""
-    reasons = [*reasons, *dict.fromkeys(reason for _, reason in shifts if reason)]
-    psi = max(psi for psi, _ in shifts)
-    return {"psi": psi, **shares, "flagged": bool(reasons), "reason": "; ".join(reasons)}
+@dataclass(frozen=True)
+class Drift:
+    binner: Binner
+    counts: Counts
+
+    @classmethod
+    def measure(
+        cls,
+        model: Model,
+        data: Any,
+        by: Any,
+        every: str | None,
+        engine: Any = "auto",
+        **access: Any,
+    ) -> "Drift":
+        """`access` is the rest of what opens a session."""
+        if not model.distributions:
+            raise FsaucError(
+                "This model has no training distributions to compare with, as it was first saved "
+                "in version 1 of the format. Train it again to measure drift."
+            )
+        with open_session(scoring_engine(data, engine), **access) as session:
+            opened = ScoredData.open([model], data, session, by)
+            grouping = Grouping.of(opened.source, opened.by, every, session.engine)
+            binner = Binner(model.scorer, model.distributions, grouping, model.batch_rows)
+            partitions, shared = (
+                opened.source.partitions(binner.columns),
+                session.engine.share(binner),
+            )
+            counts = session.engine.reduce(Binner.count, ((shared, part) for part in partitions))
+        if not counts.values.any():
+            place = opened.source.place
+            raise FsaucError(f"There are no rows in {place}. Check the path and any filter.")
+        return cls(binner, counts)
+
+    def pooled(self) -> "Drift":
+        return replace(self, counts=Counts(self.counts.values.sum(axis=0, keepdims=True)))
+
+    def _counts(self, key: Key) -> Array:
+        return self.counts.values[:, self.binner.spans[key]]
+
+    def by_column(self) -> pd.DataFrame:
+        shifts: dict[str | None, list[_Shift]] = {
+            c: [] for c in self.binner.scorer.encoding.columns
+        }
+        for shift in self._shifts():
+            shifts.setdefault(shift.column, []).append(shift)
+        lines = [self._lines(column, own) for column, own in shifts.items()]
+        columns = {name: np.column_stack([own[name] for own in lines]) for name in lines[0]}
+        return self._frame(columns, {"column": [*map(_row_name, shifts)]})
+
+    def by_bin(self) -> pd.DataFrame:
+        parts, axes, names = [], [], []
+        for shift in self._shifts():
+            used = np.flatnonzero(shift.expected + shift.counts.sum(axis=0))
+            expected = np.broadcast_to(shift.expected, shift.counts.shape)
+            parts.append([x[:, used] for x in (shift.counts, shift.shares, expected, shift.psi)])
+            axes += [_row_name(shift.name)] * len(used)
+            names += [shift.names[k] for k in used]
+        columns = zip(("rows", "share", "expected", "psi"), zip(*parts, strict=True), strict=True)
+        return self._frame({k: np.hstack(x) for k, x in columns}, {"column": axes, "bin": names})
+
+    def _shifts(self) -> Iterator["_Shift"]:
+        """The score's is last."""
+
+        def shift(key: Key, axis: Any) -> _Shift:
+            bins, column, name = self.binner.bins[key], axis and axis.column, axis and axis.name
+            return _Shift(column, name, bins, bin_names(bins, axis), self._counts(key))
+
+        yield from (shift((a.column, "bins", a.name), a) for a in self.binner.gauges.axes)
+        yield shift(SCORES, None)
+
+    def _lines(self, column: str | None, shifts: list["_Shift"]) -> dict[str, Any]:
+        """A value for each segment. A timestamp has a shift for each of its cycles."""
+        rows, usual = self._counts(ROWS)[:, 0], self.binner.scorer.usual
+        reasons: list[list[str]] = [[] for _ in rows]
+        shares, expected = {}, {}
+        for what in _ODDITIES:
+            key: Any = column, what
+            counts = self._counts(key)[:, 0] if column else np.zeros_like(rows)
+            shares[what], then = counts / rows, usual.get(key, 0.0)
+            expected[f"expected_{what}"] = np.full(len(rows), then)
+            for k in np.flatnonzero(shares[what] > then).tolist():
+                if Oddities(rows[k], Counter({key: counts[k]})).excessive(usual):
+                    reasons[k].append(f"{shares[what][k]:.0%} {what}, against {then:.0%} expected")
+        psi, moved = np.zeros(len(rows)), [list[str]() for _ in rows]
+        for shift in shifts:
+            psi = np.maximum(psi, shift.psi.sum(axis=1))
+            for k, reason, bins in shift.findings():
+                reasons[k] += [reason] * bool(reason)
+                moved[k].append(bins if shift.name == column else f"{shift.name} {bins}")
+        return {"psi": psi, **shares, **expected} | {
+            "flagged": [*map(bool, reasons)],
+            "reason": np.array(["; ".join(dict.fromkeys(own)) for own in reasons], object),
+            "moved": np.array(["; ".join(own) for own in moved], object),
+        }
+
+    def _frame(self, columns: dict[str, Array], lines: dict[str, list[str]]) -> pd.DataFrame:
+        """`columns` are (segments, lines), and `lines` has the index's levels that name those."""
+        levels = [pd.Index(values, name=name) for name, values in lines.items()]
+        order, size = np.zeros(1, int), len(levels[0])
+        if self.counts.grouping:
+            index, order = self.counts.grouping.ordered(self.counts.segments)
+            outer = [index.get_level_values(k).repeat(size) for k in range(index.nlevels)]
+            levels = [
+                *(level.rename(unlike(level.name, lines)) for level in outer),
+                *(level[np.tile(np.arange(size), len(index))] for level in levels),
+            ]
+        index = pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0]
+        return pd.DataFrame({name: x[order].ravel() for name, x in columns.items()}, index)
 
 
-def _shift(bins: Bins, now: Array) -> tuple[float, str]:
-    """The PSI, and any reason to flag it."""
-    counts = np.array([bins["counts"], now], float)
-    psi, large = _psi(counts)
-    if large:
-        return psi, "its distribution has moved"
-    # In a number that is mostly zero or missing, even a new unit moves too few rows to show above.
-    common = counts[0].argmax()
-    rest = np.delete(counts, [common, -1], axis=1)
-    mostly_one = "edges" in bins and counts[0, common] > counts[0].sum() / 2
-    if mostly_one and rest.any(axis=1).all() and _psi(rest)[1]:
-        return psi, "its less common values have moved"
-    return psi, ""
+def _row_name(column: str | None) -> str:
+    return SCORE if column is None else unlike(column, [SCORE])
 
 
-def _psi(counts: Array) -> tuple[float, bool]:
-    """Σ (p − q) ln(p/q), and whether it passes the limit by more than sampling explains."""
-    counts = counts[:, counts.any(axis=0)]
-    totals = counts.sum(axis=1, keepdims=True)
+@dataclass(frozen=True)
+class _Shift:
+    """Some bins, in training and in each segment."""
+
+    column: str | None  # None for the score, like the next
+    name: str | None  # the axis's
+    bins: Bins
+    names: list[str]
+    counts: Array  # (segments, bins)
+
+    @cached_property
+    def _then(self) -> Array:
+        return np.array(self.bins["counts"], float)
+
+    @cached_property
+    def expected(self) -> Array:
+        return self._then / self._then.sum()
+
+    @cached_property
+    def shares(self) -> Array:
+        return self.counts / self.counts.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def psi(self) -> Array:
+        return _psi(self._then, self.counts)[0]
+
+    def findings(self) -> Iterator[tuple[int, str, str]]:
+        """Each segment that has moved by even half the limit, any reason to flag it, and how."""
+        excess = _psi(self._then, self.counts)[1]
+        # In a number that is mostly zero or missing, even a new unit moves too few rows to show.
+        common, rarer = int(self._then.argmax()), np.zeros(len(excess), bool)
+        then, now = (np.delete(x, [common, -1], axis=-1) for x in (self._then, self.counts))
+        if "edges" in self.bins and self.expected[common] > 0.5 and then.any():
+            present = now.any(axis=1)
+            rarer[present] = _psi(then, now[present])[1] > PSI_LIMIT
+        for k in np.flatnonzero(rarer | (excess > PSI_LIMIT / 2)).tolist():
+            reason = "its less common values have moved" * bool(rarer[k])
+            reason = "its distribution has moved" if excess[k] > PSI_LIMIT else reason
+            signed = self.psi[k] * np.sign(self.shares[k] - self.expected)
+            moves = (
+                f"{self.names[j]}: {self.expected[j]:.1%} to {self.shares[k, j]:.1%}"
+                for j in (signed.argmax(), signed.argmin())
+            )
+            yield k, reason, "; ".join(moves)
+
+
+def _psi(then: Array, now: Array) -> tuple[Array, Array]:
+    """Each bin's (p − q) ln(p/q), and by how much their sum passes what sampling explains."""
+    counts = np.array(np.broadcast_arrays(then, now), float)  # (2, segments, bins)
+    used, totals = counts.any(axis=0), counts.sum(axis=2, keepdims=True)
     # An empty bin counts as half a row, but never as more than the other side has.
     shares = counts / totals
-    p, q = np.where(counts > 0, shares, np.minimum(0.5 / totals, shares[::-1]))
-    psi = float((p - q) @ np.log(p / q))
-    noise = chdtri(max(len(p) - 1, 1), _CHANCE) * (1 / totals).sum()
-    return psi, bool(psi > PSI_LIMIT + noise)
-
-
-@dataclass
-class _Counts:
-    oddities: Oddities
-    counts: dict[Any, Array]  # by column and axis name. The score's are under None.
-
-    def add(self, key: Any, counts: Array) -> None:
-        self.counts[key] = self.counts.get(key, 0) + counts
-
-    def merge(self, other: "_Counts") -> "_Counts":
-        total = _Counts(self.oddities.merge(other.oddities), dict(self.counts))
-        for key, counts in other.counts.items():
-            total.add(key, counts)
-        return total
-
-
-def _count(context: tuple[Scorer, dict[str, Any], int], partition: Partition) -> _Counts:
-    scorer, stored, batch_rows = context
-    total, gauges = _Counts(Oddities(), {}), Gauges(scorer.encoding)
-    for batch in partition.batches(scorer.encoding.columns, batch_rows):
-        marks: Marks = {}
-        total.add(None, count(stored["score"], scorer.scores(scorer.encoding.encode(batch, marks))))
-        total.oddities.add(len(batch), marks | scorer.unseen_hashes(batch))
-        for axis, values in gauges.read(batch):
-            bins = stored["columns"][axis.column]["bins"][axis.name]
-            total.add((axis.column, axis.name), count(bins, values))
-    return total
+    p, q = np.where(counts > 0, shares, np.minimum(0.5 / totals, shares[::-1])) + ~used
+    psi = (p - q) * np.log(p / q)
+    noise = chdtri(np.maximum(used.sum(axis=1) - 1, 1), _CHANCE) * (1 / totals).sum(axis=(0, 2))
+    return psi, psi.sum(axis=1) - noise

@@ -15,9 +15,9 @@ from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.labelled import LabelledData, scoring_engine
 from fsauc_dist.model.model import Model, as_model
 from fsauc_dist.model.scorer import Oddities, Scorer
-from fsauc_dist.scoring.ranking import BatchScorer, GivenScores, Ranking, rank
+from fsauc_dist.scoring.grouping import Grouping
+from fsauc_dist.scoring.ranking import BatchScorer, GivenScores, Ranked, Recipe, rank
 from fsauc_dist.scoring.results import Comparison, Evaluation
-from fsauc_dist.scoring.segments import Grouping
 from fsauc_dist.storage import Location, StorageOptions
 
 
@@ -29,6 +29,8 @@ def evaluate(
     weight: Any = None,
     max_fpr: float | None = None,
     by: Any = None,
+    every: str | None = None,
+    amount: Any = None,
     against: Any = None,
     engine: Any = "auto",
     storage_options: StorageOptions = None,
@@ -39,18 +41,21 @@ def evaluate(
     """Exact ranking metrics, in one read and bounded memory.
 
     `label`, `weight` and `max_fpr` default to the model's. `weight=False` ignores its weights.
-    `by` names a column whose values are segments, each with an AUC. `against` names a column of
-    another model's scores, to compare with in two more reads.
+    `by` names a column, or a list of them, whose values are segments with metrics of their own.
+    `every` cuts their times into a "day", "week", "month", "quarter" or "year". `amount` names what
+    each positive is worth, for the cut-offs. `against` names a column of another model's scores,
+    to compare with in two more reads.
     """
     model = as_model(model, storage_options)
     max_fpr, engine = _max_fpr(model, max_fpr), scoring_engine(data, engine)
     with open_session(engine, storage_options, csv_options, scratch, where) as session:
         opened = LabelledData.open(
-            [model], data, session, label=label, weight=weight, by=by, against=against
+            [model], data, session, by, label=label, weight=weight, amount=amount, against=against
         )
+        recipe = _recipe(opened, model, every)
         if against is None:
-            return Evaluation.of(_rank(opened, model.scorer, max_fpr), max_fpr)
-        paired = _compare(opened, [model.scorer, GivenScores(opened.names["against"])], max_fpr)
+            return Evaluation.of(_rank(opened, recipe, max_fpr), max_fpr, every)
+        paired = _compare(opened, recipe, GivenScores(opened.names["against"]), max_fpr, every)
         return replace(paired.first, against=paired)
 
 
@@ -63,6 +68,8 @@ def compare(
     weight: Any = None,
     max_fpr: float | None = None,
     by: Any = None,
+    every: str | None = None,
+    amount: Any = None,
     engine: Any = "auto",
     storage_options: StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
@@ -78,8 +85,10 @@ def compare(
         )
     max_fpr, engine = _max_fpr(models[0], max_fpr), scoring_engine(data, engine)
     with open_session(engine, storage_options, csv_options, scratch, where) as session:
-        opened = LabelledData.open(models, data, session, label=label, weight=weight, by=by)
-        return _compare(opened, [model.scorer for model in models], max_fpr)
+        opened = LabelledData.open(
+            models, data, session, by, label=label, weight=weight, amount=amount
+        )
+        return _compare(opened, _recipe(opened, models[0], every), models[1].scorer, max_fpr, every)
 
 
 def _max_fpr(model: Model, given: float | None) -> float:
@@ -89,23 +98,30 @@ def _max_fpr(model: Model, given: float | None) -> float:
     return max_fpr
 
 
-def _rank(data: LabelledData, score: BatchScorer, max_fpr: float) -> Ranking:
-    by, place = data.names["by"], data.source.place
-    grouping = None if by is None else Grouping.of(data.source, by)
-    ranking = rank(data.scan, place, data.reader, score, max_fpr, grouping)
-    if isinstance(score, Scorer):
-        score.warn(ranking.oddities, place)
-    return ranking
+def _recipe(data: LabelledData, model: Model, every: str | None) -> Recipe:
+    grouping = Grouping.of(data.source, data.by, every, data.scan.engine)
+    return Recipe(model.scorer, grouping, data.names["amount"])
 
 
-def _compare(data: LabelledData, scorers: list[BatchScorer], max_fpr: float) -> Comparison:
-    first = _rank(data, scorers[0], max_fpr)
+def _rank(data: LabelledData, recipe: Recipe, max_fpr: float) -> Ranked:
+    ranked = rank(data.scan, data.source.place, data.reader, recipe, max_fpr)
+    if isinstance(recipe.score, Scorer):
+        recipe.score.warn(ranked.tally.oddities, data.source.place)
+    return ranked
+
+
+def _compare(
+    data: LabelledData, recipe: Recipe, other: BatchScorer, max_fpr: float, every: str | None
+) -> Comparison:
+    first = _rank(data, recipe, max_fpr)
     # The later reads must find the same rows.
-    data = replace(data, reader=replace(data.reader, digests=first.digests))
-    second = _rank(data, scorers[1], max_fpr)
-    start = partial(_PairedVariance, scorers, [first.roc, second.roc], first.totals)
+    data = replace(data, reader=replace(data.reader, digests=first.tally.digests))
+    second = _rank(data, replace(recipe, score=other), max_fpr)
+    rocs, totals = [first.roc, second.roc], first.ranking.sorter.totals
+    start = partial(_PairedVariance, [recipe.score, other], rocs, totals)
     variance = sum(data.scan.each(data.reader, start))
-    return Comparison.of(Evaluation.of(first, max_fpr), Evaluation.of(second, max_fpr), variance)
+    one, two = (Evaluation.of(ranked, max_fpr, every) for ranked in (first, second))
+    return Comparison.of(one, two, variance)
 
 
 @dataclass

@@ -1,44 +1,60 @@
 """What an evaluation returns."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fsauc_dist.core.roc import interval
 from fsauc_dist.model.summary import Facts, as_html, as_text
-from fsauc_dist.scoring.ranking import Ranking
+from fsauc_dist.scoring.curves import Curves, lift_by_decile
+from fsauc_dist.scoring.cutoffs import USUAL_SHARES, checked_shares
+from fsauc_dist.scoring.grouping import segment_name
+from fsauc_dist.scoring.ranking import Ranked, Ranking
 
-_Z95 = 1.959963984540054
-_CURVE_STEPS = 500
-_SEGMENTS_SHOWN = 10
+_SEGMENTS_SHOWN, _PERIODS_SHOWN = 10, 36
+_SHARES_SHOWN = 0.001, 0.01, 0.05
 
 
 def _plain(value: Any) -> Any:
     """JSON has no NaN, dates or decimals."""
-    if isinstance(value, _Result):
-        return value.to_dict()
     if isinstance(value, pd.DataFrame):
-        columns = {"segment": value.index} if value.index.name is not None else {}
-        return {k: [*map(_plain, v.tolist())] for k, v in (columns | dict(value.items())).items()}
+        return {name: _plain(column.tolist()) for name, column in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_plain, value))
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if isinstance(value, int | str | tuple):
+    if isinstance(value, int | str):
         return value
     return None if pd.isna(value) else str(value)
 
 
 class _Result:
-    def facts(self) -> Facts:
+    segments: pd.DataFrame | None
+
+    def facts(self, shares: Any = None) -> Facts:
         raise NotImplementedError
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values, for JSON."""
-        return {f.name: _plain(getattr(self, f.name)) for f in fields(self)}  # type: ignore[arg-type]
+    def to_dict(self, shares: Any = None) -> dict[str, Any]:
+        """Plain values, for JSON, with the cut-offs at these shares or at the usual ones."""
+        values = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}  # type: ignore[arg-type]
+        found = {
+            name: value.to_dict(shares) if isinstance(value, _Result) else _plain(value)
+            for name, value in values.items()
+        }
+        if self.segments is not None:
+            found["segments"] = {"segment": _plain(self.segments.index.tolist())} | found[
+                "segments"
+            ]
+        return found
+
+    def summary(self, shares: Any = None) -> str:
+        return as_text(self.facts(shares))
 
     def __repr__(self) -> str:
-        return as_text(self.facts())
+        return self.summary()
 
     def _repr_html_(self) -> str:
         return as_html(self.facts(), type(self).__name__)
@@ -61,32 +77,22 @@ class Evaluation(_Result):
     lift: pd.DataFrame  # decile, lift, cumulative_lift, recall
     roc_curve: pd.DataFrame  # threshold, fpr, tpr
     pr_curve: pd.DataFrame  # threshold, recall, precision
-    calibration: pd.DataFrame  # predicted, observed, share: by about a twentieth of the rows
+    calibration: pd.DataFrame  # predicted, observed, share: by twentieths, and finer at the top
     log_loss: float = math.nan  # Like all that needs a probability, NaN for a column's scores
     brier: float = math.nan
-    segments: pd.DataFrame | None = None  # rows, positives, auc: by the values of `by`
+    segments: pd.DataFrame | None = None  # by the values of `by`
     group_auc: float | None = None  # The mean by rows, of the segments that have both classes
     against: "Comparison | None" = None  # This model first, and the column's scores second
+    every: str | None = None  # the length of any periods among the segments
+    _ranking: Ranking = field(kw_only=True, repr=False)
 
     @classmethod
-    def of(cls, ranking: Ranking, max_fpr: float) -> "Evaluation":
-        roc, p = ranking.roc, float(ranking.totals[1] / ranking.totals.sum())
-        score, fpr, tpr, _, _, expected = roc.table.T
-        fpr, tpr = fpr / fpr[-1], tpr / tpr[-1]
-        depth = (1 - p) * fpr + p * tpr
-        log_loss, brier = (math.nan, math.nan) if ranking.losses is None else ranking.losses
-        expected = expected * (math.nan if ranking.losses is None else 1)
-
-        def first_reaching(values: np.ndarray, steps: int) -> np.ndarray:
-            at = np.searchsorted(values, np.arange(1, steps) / steps)
-            return np.unique([*at.clip(max=len(values) - 1), len(values) - 1])
-
-        kept = np.union1d([0], first_reaching((fpr + tpr) / 2, _CURVE_STEPS))
-        edges = first_reaching(depth, 20)
-        share, predicted, observed = (
-            np.diff(x[edges], prepend=0) for x in (depth, expected, p * tpr)
-        )
-        deciles, recall = np.arange(1, 11), roc.decile_recall
+    def of(cls, ranked: Ranked, max_fpr: float, every: str | None) -> "Evaluation":
+        roc, sorter, segments = ranked.roc, ranked.ranking.sorter, ranked.segments
+        rows, rate = int(sorter.counts.sum()), float(sorter.totals[1] / sorter.totals.sum())
+        if_known = 1 if ranked.ranking.probabilities else math.nan
+        log_loss, brier = (if_known * ranked.tally.losses / sorter.totals.sum()).tolist()
+        curves = Curves.of(roc, rate, if_known)
         return cls(
             auc=roc.auc,
             auc_interval=_interval(roc.auc, roc.variance, 0.0),
@@ -94,48 +100,66 @@ class Evaluation(_Result):
             max_fpr=max_fpr,
             average_precision=roc.average_precision,
             ks=roc.ks,
-            rows=ranking.rows,
-            positives=ranking.positives,
-            positive_rate=p,
-            mean_probability=float(expected[-1]),
-            lift=pd.DataFrame(
-                {
-                    "decile": deciles,
-                    "lift": 10 * np.diff(recall, prepend=0),
-                    "cumulative_lift": 10 * recall / deciles,
-                    "recall": recall,
-                }
-            ),
-            roc_curve=pd.DataFrame({"threshold": score[kept], "fpr": fpr[kept], "tpr": tpr[kept]}),
-            pr_curve=pd.DataFrame(
-                {
-                    "threshold": score[kept],
-                    "recall": tpr[kept],
-                    "precision": (p * tpr / depth)[kept],
-                }
-            ),
-            calibration=pd.DataFrame(
-                {"predicted": predicted / share, "observed": observed / share, "share": share}
-            ),
-            log_loss=float(log_loss),
-            brier=float(brier),
-            segments=ranking.segments,
-            group_auc=None if ranking.segments is None else _group_auc(ranking.segments),
+            rows=rows,
+            positives=int(sorter.counts[1]),
+            positive_rate=rate,
+            mean_probability=float(curves.predicted[-1]),
+            lift=lift_by_decile(roc),
+            roc_curve=curves.thinned("threshold", "fpr", "tpr"),
+            pr_curve=curves.thinned("threshold", "recall", "precision"),
+            calibration=curves.calibration(rows),
+            log_loss=log_loss,
+            brier=brier,
+            segments=segments,
+            group_auc=None if segments is None else _group_auc(segments),
+            every=every,
+            _ranking=ranked.ranking,
         )
 
-    def facts(self) -> Facts:
-        low, high = self.auc_interval
+    @property
+    def gini(self) -> float:
+        return 2 * self.auc - 1
+
+    def cutoffs(self, shares: Any = None) -> pd.DataFrame:
+        """What is caught by flagging each share of the rows, from the highest score down.
+
+        The `threshold` is the highest score that flags at least that share. Rows that tie with it
+        are all flagged. The sorted scores are kept for this, so the data is not read again.
+        """
+        return self._ranking.cutoffs(checked_shares(USUAL_SHARES if shares is None else shares))
+
+    def to_dict(self, shares: Any = None) -> dict[str, Any]:
+        cutoffs = _plain(self.cutoffs(shares).reset_index())
+        return super().to_dict(shares) | {"gini": self.gini, "cutoffs": cutoffs}
+
+    @property
+    def auc_text(self) -> str:
+        return "{:.4f} (95% interval {:.4f} to {:.4f})".format(self.auc, *self.auc_interval)
+
+    def facts(self, shares: Any = None) -> Facts:
         return [
-            ("AUC", f"{self.auc:.4f} (95% interval {low:.4f} to {high:.4f})"),
+            ("AUC", self.auc_text),
             ("Partial AUC", f"{self.partial_auc:.4f} to a false-positive rate of {self.max_fpr:g}"),
             ("Average precision", f"{self.average_precision:.4f}"),
+            ("Gini", f"{self.gini:.4f}"),
             ("KS", f"{self.ks:.4f}"),
             ("Lift by decile", " ".join(f"{lift:z.2f}" for lift in self.lift["lift"])),
+            *self.cutoff_facts(_SHARES_SHOWN if shares is None else shares),
             *self._probability_facts(),
             *self._against_facts(),
             *self._segment_facts(),
             ("Rows", f"{self.rows:,}, of which {self.positives:,} are positive"),
         ]
+
+    def cutoff_facts(self, shares: Any) -> Facts:
+        facts = []
+        for cut in self.cutoffs(shares).itertuples():
+            caught = f"precision {cut.precision:.1%}, recall {cut.recall:.1%}, lift {cut.lift:.3g}"
+            if hasattr(cut, "amount_caught"):
+                caught += f", amount {cut.amount_caught:,.0f} ({cut.amount_recall:.1%})"
+            flagged = f"{cut.rows:,} rows from a score of {cut.threshold:.6g}"
+            facts.append((f"Top {100 * cut.Index:g}%", f"{flagged}: {caught}"))
+        return facts
 
     def _probability_facts(self) -> Facts:
         if math.isnan(self.log_loss):
@@ -149,7 +173,7 @@ class Evaluation(_Result):
     def _against_facts(self) -> Facts:
         if self.against is None:
             return []
-        _, (_, other), (_, difference), *_ = self.against.facts()
+        other, difference = self.against.second.auc_text, self.against.difference_text
         return [("Other scores' AUC", other), ("Model less other", difference)]
 
     def _segment_facts(self) -> Facts:
@@ -157,10 +181,11 @@ class Evaluation(_Result):
             return []
         have = f"{self.segments['auc'].count():,} of {len(self.segments):,} segments"
         facts = [("Group AUC", f"{self.group_auc:.4f}, over the {have} that have both classes")]
-        for value, rows, _, auc in self.segments.nlargest(_SEGMENTS_SHOWN, "rows").itertuples():
-            shown = "one class" if math.isnan(auc) else f"{auc:.4f}"
-            name = "(missing)" if pd.isna(value) else str(value)[:40]
-            facts.append((f"  {name}", f"{shown} on {rows:,} rows"))
+        for name, own in shown_segments(self.segments, self.every, _SEGMENTS_SHOWN):
+            auc = f"{own.auc:.4f} ({own.auc_low:.3f} to {own.auc_high:.3f})"
+            predicted = f" (predicted {own.predicted:.2%})" * (own.predicted >= 0)
+            rows = f"{own.rows:,} rows, {own.observed:.2%} positive{predicted}"
+            facts.append((f"  {name[:40]}", f"{auc if own.auc >= 0 else 'one class'} on {rows}"))
         return facts
 
 
@@ -172,28 +197,53 @@ class Comparison(_Result):
     difference_interval: tuple[float, float]  # DeLong's paired one, at 95%
     first: Evaluation
     second: Evaluation
+    segments: pd.DataFrame | None = None  # rows, positives, each model's AUC, and the difference
 
     @classmethod
     def of(cls, first: Evaluation, second: Evaluation, variance: float) -> "Comparison":
-        difference = first.auc - second.auc
-        return cls(difference, _interval(difference, variance, -1.0), first, second)
+        difference, segments = first.auc - second.auc, None
+        if first.segments is not None and second.segments is not None:
+            one, other = first.segments["auc"].to_numpy(), second.segments["auc"].to_numpy()
+            segments = first.segments[["rows", "positives"]]
+            segments = segments.assign(first=one, second=other, difference=one - other)
+        return cls(difference, _interval(difference, variance, -1.0), first, second, segments)
 
-    def facts(self) -> Facts:
+    @property
+    def difference_text(self) -> str:
         low, high = self.difference_interval
+        return f"{self.difference:+.4f} (95% interval {low:+.4f} to {high:+.4f})"
+
+    def facts(self, shares: Any = None) -> Facts:
+        sides = {"first": self.first, "second": self.second}
         return [
-            ("First model's AUC", self.first.facts()[0][1]),
-            ("Second model's AUC", self.second.facts()[0][1]),
-            (
-                "First less second",
-                f"{self.difference:+.4f} (95% interval {low:+.4f} to {high:+.4f})",
+            ("First model's AUC", self.first.auc_text),
+            ("Second model's AUC", self.second.auc_text),
+            ("First less second", self.difference_text),
+            *(
+                (f"{name}, {side}", caught)
+                for side, result in sides.items()
+                for name, caught in result.cutoff_facts([] if shares is None else shares)
             ),
             *self._group_facts(),
-            self.first.facts()[-1],
+            self.first.facts([])[-1],
         ]
 
     def _group_facts(self) -> Facts:
+        if self.segments is None:
+            return []
         one, other = self.first.group_auc, self.second.group_auc
-        return [] if one is None else [("Group AUC", f"first {one:.4f}, second {other:.4f}")]
+        facts = [("Group AUC", f"first {one:.4f}, second {other:.4f}")]
+        for name, own in shown_segments(self.segments, self.first.every, _SEGMENTS_SHOWN):
+            aucs = f"first {own.first:.4f}, second {own.second:.4f}"
+            shown = aucs if own.first >= 0 else "one class"
+            facts.append((f"  {name[:40]}", f"{shown} on {own.rows:,} rows"))
+        return facts
+
+
+def shown_segments(segments: pd.DataFrame, every: str | None, most: int) -> list[tuple[str, Any]]:
+    """The names and rows of the largest segments, or of the last few dozen periods."""
+    chosen = segments.tail(max(most, _PERIODS_SHOWN)) if every else segments.nlargest(most, "rows")
+    return [(segment_name(own.Index, every), own) for own in chosen.itertuples()]
 
 
 def _group_auc(segments: pd.DataFrame) -> float:
@@ -202,5 +252,5 @@ def _group_auc(segments: pd.DataFrame) -> float:
 
 
 def _interval(value: float, variance: float, least: float) -> tuple[float, float]:
-    margin = _Z95 * math.sqrt(variance)
-    return max(value - margin, least), min(value + margin, 1.0)
+    low, high = interval(value, variance, least)
+    return float(low), float(high)
