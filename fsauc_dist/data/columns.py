@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +15,11 @@ from scipy import sparse as sp
 from fsauc_dist.core import hashing
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.matching import TRUTH, plain_decimal
+from fsauc_dist.data.zones import NO_ZONE, on_clock
 from fsauc_dist.errors import FsaucError
 
+DAY = 86_400.0  # seconds
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # in a second
 _TEXT = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()}
 _FLOATS = pa.float32(), pa.float64()
 _TENSOR_TYPES = {
@@ -41,7 +45,7 @@ def kind_of(dtype: pa.DataType) -> Kind:
         return Kind.TEXT
     if types.is_integer(dtype) or types.is_floating(dtype):
         return Kind.NUMBER
-    if types.is_decimal(dtype) or types.is_boolean(dtype):
+    if types.is_decimal(dtype) or number_kind(dtype) != "number":
         return Kind.NUMBER
     if types.is_timestamp(dtype) or types.is_date(dtype):
         return Kind.TIME
@@ -55,6 +59,13 @@ def kind_of(dtype: pa.DataType) -> Kind:
     if types.is_struct(dtype) and set(dtype.names) == {"type", "size", "indices", "values"}:
         return Kind.VECTOR  # Spark ML's
     return Kind.OTHER
+
+
+def number_kind(dtype: pa.DataType) -> str:
+    """What a database would not compare with a number: a boolean or a duration."""
+    if types.is_duration(dtype) or types.is_interval(dtype):
+        return "duration"
+    return "boolean" if types.is_boolean(dtype) else "number"
 
 
 def level_kind(dtype: pa.DataType) -> str:
@@ -121,7 +132,7 @@ class Batch:
         return ColumnError(f"Column {name!r} in {self.place} {problem}. {remedy}")
 
     def numbers(self, names: Sequence[str]) -> Array:
-        """(columns, rows), with NaN for a missing value. float32 only where that is exact."""
+        """(columns, rows), with NaN for missing, and durations in days. float32 only if exact."""
         if (
             len(names) == 1
             and (array := self.table[names[0]]).type in _FLOATS
@@ -141,6 +152,8 @@ class Batch:
             return array
         if array.null_count == len(array):
             return pa.nulls(len(array), pa.float32())
+        if number_kind(array.type) == "duration":
+            return pa.array(_days(array), mask=is_missing(array))
         if kind_of(array.type) is Kind.NUMBER and not types.is_decimal(array.type):
             return array.cast(pa.float32())
         if kind_of(array.type) not in (Kind.NUMBER, Kind.TEXT):
@@ -158,13 +171,36 @@ class Batch:
             remedy = "Correct the value, or leave it blank if it is missing."
             raise self.error(name, f"should be {what} ({error})", remedy) from None
 
-    def seconds(self, name: str) -> Array:
-        """Whole seconds since 1970, with NaN for a missing value."""
+    def zone(self, name: str) -> str:
+        """The time zone that a column of timestamps carries, or NO_ZONE."""
+        return self._timestamps(name).type.tz or NO_ZONE
+
+    def seconds(self, name: str, zone: str | None = None) -> Array:
+        """Whole seconds since 1970 on the clocks of `zone`, with NaN for a missing value.
+
+        The column must have some zone, unless `zone` is NO_ZONE: then it must have none. With
+        None, either will do, and one with a zone is read in UTC.
+        """
+        array = self._timestamps(name)
+        missing, found = is_missing(array), array.type.tz
+        if zone is not None and bool(zone) != bool(found) and not missing.all():
+            if found:
+                problem = f"has the time zone {found}, but had no zone in training"
+                remedy = "Give the local times that training had, as .dt.tz_localize(None) does."
+            else:
+                problem = f"has no time zone, but had the zone {zone} in training"
+                remedy = "Say which zone its times are in, as .dt.tz_localize(zone) does."
+            raise self.error(name, problem, remedy)
+        seconds = (_items(array, np.int64) // _TICKS[array.type.unit]).astype(float)
+        seconds[missing] = np.nan
+        return on_clock(seconds, zone) if zone else seconds
+
+    def _timestamps(self, name: str) -> pa.Array:
         array = self.table[name]
         if types.is_dictionary(array.type):
             array = array.dictionary_decode()
         if is_missing(array).all():
-            return np.full(len(array), np.nan)
+            return pa.nulls(len(array), pa.timestamp("s"))
         if kind_of(array.type) is Kind.TEXT:
             text = _trimmed(array.cast(pa.large_string()))
             zoned = pc.any(pc.match_substring_regex(text, r":.*[Z+-]")).as_py()
@@ -172,13 +208,7 @@ class Batch:
             array = self._parsed(name, text, dtype, "a timestamp such as 2024-05-31 14:00:00")
         if kind_of(array.type) is not Kind.TIME:
             raise self.error(name, f"should be a timestamp but is {array.type}", "Cast it.")
-        if types.is_date(array.type):
-            array = array.cast(pa.timestamp("s"))
-        ticks = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[array.type.unit]
-        counts = np.frombuffer(array.buffers()[1], np.int64, len(array), 8 * array.offset)
-        seconds = (counts // ticks).astype(float)
-        seconds[is_missing(array)] = np.nan
-        return seconds
+        return array.cast(pa.timestamp("s")) if types.is_date(array.type) else array
 
     def check_finite(self, names: Sequence[str], values: Array) -> None:
         """`values` has a row for each name."""
@@ -310,6 +340,19 @@ def is_missing(array: pa.Array) -> Array:
     if not array.null_count and not types.is_floating(array.type):
         return np.zeros(len(array), bool)
     return array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+
+
+def _items(array: pa.Array, dtype: Any) -> Array:
+    """What is stored for each value, missing or not."""
+    offset = np.dtype(dtype).itemsize * array.offset
+    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), offset)
+
+
+def _days(durations: pa.Array) -> Array:
+    if types.is_duration(durations.type):
+        return _items(durations, np.int64) / (DAY * _TICKS[durations.type.unit])
+    parts = _items(durations, [("months", "i4"), ("days", "i4"), ("ns", "i8")])  # An SQL interval
+    return ((30.0 * parts["months"] + parts["days"]) * DAY + parts["ns"] / 1e9) / DAY
 
 
 def _trimmed(text: pa.Array) -> pa.Array:

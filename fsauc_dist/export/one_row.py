@@ -17,6 +17,7 @@ from fsauc_dist.export import scalars
 from fsauc_dist.export.language import Operand, blend, corners
 from fsauc_dist.terms.axis import Form, NotExportable
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.number import Offset
 from fsauc_dist.terms.table import Table
 
 Row = Mapping[str, Any]
@@ -87,6 +88,10 @@ def _interpolate(x: float, knots: list[float]) -> float:
     return k - 1 + (x - low) / (knots[k] - low)
 
 
+def _no_offset(column: str) -> None:
+    Offset.values([Offset(column)], scalars.batch_of({column: None}), {})
+
+
 def _finder(column: str, levels: Sequence[str | None]) -> Callable[[Any], int]:
     find = None
 
@@ -117,21 +122,38 @@ class _Program:
             self.lines.append(f"{self._variables[code]} = {code}")
         return Operand(self._variables[code], lambda a, op, b: self._let(f"{a} {op} {b}"))
 
-    def _read(self, column: str, reader: Callable[[str, Any], float]) -> Any:
-        key = f"{reader.__name__} of {column}"
+    def _read(self, column: str, reader: Callable[..., float], *more: Any) -> Any:
+        key = f"{reader.__name__} of {column, more}"
         if key not in self._variables:
             name = self.constant(column)
-            self._variables[key] = f"{self.constant(reader)}({name}, row[{name}])"
+            arguments = ", ".join([name, f"row[{name}]", *map(self.constant, more)])
+            self._variables[key] = f"{self.constant(reader)}({arguments})"
         return self._let(self._variables[key])
 
-    def number(self, column: str) -> Any:
+    def number(self, column: str, kind: str) -> Any:
         return self._read(column, scalars.number)
 
-    def seconds(self, column: str) -> Any:
-        return self._read(column, scalars.seconds)
+    def seconds(self, column: str, zone: str | None) -> Any:
+        return self._read(column, scalars.seconds, zone)
 
     def floor(self, x: Any) -> Any:
         return self._let(f"{x} // 1.0")
+
+    def remainder(self, x: Any, length: float) -> Any:
+        return self._let(f"{x} % {length}")
+
+    def if_among(self, x: Any, results: Mapping[float, float], otherwise: Any) -> Any:
+        return (
+            self._let(f"{self.constant(results)}.get({x}, {otherwise})") if results else otherwise
+        )
+
+    def required(self, column: str, x: Any) -> Any:
+        return self._let(
+            f"{x} if {x} == {x} else {self.constant(_no_offset)}({self.constant(column)})"
+        )
+
+    def rank(self, x: Any, edges: Sequence[float]) -> Any:
+        return self._let(f"{self.constant(bisect_right)}({self.constant(list(edges))}, {x})")
 
     def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any:
         return self._let(f"{otherwise} if {x} == {x} else {then}")

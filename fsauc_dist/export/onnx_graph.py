@@ -1,12 +1,13 @@
 """The score as an ONNX graph, in doubles throughout."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.data.zones import transitions
 from fsauc_dist.export.language import Operand, blend, corners, refusing
 from fsauc_dist.export.spellings import Spellings
 from fsauc_dist.terms.axis import Form, NotExportable
@@ -94,13 +95,16 @@ class _Graph:
         )
         return self._double(self._operand(name))
 
-    def number(self, column: str) -> Any:
+    def number(self, column: str, kind: str) -> Any:
         return self._input(column, TensorProto.DOUBLE)
 
-    def seconds(self, column: str) -> Any:
+    def seconds(self, column: str, zone: str | None) -> Any:
         micros, million = self._input(column, TensorProto.INT64), np.int64(10**6)
         # Integer division rounds towards zero, and Mod has the divisor's sign.
         seconds = self._double((micros - self._node("Mod", micros, million)) / million)
+        if zone:
+            changes, offsets = transitions(zone)
+            seconds = seconds + self._node("Gather", offsets, self._search(seconds, changes))
         return self._node("Where", self._node("Equal", micros, np.int64(-(2**63))), np.nan, seconds)
 
     def floor(self, x: Any) -> Any:
@@ -109,17 +113,35 @@ class _Graph:
     def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any:
         return self._node("Where", self._node("IsNaN", x), then, otherwise)
 
-    def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
-        """A binary search for the segment. NaN is never at least a knot, so it is in the first."""
-        steps = max((len(knots) - 2).bit_length(), 1)
+    def remainder(self, x: Any, length: float) -> Any:
+        return x - self.floor(x / length) * length
+
+    def if_among(self, x: Any, results: Mapping[float, float], otherwise: Any) -> Any:
+        for value, result in results.items():
+            otherwise = self._node("Where", self._node("Equal", x, value), result, otherwise)
+        return otherwise
+
+    def required(self, column: str, x: Any) -> Any:
+        return x
+
+    def _search(self, x: Any, edges: Sequence[float] | Array) -> Any:
+        """How many edges are at most x, by halving. No comparison with NaN is true."""
+        steps = max(len(edges).bit_length(), 1)
         starts = np.full(2**steps, np.nan)
-        starts[: len(knots) - 1] = knots[:-1]
-        segment: Any = np.int64(0)
+        starts[1 : len(edges) + 1] = edges
+        found: Any = np.int64(0)
         for step in 2 ** np.arange(steps, dtype=np.int64)[::-1]:
-            further = segment + step
+            further = found + step
             reached = self._node("GreaterOrEqual", x, self._node("Gather", starts, further))
-            segment = self._node("Where", reached, further, segment)
-        width = self._node("Gather", np.diff(np.array(knots, float)), segment)
+            found = self._node("Where", reached, further, found)
+        return found
+
+    def rank(self, x: Any, edges: Sequence[float]) -> Any:
+        return self._double(self._search(x, edges))
+
+    def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
+        segment, starts = self._search(x, knots[1:-1]), np.array(knots, float)
+        width = self._node("Gather", np.diff(starts), segment)
         fraction = (x - self._node("Gather", starts, segment)) / width
         return self._double(segment) + self._node("Clip", fraction, 0.0, 1.0)
 
@@ -131,7 +153,7 @@ class _Graph:
                     "has levels that a double cannot list, such as ids above 2**53",
                     "Cast it to text, and train again.",
                 )
-            x, cells = self.number(column), forms.doubles or {0.0: -1}
+            x, cells = self.number(column, kind), forms.doubles or {0.0: -1}
             found = self._mapped(x, np.array([*cells]), [*cells.values()])
             return self.if_missing(x, forms.missing, found)
         texts = forms.trimmed | {x: k for k, x in enumerate(levels) if x is not None}

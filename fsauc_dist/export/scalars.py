@@ -5,7 +5,8 @@ The usual types take a short cut. Any other goes through a batch of one row, as 
 
 import math
 import re
-from datetime import UTC, date, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -14,7 +15,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fsauc_dist.data.columns import Batch, is_list
+from fsauc_dist.data.columns import DAY, Batch, is_list
+from fsauc_dist.data.zones import on_clock
 from fsauc_dist.errors import FsaucError
 
 _REAL = (float, int, np.floating, np.integer, np.bool_, Decimal)
@@ -22,6 +24,7 @@ _DIGITS = re.compile(r"-?\d{1,20}(\.\d+)?", re.ASCII)
 _ISO = re.compile(
     r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII
 )
+_DAY = timedelta(1)
 _EPOCH, _ZONED_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -43,33 +46,38 @@ def batch_of(row: dict[str, Any]) -> Batch:
 
 
 def number(column: str, value: Any) -> float:
+    if isinstance(value, np.timedelta64):  # NumPy counts it among the integers.
+        return number(column, pd.Timedelta(value))
     if isinstance(value, _REAL) or (type(value) is str and _DIGITS.fullmatch(value)):
         if not math.isinf(x := float(value)):
             return x
     elif value is None or value is pd.NA:
         return math.nan
+    elif isinstance(value, timedelta):
+        return value / _DAY
     batch = batch_of({column: value})
     values = batch.numbers([column])
     batch.check_finite([column], values)
     return float(values[0, 0])
 
 
-def seconds(column: str, value: Any) -> float:
+def seconds(column: str, value: Any, zone: str | None) -> float:
     if value is None or value is pd.NaT:
         return math.nan
     if type(value) is str and _ISO.fullmatch(value):
-        try:
+        with suppress(ValueError):
             value = datetime.fromisoformat(value)
-        except ValueError:
-            return float(batch_of({column: value}).seconds(column)[0])
+    zoned = isinstance(value, datetime) and value.utcoffset() is not None
+    if not isinstance(value, date) or (zone is not None and bool(zone) != zoned):
+        return float(batch_of({column: value}).seconds(column, zone)[0])
     if isinstance(value, pd.Timestamp):
-        return float(value.to_datetime64().astype("M8[s]").astype(np.int64))
-    if isinstance(value, datetime):
-        since = value - (_EPOCH if value.utcoffset() is None else _ZONED_EPOCH)
-        return since.days * 86_400.0 + since.seconds
-    if isinstance(value, date):
-        return (value - _EPOCH.date()).days * 86_400.0
-    return float(batch_of({column: value}).seconds(column)[0])
+        found = float(value.to_datetime64().astype("M8[s]").astype(np.int64))
+    elif isinstance(value, datetime):
+        since = value - (_ZONED_EPOCH if zoned else _EPOCH)
+        found = since.days * DAY + since.seconds
+    else:
+        found = (value - _EPOCH.date()).days * DAY
+    return float(on_clock(found, zone)) if zone else found
 
 
 def text(column: str, value: Any) -> str | None:

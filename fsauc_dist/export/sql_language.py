@@ -4,13 +4,14 @@ An expression cannot name a value to use it twice. So a position stays a tree of
 `choose` writes it with the caller's own result in each branch.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fsauc_dist.export.dialects import Dialect
 from fsauc_dist.export.language import Operand
 from fsauc_dist.export.spellings import Spellings
+from fsauc_dist.terms.axis import NotExportable
 
 Value = float | str  # a constant, or SQL
 _FAN = 16  # Segments of a curve that one CASE tries in turn
@@ -74,14 +75,30 @@ class SqlLanguage:
     def _column(self, column: str) -> str:
         return self.qualifier + self.sql.name(column)
 
-    def number(self, column: str) -> Any:
+    def number(self, column: str, kind: str) -> Any:
         return operand(self.sql.as_number(self._column(column)))
 
-    def seconds(self, column: str) -> Any:
+    def seconds(self, column: str, zone: str | None) -> Any:
+        if zone:
+            raise NotExportable("has a time zone")
         return operand(self.sql.as_seconds(self._column(column)))
 
     def floor(self, x: Any) -> Any:
         return operand(f"FLOOR({x})")
+
+    def remainder(self, x: Any, length: float) -> Any:
+        return x - self.floor(x / length) * length
+
+    def if_among(self, x: Any, results: Mapping[float, float], otherwise: Any) -> Any:
+        if results:
+            raise NotExportable("has special codes")
+        return otherwise
+
+    def required(self, column: str, x: Any) -> Any:
+        return x
+
+    def rank(self, x: Any, edges: Sequence[float]) -> Any:
+        raise NotExportable("has steps")
 
     def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any:
         return Guard(x, then, otherwise)

@@ -66,11 +66,11 @@ class Plan(SqlLanguage):
         self.joins[step].append(f"LEFT JOIN {table} ON {test}")
         return value
 
-    def number(self, column: str) -> Any:
-        return operand(self._named(READ, super().number(column)))
+    def number(self, column: str, kind: str) -> Any:
+        return operand(self._named(READ, super().number(column, kind)))
 
-    def seconds(self, column: str) -> Any:
-        return operand(self._named(READ, super().seconds(column)))
+    def seconds(self, column: str, zone: str | None) -> Any:
+        return operand(self._named(READ, super().seconds(column, zone)))
 
     def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
         return Ramp(self._named(DERIVE, x), knots)

@@ -1,11 +1,12 @@
 """An axis turns one column into cells. Each kind is a subclass, whose fields models store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
@@ -21,19 +22,35 @@ class Form(Enum):
     BAG = "values in any number of cells"
 
 
-class Language(Protocol):
-    """Something that a score is exported to. Numbers in it support + - * / and are doubles."""
+class Clock(Protocol):
+    """What the parts of a date are computed with. Numbers in it support + - * / and are doubles."""
 
-    def number(self, column: str) -> Any:
-        """The column's value, which may be missing."""
-
-    def seconds(self, column: str) -> Any:
-        """A timestamp or date as whole seconds since 1970, rounded down. It may be missing."""
+    def seconds(self, column: str, zone: str | None) -> Any:
+        """What `Batch.seconds` gives. It may be missing."""
 
     def floor(self, x: Any) -> Any: ...
 
+    def remainder(self, x: Any, length: float) -> Any:
+        """Of whole numbers. It is never negative."""
+
     def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any:
         """Either result may be a Python float."""
+
+
+class Language(Clock, Protocol):
+    """Something that a score is exported to."""
+
+    def number(self, column: str, kind: str) -> Any:
+        """The column's value, which may be missing."""
+
+    def if_among(self, x: Any, results: Mapping[float, float], otherwise: Any) -> Any:
+        """The result that is listed for x, if one is."""
+
+    def required(self, column: str, x: Any) -> Any:
+        """x, without which there is no score."""
+
+    def rank(self, x: Any, edges: Sequence[float]) -> Any:
+        """How many of the ascending edges are at most x."""
 
     def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
         """x's position among the knots, from 0 to the last one's number."""
@@ -74,6 +91,11 @@ class Axis:
         return self.column
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        """All that it reads."""
+        return (self.column,)
+
+    @property
     def form(self) -> Form:
         return Form.POINT
 
@@ -100,6 +122,10 @@ class Axis:
 
     def with_levels(self, levels: Iterable[str | None]) -> "Axis":
         """The axis with cells added at its end for any of these levels that it can list."""
+        return self
+
+    def typed(self, dtype: pa.DataType) -> "Axis":
+        """The axis with what its exports need to know of its column's type."""
         return self
 
     def recentred(self, means: Array) -> "Axis":

@@ -1,33 +1,65 @@
-"""The cycles of a timestamp, to the second. One with a time zone is read in UTC."""
+"""The parts of a timestamp, to the second. Each is written once, for arrays and for exports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch
-from fsauc_dist.terms.axis import Axis, Language, Marks, mark
+from fsauc_dist.data.columns import DAY, Batch
+from fsauc_dist.terms.axis import Axis, Clock, Language, Marks, mark
 
-DAY = 86_400.0
-# Each cycle's length and unit in seconds. The year is the mean one, so every language can do it.
-CYCLES = {"hour": (DAY, 3600.0), "yearday": (365.2425 * DAY, DAY)}
+YEAR = 365.2425 * DAY  # The mean one
+# In seconds
+CYCLES = {"hour": DAY, "weekday": 7 * DAY, "monthday": YEAR / 12, "yearday": YEAR}
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 
 
-def _remainder(x: Any, length: float, floor: Any) -> Any:
-    return x - floor(x / length) * length
+@dataclass(frozen=True)
+class BatchClock:
+    """The clock of arrays."""
+
+    batch: Batch
+    marks: Marks
+
+    def seconds(self, column: str, zone: str | None) -> Array:
+        seconds = self.batch.seconds(column, zone)
+        mark(self.marks, column, "missing", np.isnan(seconds))
+        return seconds
+
+    def floor(self, x: Array) -> Array:
+        return np.floor(x)
+
+    def remainder(self, x: Array, length: float) -> Array:
+        return x - np.floor(x / length) * length
+
+    def if_missing(self, x: Array, then: Any, otherwise: Any) -> Array:
+        return np.where(np.isnan(x), then, otherwise)
 
 
-def phase(cycle: str, seconds: Any, floor: Any) -> Any:
-    """The time of day in hours, or the day of the year."""
-    length, unit = CYCLES[cycle]
-    return _remainder(seconds, length, floor) / unit
+def date_part(part: str, seconds: Any, clock: Clock) -> Any:
+    """The place in one of the `CYCLES`, or for "present", whether there is a date at all."""
+    if part == "present":
+        return clock.if_missing(seconds, 0.0, 1.0)
+    if part == "hour":
+        return clock.remainder(seconds, DAY) / 3600.0
+    if part == "yearday":
+        return clock.remainder(seconds, YEAR) / DAY
+    days = clock.floor(seconds / DAY)
+    if part == "weekday":
+        return clock.remainder(days + 3.0, 7.0)  # 1970 began on a Thursday.
+    # Count from 1 March of the year 0, so that a leap day comes last. Four centuries have 146,097
+    # days, four years 1,461, and five months 153.
+    in_century = clock.floor(clock.remainder(days * 4.0 + (719_468 * 4 + 3.0), 146_097.0) / 4.0)
+    in_year = clock.floor(clock.remainder(in_century * 4.0 + 3.0, 1461.0) / 4.0)
+    return clock.floor(clock.remainder(in_year * 5.0 + 2.0, 153.0) / 5.0) + 1.0
 
 
 @dataclass(frozen=True)
 class Weekday(Axis):
+    zone: str | None = field(default=None, kw_only=True)  # as `Batch.seconds` takes it
+
     size = 8
 
     @property
@@ -40,15 +72,9 @@ class Weekday(Axis):
     def term_name(self, label: Any) -> str:
         return super().term_name(label) if label is None else f"{self.name}={label}"
 
-    @staticmethod
-    def _day(seconds: Any, floor: Any) -> Any:
-        return _remainder(floor(seconds / DAY) + 3.0, 7.0, floor)  # 1970 began on a Thursday.
-
     def positions(self, batch: Batch, marks: Marks) -> Array:
-        days = self._day(batch.seconds(self.column), np.floor)
-        mark(marks, self.column, "missing", gaps := np.isnan(days))
-        return np.where(gaps, 7, days).astype(np.int32)
+        return self.express(BatchClock(batch, marks)).astype(np.int32)
 
-    def express(self, language: Language) -> Any:
-        seconds = language.seconds(self.column)
-        return language.if_missing(seconds, 7.0, self._day(seconds, language.floor))
+    def express(self, language: Language | Clock) -> Any:
+        seconds = language.seconds(self.column, self.zone)
+        return language.if_missing(seconds, 7.0, date_part("weekday", seconds, language))

@@ -1,12 +1,13 @@
 """The whole mapping from columns to a model's terms."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
@@ -35,7 +36,7 @@ class Encoding:
 
     @cached_property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(axis.column for axis in self.axes))
+        return list(dict.fromkeys(column for axis in self.axes for column in axis.columns))
 
     @cached_property
     def dense(self) -> list[Table]:
@@ -80,7 +81,15 @@ class Encoding:
     @cached_property
     def without_missing(self) -> frozenset[str]:
         """The columns in which a missing value has no term."""
-        return frozenset(self.columns) - {axis.column for axis in self.axes if axis.holds_missing}
+        return frozenset(self.columns).difference(
+            *(a.columns for a in self.axes if a.holds_missing)
+        )
+
+    def typed(self, schema: pa.Schema) -> "Encoding":
+        """Each axis is told its column's type in training. SQL reads durations only after this."""
+        axes = {id(axis): axis.typed(schema.field(axis.column).type) for axis in self.axes}
+        tables = [replace(t, axes=tuple(axes[id(axis)] for axis in t.axes)) for t in self.tables]
+        return Encoding(tables, self.nonzeros)
 
     def recentred(self, means: Array) -> "Encoding":
         """Where a gap has no term of its own, it is filled with these means of the terms."""

@@ -38,10 +38,8 @@ class Knots(Quantity):
         x = x if self.fill is None else np.where(np.isnan(x), np.float64(self.fill), x)
         return _interpolate(x, np.array(self.knots, float))
 
-    def express(self, language: Language) -> Any:
-        x, missing = self.express_value(language), float(self.place(np.array([np.nan]))[0])
-        ordinary = language.interpolate(x, self.knots) + len(self.apart)
-        return language.if_missing(x, missing, ordinary)
+    def _express_ordinary(self, x: Any, language: Language) -> Any:
+        return language.interpolate(x, self.knots)
 
 
 @jit

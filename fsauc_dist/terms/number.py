@@ -1,7 +1,7 @@
-"""A number as itself, and the indicator of its gaps."""
+"""A number as itself, and the indicators of its gaps and special codes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch, Kind, kind_of
 from fsauc_dist.terms.axis import Axis, Form, Language, Marks, mark
+from fsauc_dist.terms.numeric import Numeric, code_places, shortest
 
 
 def filled(batch: Batch, names: Sequence[str], values: Array, fills: Any, marks: Marks) -> Array:
@@ -24,8 +25,9 @@ def filled(batch: Batch, names: Sequence[str], values: Array, fills: Any, marks:
 
 
 @dataclass(frozen=True)
-class Number(Axis):
+class Number(Numeric):
     fill: float  # for a missing value: the column's mean
+    special: list[float] = field(default_factory=list)  # Codes, which also take the fill
 
     measured = True
     form = Form.DENSE
@@ -41,20 +43,26 @@ class Number(Axis):
         return [self.fill]
 
     def recentred(self, means: Array) -> Axis:
-        return Number(self.column, float(means[0]))
+        return replace(self, fill=float(means[0]))
 
     @classmethod
     def values(cls, axes: Sequence[Any], batch: Batch, marks: Marks) -> Array:
         names = [axis.column for axis in axes]
-        return filled(batch, names, batch.numbers(names), [axis.fill for axis in axes], marks)
+        values = batch.numbers(names)
+        result = filled(batch, names, values, [axis.fill for axis in axes], marks)
+        if any(axis.special for axis in axes):
+            result = result.astype(float)
+            for axis, read, out in zip(axes, values, result, strict=True):
+                out[np.isin(read, np.array([*code_places(axis.special)]))] = axis.fill
+        return result
 
     def express(self, language: Language) -> Any:
-        x = language.number(self.column)
-        return language.if_missing(x, self.fill, x)
+        x, fills = self.express_value(language), dict.fromkeys(code_places(self.special), self.fill)
+        return language.if_missing(x, self.fill, language.if_among(x, fills, x))
 
 
 @dataclass(frozen=True)
-class Gap(Axis):
+class Gap(Numeric):
     """1 where a number, or any part of a vector, is missing."""
 
     form = Form.DENSE
@@ -75,4 +83,58 @@ class Gap(Axis):
         return np.array(gaps, np.float32)
 
     def express(self, language: Language) -> Any:
-        return language.if_missing(language.number(self.column), 1.0, 0.0)
+        return language.if_missing(self.express_value(language), 1.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Special(Numeric):
+    """1 where a number is this code."""
+
+    code: float
+
+    form = Form.DENSE
+    size = 1
+
+    def labels(self) -> Sequence[Any]:
+        return [shortest(self.code)]
+
+    def term_name(self, label: Any) -> str:
+        return f"{self.name}={label}"
+
+    @classmethod
+    def values(cls, axes: Sequence[Any], batch: Batch, marks: Marks) -> Array:
+        found = [
+            np.isin(batch.numbers([axis.column])[0], np.array([*code_places([axis.code])]))
+            for axis in axes
+        ]
+        return np.array(found, np.float32)
+
+    def express(self, language: Language) -> Any:
+        ones = dict.fromkeys(code_places([self.code]), 1.0)
+        return language.if_among(self.express_value(language), ones, 0.0)
+
+
+@dataclass(frozen=True)
+class Offset(Numeric):
+    """Log-odds that are added to the score as they are: the term's weight is 1."""
+
+    form = Form.DENSE
+    size = 1
+
+    def labels(self) -> Sequence[Any]:
+        return ["per unit"]
+
+    def term_name(self, label: Any) -> str:
+        return self.column
+
+    @classmethod
+    def values(cls, axes: Sequence[Any], batch: Batch, marks: Marks) -> Array:
+        values = batch.numbers([axis.column for axis in axes])
+        for axis, row in zip(axes, values, strict=True):
+            if not np.isfinite(row).all():
+                problem = "is the offset, but has missing or infinite values"
+                raise batch.error(axis.column, problem, "Give every row its log-odds.")
+        return values
+
+    def express(self, language: Language) -> Any:
+        return language.required(self.column, self.express_value(language))

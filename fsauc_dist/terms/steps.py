@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.terms.axis import Language
+from fsauc_dist.terms.numeric import shortest
 from fsauc_dist.terms.quantity import Quantity
 
 
@@ -24,9 +26,9 @@ class Steps(Quantity):
         >>> Steps("age", [25.0, 35.5], special=[-9.0]).labels()
         [None, '-9', '[-inf, 25)', '[25, 35.5)', '[35.5, inf)']
         """
-        ends = [_shortest(x) for x in (-np.inf, *self.edges, np.inf)]
+        ends = [shortest(x) for x in (-np.inf, *self.edges, np.inf)]
         ranges = [f"[{low}, {high})" for low, high in pairwise(ends)]
-        return [None, *map(_shortest, self.special), *ranges]
+        return [None, *map(shortest, self.special), *ranges]
 
     def term_name(self, label: Any) -> str:
         return super().term_name(label) if label is None else f"{self.name}={label}"
@@ -34,6 +36,5 @@ class Steps(Quantity):
     def _among_ordinary(self, x: Array) -> Array:
         return np.searchsorted(np.array(self.edges, float), x, "right").astype(np.int32)
 
-
-def _shortest(x: float) -> str:
-    return repr(float(x)).removesuffix(".0")
+    def _express_ordinary(self, x: Any, language: Language) -> Any:
+        return language.rank(x, self.edges)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.columns import DAY, Batch
 from fsauc_dist.terms.axis import Axis
-from fsauc_dist.terms.calendar import CYCLES, DAY, Weekday
+from fsauc_dist.terms.calendar import CYCLES, Weekday
 from fsauc_dist.terms.knots import Knots
 
 RESOLUTIONS = 256, 64, 32, 16, 8, 4  # cells of a curve
@@ -72,7 +72,7 @@ def cycles(column: str, batches: list[Batch]) -> list[Variable]:
     seconds = seconds[~np.isnan(seconds)]
     span = np.ptp(seconds) if len(seconds) else 0
     found = [Variable.stepped(Weekday(column))] if span >= 13 * DAY else []
-    for cycle, (length, _) in CYCLES.items():
+    for cycle, length in ((name, CYCLES[name]) for name in ("hour", "yearday")):
         if span >= 1.9 * length and (length > DAY or np.ptp(seconds % DAY)):
             found.append(Variable.curve(Knots(column, [], cycle=cycle), batches))
     return found
