@@ -1,13 +1,14 @@
 """A model's methods that need only its score."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 from fsauc_dist import storage
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import require
 from fsauc_dist.export.one_row import row_scorer
+from fsauc_dist.export.parts import NamedTable
 from fsauc_dist.export.sql import to_sql
 from fsauc_dist.export.sql_script import to_sql_script
 from fsauc_dist.terms.encoding import Encoding
@@ -17,9 +18,24 @@ _row_scorers: WeakKeyDictionary["Exportable", Callable[[Any], float]] = WeakKeyD
 
 
 class Exportable:
+    """A subclass gives the attributes and properties that come before `score_one`."""
+
     encoding: Encoding
     w: Array
     intercept: float
+
+    output: ClassVar[str] = "score"  # Or "points", which have no probability
+    adverse: ClassVar[int] = 1  # The sign of a contribution that is a loss
+
+    @property
+    def parts(self) -> Mapping[str, NamedTable]:
+        """By name, in the order that settles equal losses."""
+        raise NotImplementedError
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """What ONNX stores as its metadata_props."""
+        return {}
 
     def score_one(self, mapping: Mapping[str, Any]) -> float:
         """One row's log-odds, from its values by column. The first call prepares the others."""
