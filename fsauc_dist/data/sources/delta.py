@@ -1,99 +1,160 @@
-"""A Delta table's snapshot, as `deltalake` lists it."""
+"""A Delta table's snapshot."""
 
+import json
+import os
+import posixpath
+import re
+from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from fsauc_dist import storage
+from fsauc_dist.data.sources.declared import FIELD_ID, Declared
+from fsauc_dist.data.sources.delta_log import Log, State
 from fsauc_dist.data.sources.files import File
-from fsauc_dist.data.sources.footer import Declared
-from fsauc_dist.data.sources.names import folded
-from fsauc_dist.data.sources.snapshot import Snapshot, reading
-from fsauc_dist.errors import FsaucError, listing, require
+from fsauc_dist.data.sources.snapshot import Snapshot, parse_version, reading
+from fsauc_dist.errors import FsaucError, listing
 
+_SHREDDING = {"variantShredding", "variantShredding-preview"}
 # Those that leave a file's rows as they are stored, or that are dealt with below.
-_FEATURES = {
+_FEATURES = _SHREDDING | {
     *("columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"),
     *("typeWidening", "typeWidening-preview", "variantType", "variantType-preview"),
 }
-_S3_NAMES = {  # s3fs's, and deltalake's
-    "key": "access_key_id",
-    "secret": "secret_access_key",
-    "token": "session_token",
-    "endpoint_url": "endpoint_url",
-    "region_name": "region",
-    "anon": "skip_signature",
+_TYPES = {
+    "byte": pa.int8(),
+    "short": pa.int16(),
+    "integer": pa.int32(),
+    "long": pa.int64(),
+    "interval": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "boolean": pa.bool_(),
+    "string": pa.string(),
+    "binary": pa.binary(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "timestamp_ntz": pa.timestamp("us"),
+    "variant": pa.struct({"metadata": pa.binary(), "value": pa.binary()}),
+    "void": pa.null(),
 }
-
-
-def delta_at(url: str, options: storage.StorageOptions) -> Snapshot:
-    require("delta", "Reading a Delta table", "deltalake")
-    from deltalake import DeltaTable
-
-    given = (options or {}) | (options or {}).get("client_kwargs", {})
-    own = {k: str(v) for k, v in given.items() if isinstance(v, str | bool)}
-    if url.startswith("s3"):
-        own = {f"aws_{_S3_NAMES[k]}" if k in _S3_NAMES else k: v for k, v in own.items()}
-        if own.get("aws_endpoint_url", "").startswith("http://"):
-            own["allow_http"] = "true"
-    with reading("Delta", storage.redact(url)):
-        return delta_snapshot(DeltaTable(url, storage_options=own or None), options)
+_S3_NAMES = {  # deltalake's, and s3fs's
+    "access_key_id": "key",
+    "secret_access_key": "secret",
+    "session_token": "token",
+    "endpoint": "endpoint_url",
+    "endpoint_url": "endpoint_url",
+}
 
 
 def delta_snapshot(table: Any, options: storage.StorageOptions) -> Snapshot:
     """The version that this `DeltaTable` has loaded."""
-    url = unquote(table.table_uri).removeprefix("file://").rstrip("/")
-    place = storage.redact(url)
+    url = unquote(table.table_uri).removeprefix("file://")
     if options is None and url.startswith("s3"):
         options = _s3_options(getattr(table, "_storage_options", None) or {})
-    fs, root = storage.resolve(url, options)
+    return delta_at(url.rstrip("/"), options, f"v{table.version()}")
+
+
+def delta_at(url: str, options: storage.StorageOptions, suffix: str | None) -> Snapshot:
+    """The table with this root, at the version that followed an @, or else its latest."""
+    place, (fs, root) = storage.redact(url), storage.resolve(url, options)
+    root = os.path.realpath(root) if storage.is_local(fs) else root.rstrip("/")
     with reading("Delta", place):
-        _check_readable(table, place)
-        schema, metadata = pa.schema(table.schema().to_arrow()), table.metadata()
-        mode = metadata.configuration.get("delta.columnMapping.mode", "none")
-        actions = pa.table(table.get_add_actions())
-    actions = actions.sort_by([("modification_time", "ascending"), ("path", "ascending")])
-    files = []
-    for path, size in zip(actions["path"].to_pylist(), actions["size_bytes"], strict=True):
-        path = unquote(path)  # A shallow clone has the whole URLs of another table's files.
-        at = storage.resolve(path, options) if ":/" in path else (fs, f"{root}/{path}")
-        files.append(File(*at, size.as_py(), "", root))
-    keys: list[dict[str, pa.Scalar]] = [{} for _ in files]
-    for name in metadata.partition_columns if files else ():
-        values = actions["partition"].combine_chunks().field(name).cast(schema.field(name).type)
-        for own, value in zip(keys, values, strict=True):
-            own[name] = value
-    version = f"{metadata.id}@{table.version()}"
-    return Snapshot(place, version, _declared(schema, mode), files, keys)
+        log = Log(fs, root, place)
+        version = _version(log, suffix, place)
+        state = log.state(version)
+        _check_readable(state, place)
+        fields = json.loads(state.metadata["schemaString"])["fields"]
+        mode = (state.metadata.get("configuration") or {}).get("delta.columnMapping.mode", "none")
+        physical: dict[int, list[str]] = {}
+        schema = pa.schema(_field(own, physical if mode != "none" else None) for own in fields)
+
+        if mode == "none":  # The caller may respell a column, so note how the files spell it.
+            physical = {k: [name] for k, name in enumerate(schema.names)}
+            schema = pa.schema(f.with_metadata({FIELD_ID: str(k)}) for k, f in enumerate(schema))
+        columns = map(schema.field, state.metadata["partitionColumns"])
+        partitions = {physical[int(own.metadata[FIELD_ID])][0]: own for own in columns}
+        files, keys, typed = [], [], cache(_partition_value)
+        for path, added in sorted(state.files.items(), key=lambda f: (f[1]["modificationTime"], f)):
+            if re.match(r"\w+:/", path):  # A shallow clone has the URLs of another table's files.
+                at = storage.resolve(path, options)
+            else:
+                at = fs, posixpath.join(root, path)
+            files.append(File(*at, added["size"], "", root))
+            texts = added["partitionValues"] or {}
+            keys.append({f.name: typed(texts.get(s), f.type) for s, f in partitions.items()})
+    # A file may store a partition column too, but the log's value is the one that counts.
+    unstored = frozenset(state.metadata["partitionColumns"])
+    declared = Declared(schema, physical, by_id=mode == "id", unstored=unstored)
+    shredded = _SHREDDING.intersection(state.protocol.get("readerFeatures") or ())
+    flaws = {
+        own["name"]: f"Column {own['name']!r} of {place} holds a shredded variant, which cannot "
+        "be read. Leave it out, or store the values that you need as columns."
+        for own in fields
+        if shredded and '"variant"' in json.dumps(own["type"])
+    }
+    return Snapshot(place, f"{state.metadata['id']}@{version}", declared, files, keys, flaws)
+
+
+def _version(log: Log, suffix: str | None, place: str) -> int:
+    if suffix is None:
+        return log.latest
+    if re.fullmatch(r"\d{17}", suffix):  # Spark's way to write a time
+        return log.version_at(datetime.strptime(suffix, "%Y%m%d%H%M%S%f").replace(tzinfo=UTC))
+    asked = parse_version(suffix, place)
+    return asked if isinstance(asked, int) else log.version_at(asked)
+
+
+def _field(own: dict[str, Any], physical: dict[int, list[str]] | None) -> pa.Field:
+    """With column mapping, this notes each field's `physical` name under its id."""
+    mapping, metadata = own.get("metadata") or {}, None
+    if physical is not None and (number := mapping.get("delta.columnMapping.id")) is not None:
+        physical[number] = [mapping["delta.columnMapping.physicalName"]]
+        metadata = {FIELD_ID: str(number)}
+    return pa.field(own["name"], _type(own["type"], physical), metadata=metadata)
+
+
+def _type(own: Any, physical: dict[int, list[str]] | None) -> pa.DataType:
+    match own:
+        case {"type": "struct"}:
+            return pa.struct([_field(inner, physical) for inner in own["fields"]])
+        case {"type": "array"}:
+            return pa.list_(_type(own["elementType"], physical))
+        case {"type": "map"}:
+            return pa.map_(_type(own["keyType"], physical), _type(own["valueType"], physical))
+        case {"type": "udt"}:
+            return _type(own["sqlType"], physical)
+    name, *details = re.findall(r"\w+", own)
+    return pa.decimal128(*map(int, details)) if name == "decimal" else _TYPES[name]
+
+
+def _partition_value(text: str | None, dtype: pa.DataType) -> pa.Scalar:
+    if text and pa.types.is_timestamp(dtype):
+        return pa.scalar(datetime.fromisoformat(text), dtype)
+    return pa.scalar(text or None, pa.string()).cast(dtype)
 
 
 def _s3_options(given: dict[str, str]) -> dict[str, Any]:
     own = {name.lower().removeprefix("aws_"): value for name, value in given.items()}
-    own.setdefault("endpoint_url", own.get("endpoint", ""))
-    options: dict[str, Any] = {k: own[name] for k, name in _S3_NAMES.items() if own.get(name)}
-    options["anon"] = options.get("anon", "").lower() == "true"
-    options["client_kwargs"] = {"region_name": options.pop("region_name", None)}
-    return options
+    return {key: own[name] for name, key in _S3_NAMES.items() if own.get(name)} | {
+        "anon": own.get("skip_signature", "").lower() == "true",
+        "client_kwargs": {"region_name": own.get("region") or own.get("default_region")},
+    }
 
 
-def _check_readable(table: Any, place: str) -> None:
-    features = set(table.protocol().reader_features or ())
-    if unknown := sorted(features - _FEATURES):
+def _check_readable(state: State, place: str) -> None:
+    unknown = sorted(set(state.protocol.get("readerFeatures") or ()) - _FEATURES)
+    if (version := state.protocol["minReaderVersion"]) > 3 or unknown:
         raise FsaucError(
-            f"The Delta table {place} needs the reader features {listing(unknown)}, which are "
-            "not supported. Export its rows as Parquet."
+            f"The Delta table {place} needs the reader features "
+            f"{listing(unknown) or f'of version {version}'}, which are not supported. "
+            "Export its rows as Parquet."
         )
-    if "deletionVectors" in features and any(b.num_rows for b in table.deletion_vectors()):
+    if any(added["deletionVector"] for added in state.files.values()):
         raise FsaucError(
             f"The Delta table {place} has deletion vectors, which are not applied. Rewrite its "
             "files without the deleted rows first: REORG TABLE ... APPLY (PURGE)."
         )
-
-
-def _declared(schema: pa.Schema, mode: str) -> Declared:
-    if mode == "none":
-        return Declared(schema, {folded(name): name for name in schema.names})
-    names = {f.metadata[b"delta.columnMapping.physicalName"].decode(): f.name for f in schema}
-    ids = {int(f.metadata[b"delta.columnMapping.id"]): f.name for f in schema if mode == "id"}
-    return Declared(schema, names, ids)

@@ -2,34 +2,20 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fsauc_dist.data.sources.arrow_types import decoded, plain_type, view_columns
+from fsauc_dist.data.sources.declared import Declared
 from fsauc_dist.data.sources.files import File
 from fsauc_dist.data.sources.names import folded
 from fsauc_dist.data.sources.opened import opened
 
 _CARRIED_BYTES = 2**16  # A footer up to this size travels with its partition.
 INT96_UNIT = "us"  # In nanoseconds, dates after 2262 would wrap round.
-
-
-@dataclass(frozen=True)
-class Declared:
-    """A table format's schema, and which column each stored field holds."""
-
-    schema: pa.Schema
-    by_name: dict[str, str]
-    by_id: dict[int, str] = field(default_factory=dict)
-
-    def name_of(self, stored: pa.Field) -> str | None:
-        number = (stored.metadata or {}).get(b"PARQUET:field_id")
-        if self.by_id and number is not None:
-            return self.by_id.get(int(number))
-        return self.by_name.get(stored.name) or self.by_name.get(folded(stored.name))
 
 
 class Group(NamedTuple):
@@ -80,11 +66,10 @@ def read_footers(
             schema = footers[-1].schema  # One object is pickled once.
         leaves = {parquet.schema.column(k).path: k for k in range(metadata.num_columns)}
         flat = [f for f in schema if f.name in leaves and not f.type.num_fields]
-        bounded = [
-            (f, leaves[f.name])
-            for f in (flat if tested else ())
-            if folded((declared.name_of(f) or "") if declared else f.name) in tested
-        ]
+        columns = {f.name: f for f in flat} if tested else {}
+        if declared and tested:
+            columns = declared.columns_in(pa.schema(flat))
+        bounded = [(f, leaves[f.name]) for name, f in columns.items() if folded(name) in tested]
         groups, empty = [], [f.name for f in flat]
         for number in range(metadata.num_row_groups):
             group = metadata.row_group(number)

@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+from collections.abc import Iterable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,19 +17,30 @@ from pyiceberg.table import StaticTable
 from pyiceberg.transforms import IdentityTransform
 
 from fsauc_dist import storage
+from fsauc_dist.data.sources.declared import Declared
 from fsauc_dist.data.sources.files import File
-from fsauc_dist.data.sources.footer import Declared
 from fsauc_dist.data.sources.hive import Keys
-from fsauc_dist.data.sources.snapshot import Snapshot, reading
+from fsauc_dist.data.sources.snapshot import Snapshot, parse_version, reading
 from fsauc_dist.data.sources.table_formats import ICEBERG_METADATA
-from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.errors import FsaucError, listing, warn
 
-_S3_NAMES = {  # s3fs's, and pyiceberg's
-    "key": "access-key-id",
-    "secret": "secret-access-key",
-    "token": "session-token",
-    "endpoint_url": "endpoint",
+_S3 = {
+    "access-key-id": "key",
+    "secret-access-key": "secret",
+    "session-token": "token",
+    "endpoint": "endpoint_url",
+    "profile-name": "profile",
 }
+_GCS = {"oauth2.token": "token", "project-id": "project", "service.host": "endpoint_url"}
+_AZURE = {
+    name: name.replace("-", "_")
+    for name in (
+        *("account-name", "account-key", "account-host", "connection-string", "sas-token"),
+        *("tenant-id", "client-id", "client-secret"),
+    )
+}
+# By a URL's first letters: the prefixes of pyiceberg's properties, and their names in fsspec.
+_STORES = {"s3": (["client", "s3"], _S3), "gs": (["gcs"], _GCS), "ab": (["adls"], _AZURE)}
 
 
 class _Storage(FsspecFileIO):
@@ -42,7 +55,7 @@ class _Storage(FsspecFileIO):
         return FsspecInputFile(path, fs)
 
 
-def iceberg_at(url: str, options: storage.StorageOptions) -> Snapshot:
+def iceberg_at(url: str, options: storage.StorageOptions, suffix: str | None) -> Snapshot:
     """The table with this root, or this metadata file."""
     place, io = storage.redact(url), _Storage(options)
     with reading("Iceberg", place):
@@ -51,7 +64,7 @@ def iceberg_at(url: str, options: storage.StorageOptions) -> Snapshot:
             url = storage.join(url, f"metadata/{_current(fs, f'{root}/metadata', place)}")
         metadata = FromInputFile.table_metadata(io.new_input(url))
         table = StaticTable(("table",), metadata, url, io, NoopCatalog("none"))
-    return iceberg_snapshot(table, options)
+    return iceberg_snapshot(table, options, suffix)
 
 
 def _current(fs: AbstractFileSystem, folder: str, place: str) -> str:
@@ -71,27 +84,79 @@ def _current(fs: AbstractFileSystem, folder: str, place: str) -> str:
     return versions[max(versions)][0]
 
 
-def iceberg_snapshot(table: Any, options: storage.StorageOptions) -> Snapshot:
-    """The current snapshot of this `pyiceberg` table."""
-    place, schema = storage.redact(table.location()), table.schema()
-    if options is None and place.startswith("s3"):
-        given = table.io.properties
-        options = {k: given[f"s3.{v}"] for k, v in _S3_NAMES.items() if f"s3.{v}" in given}
+def iceberg_snapshot(table: Any, options: storage.StorageOptions, suffix: str | None) -> Snapshot:
+    """The snapshot of this `pyiceberg` table that followed an @, or else its current one."""
+    place, metadata = storage.redact(table.location()), table.metadata
+    own_options = cache(partial(_own_options, table.io.properties, place))
     with reading("Iceberg", place):
-        tasks = list(table.scan().plan_files())  # This refuses equality deletes.
-        arrow = schema_to_pyarrow(schema, include_field_ids=False)
-        by_id = {field.field_id: field.name for field in schema.fields}
-        mapped = [field for field in table.name_mapping() or () if field.field_id in by_id]
-        by_name = {name: by_id[field.field_id] for field in mapped for name in field.names}
+        scan = table.scan(snapshot_id=None if suffix is None else _chosen(table, suffix, place))
+        schema, tasks = scan.projection(), list(scan.plan_files())  # This refuses equality deletes.
+        arrow = schema_to_pyarrow(schema)
+        columns = {field.field_id: arrow.field(field.name) for field in schema.fields}
         files, keys = [], []
         for task in tasks:
             _check_readable(task, place)
-            fs, path = storage.resolve(task.file.file_path, options)
+            url = task.file.file_path
+            fs, path = storage.resolve(url, own_options(url[:2]) if options is None else options)
             files.append(File(fs, path, task.file.file_size_in_bytes, "", ""))
-            keys.append(_constants(table, task.file, by_id, arrow))
-    metadata = table.metadata
-    version = f"{metadata.table_uuid}@{metadata.current_snapshot_id}.{schema.schema_id}"
-    return Snapshot(place, version, Declared(arrow, by_name, by_id), files, keys)
+            keys.append(_partition_values(table, task.file, columns))
+        defaults = {
+            field.name: pa.scalar(field.initial_default, columns[field.field_id].type)
+            for field in schema.fields
+            if field.initial_default is not None
+        }
+    declared = Declared(arrow, _mapped(table.name_mapping() or ()), by_id=True, defaults=defaults)
+    number = scan.snapshot_id or metadata.current_snapshot_id
+    version = f"{metadata.table_uuid}@{number}.{schema.schema_id}"
+    return Snapshot(place, version, declared, files, keys)
+
+
+def _chosen(table: Any, suffix: str, place: str) -> int:
+    """The id of the snapshot with this tag, branch, id or time."""
+    if not (snapshot := table.snapshot_by_name(suffix)):
+        if isinstance(asked := parse_version(suffix, place), int):
+            snapshot = table.snapshot_by_id(asked)
+        else:
+            snapshot = table.snapshot_as_of_timestamp(round(asked.timestamp() * 1000))
+    if not snapshot:
+        latest = listing([own.snapshot_id for own in reversed(table.snapshots())])
+        raise FsaucError(
+            f"The Iceberg table {place} has no snapshot for @{suffix}. Choose a later time, or "
+            f"one of its ids, which from the latest are {latest}."
+        )
+    return snapshot.snapshot_id
+
+
+def _own_options(properties: Mapping[str, Any], place: str, store: str) -> dict[str, Any]:
+    """The table's own credentials, as fsspec takes them."""
+    prefixes, names = _STORES.get(store, ([], {}))
+    own = {
+        name.removeprefix(f"{prefix}."): value
+        for prefix in prefixes
+        for name, value in properties.items()
+        if name.startswith(f"{prefix}.") and value
+    }
+    options = {key: own[name] for name, key in names.items() if name in own}
+    if "region" in own:
+        options["client_kwargs"] = {"region_name": own["region"]}
+    if str(own.get("anonymous")).lower() == "true":
+        options["anon"] = True
+    if str(own.get("force-virtual-addressing")).lower() == "true":
+        options["config_kwargs"] = {"s3": {"addressing_style": "virtual"}}
+    if unused := sorted(own.keys() & {"role-arn", "signer", "proxy-uri"}):
+        warn(
+            f"The files of the Iceberg table {place} are read without its {listing(unused)}. "
+            "Pass storage_options that can read them."
+        )
+    return options
+
+
+def _mapped(fields: Iterable[Any]) -> dict[int, list[str]]:
+    """By id, the names of fields at any depth, in files that were added with no ids."""
+    names: dict[int, list[str]] = {}
+    for field in fields:
+        names |= {field.field_id: list(field.names)} | _mapped(field.fields)
+    return names
 
 
 def _check_readable(task: Any, place: str) -> None:
@@ -107,14 +172,11 @@ def _check_readable(task: Any, place: str) -> None:
         )
 
 
-def _constants(table: Any, file: Any, by_id: dict[int, str], arrow: pa.Schema) -> Keys:
-    """Partition values, which files that were added to the table may not store."""
-    values = {
-        by_id[field.source_id]: file.partition[k]
+def _partition_values(table: Any, file: Any, columns: dict[int, pa.Field]) -> Keys:
+    """Files that were added to the table may not store them."""
+    return {
+        column.name: pa.scalar(file.partition[k], column.type)
         for k, field in enumerate(table.specs()[file.spec_id].fields)
-        if isinstance(field.transform, IdentityTransform) and field.source_id in by_id
+        if isinstance(field.transform, IdentityTransform)
+        and (column := columns.get(field.source_id))
     }
-    for field in table.schema().fields:
-        if field.initial_default is not None and field.field_id not in (file.value_counts or {}):
-            values.setdefault(field.name, field.initial_default)
-    return {name: pa.scalar(value, arrow.field(name).type) for name, value in values.items()}

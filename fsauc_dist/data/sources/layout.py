@@ -80,21 +80,3 @@ def fill_gaps(
                 "and counts as missing there. Check that it was not renamed or lost."
             )
     return flaws, notes
-
-
-def renamed_within(layouts: list[Layout], schema: pa.Schema) -> dict[str, str]:
-    """Errors for a table's nested columns whose inner fields are stored under other names."""
-    nested = {f.name: _inner_names(f.type) for f in schema if f.type.num_fields}
-    return {
-        name: f"Column {name!r} has fields that {layout.place} stores under other names, and "
-        f"column mapping is not applied within a column. Pass exclude=[{name!r}], or rewrite it."
-        for layout in layouts
-        for name, inner in nested.items()
-        if name in layout.types and _inner_names(layout.types[name]) != inner
-    }
-
-
-def _inner_names(dtype: pa.DataType) -> list[str]:
-    fields = [dtype.field(k) for k in range(dtype.num_fields)]
-    own = [f.name for f in fields] if pa.types.is_struct(dtype) else []
-    return own + [name for f in fields for name in _inner_names(f.type)]

@@ -1,6 +1,7 @@
 """From whatever the user passes as data to a `Source`."""
 
 import os
+import posixpath
 import sys
 from typing import Any
 
@@ -127,20 +128,23 @@ def open_source(data: Any, session: Session | None, expected: Expected) -> Sourc
 
 
 def _snapshot(data: Any, options: storage.StorageOptions) -> Snapshot | None:
-    """The current files, if the data is a table or the path of one."""
+    """The files, if the data is a table, or the path of one with perhaps an @ and a version."""
     if _is(data, "deltalake", "DeltaTable"):
         return delta_snapshot(data, options)
     if _is(data, "pyiceberg.table", "Table"):
         from fsauc_dist.data.sources.iceberg import iceberg_snapshot
 
-        return iceberg_snapshot(data, options)
+        return iceberg_snapshot(data, options, None)
     if isinstance(data, list | tuple) and len(data) == 1:
         data = data[0]
     if not isinstance(data, str | os.PathLike):
         return None
     fs, path = storage.resolve(data, options)
-    url = path if storage.is_local(fs) else os.fspath(data)
+    url, suffix = path if storage.is_local(fs) else os.fspath(data), None
     with listing_errors(storage.redact(url)):
+        if "@" in posixpath.basename(path) and not fs.exists(path):
+            url, _, suffix = url.rstrip("/").rpartition("@")
+            path = path.rpartition("@")[0].rstrip("/")
         kind = "Iceberg" if ICEBERG_METADATA.search(path) else table_format(fs, path)
     if kind == "Hudi":
         raise refusal(kind, storage.redact(url), path)
@@ -148,8 +152,8 @@ def _snapshot(data: Any, options: storage.StorageOptions) -> Snapshot | None:
         require("iceberg", "Reading an Iceberg table", "pyiceberg")
         from fsauc_dist.data.sources.iceberg import iceberg_at
 
-        return iceberg_at(url, options)
-    return delta_at(url, options) if kind else None
+        return iceberg_at(url, options, suffix)
+    return delta_at(url, options, suffix) if kind else None
 
 
 def _is(data: Any, module: str, name: str) -> bool:

@@ -19,10 +19,11 @@ from fsauc_dist.data.sources.base import (
     check_names,
     indexed,
 )
+from fsauc_dist.data.sources.declared import Declared
 from fsauc_dist.data.sources.files import File, stamp_of_files
-from fsauc_dist.data.sources.footer import Declared, Footer, read_footers
+from fsauc_dist.data.sources.footer import Footer, read_footers
 from fsauc_dist.data.sources.hive import Keys, hive_keys
-from fsauc_dist.data.sources.layout import Layout, fill_gaps, renamed_within, unify
+from fsauc_dist.data.sources.layout import Layout, fill_gaps, unify
 from fsauc_dist.data.sources.memory import stored_index
 from fsauc_dist.data.sources.names import folded, respelling
 from fsauc_dist.data.sources.parquet_file import RowGroups
@@ -84,10 +85,7 @@ class ParquetSource(Source):
         entries = [entry for entry in entries if entry.footer.groups] or entries[:1]
         layouts = _layouts(entries, expected, declared)
         distinct = list({id(layout): layout for layout in layouts}.values())
-        if declared:
-            schema, flaws = declared.schema, renamed_within(distinct, declared.schema)
-        else:
-            schema, flaws = unify(distinct)
+        schema, flaws = (declared.schema, {}) if declared else unify(distinct)
         super().__init__(place, schema)
         lacking, self.notes = fill_gaps(distinct, schema, () if declared else set(expected.needed))
         self.flaws = lacking | flaws
@@ -97,7 +95,7 @@ class ParquetSource(Source):
             self.optional.update(stored_index(own))
         where = where and where.checked(schema, self.flaws, place).declared(schema)
         self._rows = {e.file.path: sum(group.rows for group in e.footer.groups) for e in entries}
-        self._parts = list(_group(entries, layouts, where)) or [ParquetPartition([])]
+        self._parts = list(_group(entries, layouts, where, declared)) or [ParquetPartition([])]
 
     def _partitions(self, columns: list[str]) -> list[Partition]:
         return list(self._parts)
@@ -156,6 +154,7 @@ def _with_footers(
             known.append(same := footer.schema)
         room -= len(footer.content or b"")
         content = footer.content if room > 0 else None
+        keys = declared.defaults | keys if declared else keys
         entries.append(_Entry(file, keys, replace(footer, schema=same, content=content)))
     return entries
 
@@ -171,12 +170,8 @@ def _layouts(entries: list[_Entry], expected: Expected, declared: Declared | Non
     for file, keys, footer in entries:
         if (kind := (id(footer.schema), footer.empty, *keys)) not in found:
             check_names(footer.schema.names, file.place)
-            fields = {
-                name: f
-                for f in footer.schema
-                if (name := declared.name_of(f) if declared else spelled.get(f.name, f.name))
-                is not None
-            }
+            fields = {spelled.get(f.name, f.name): f for f in footer.schema}
+            fields = declared.columns_in(footer.schema) if declared else fields
             types = {name: f.type for name, f in fields.items()}
             for name, value in keys.items():  # A key is a category, as it is to Dask.
                 types.setdefault(name, pa.dictionary(pa.int8(), value.type))
@@ -189,7 +184,7 @@ def _layouts(entries: list[_Entry], expected: Expected, declared: Declared | Non
 
 
 def _group(
-    entries: list[_Entry], layouts: list[Layout], where: Filter | None
+    entries: list[_Entry], layouts: list[Layout], where: Filter | None, declared: Declared | None
 ) -> Iterator[ParquetPartition]:
     """Consecutive row groups, up to the size of a partition. A larger one stands alone."""
     pieces: list[RowGroups] = []
@@ -208,7 +203,8 @@ def _group(
                 yield ParquetPartition(pieces)
                 pieces, total, new_file = [], 0, True
             if new_file:
-                pieces.append(RowGroups(file, [], constants, layout.renamed, where, footer.content))
+                reading = constants, layout.renamed, where, footer.content, declared
+                pieces.append(RowGroups(file, [], *reading))
             pieces[-1].numbers.append(number)
             total += size
     if pieces:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from fsauc_dist import storage
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.sources.arrow_types import view_columns, without_views
+from fsauc_dist.data.sources.declared import Declared
 from fsauc_dist.data.sources.files import File
 from fsauc_dist.data.sources.footer import INT96_UNIT, parse_footer, read_footer
 from fsauc_dist.data.sources.hive import Keys
@@ -31,6 +32,7 @@ class RowGroups:
     stored: dict[str, str]  # the file's name for a column, where that differs
     where: Filter | None
     footer: bytes | None
+    declared: Declared | None
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         for table in self._unfiltered(with_tested(columns, self.where), rows):
@@ -79,6 +81,7 @@ class RowGroups:
                 table = without_views(table, views)
                 if self.stored and names:
                     table = table.rename_columns([names.get(n, n) for n in table.schema.names])
+                table = self.declared.conformed(table) if self.declared else table
                 for name in constants:
                     table = table.append_column(name, pa.repeat(self.constants[name], len(table)))
                 for start in range(0, table.num_rows, rows):
