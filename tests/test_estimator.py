@@ -1,17 +1,25 @@
+import copy
+import pickle
 from inspect import signature
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse as sp
-from sklearn.metrics import roc_auc_score
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer, roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fsauc_dist import FSAUCClassifier, FsaucWarning, fit
+from fsauc_dist import FSAUCClassifier, FsaucError, FsaucWarning, fit
 from tests.helpers import mixed, numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
@@ -77,7 +85,73 @@ def test_the_estimator_takes_every_option_of_fit(tmp_path):
     y, held_y = (f.pop("y").map({0: "ham", 1: "spam"}) for f in (frame, held))
     options = {"exclude": ["x1"], "checkpoint": tmp_path, "passes": 1, "positive": "ham"}
     estimator = FSAUCClassifier(validation=(held, held_y), **options).fit(frame, y)
-    assert list(estimator.classes_) == ["spam", "ham"] and estimator.coef_[0, 1] == 0
-    expected = roc_auc_score(held_y == "ham", estimator.decision_function(held))
+    assert list(estimator.classes_) == ["ham", "spam"] and estimator.coef_[0, 1] == 0
+    expected = roc_auc_score(held_y, estimator.decision_function(held))
     assert estimator.model_.training.validation_auc == pytest.approx(expected)
-    assert expected > 0.7 and (tmp_path / "journal.npz").exists()
+    assert expected > 0.7 and any(tmp_path.iterdir())
+
+
+def exact(**options):
+    return FSAUCClassifier(solver="exact", refine=0, **options)
+
+
+def bad_and_good(rows=600):
+    frame = numbers(rows, 2)
+    return frame, frame.pop("y").map({1: "bad", 0: "good"})
+
+
+def test_scorers_and_coefficients_do_not_depend_on_the_positive_class():
+    X, y = bad_and_good()
+    usual, other = exact().fit(X, y), exact(positive="bad").fit(X, y)
+    assert list(other.classes_) == ["bad", "good"] and other.positive_ == "bad"
+    for scorer in map(get_scorer, ["roc_auc", "neg_log_loss", "accuracy"]):
+        assert scorer(other, X, y) == pytest.approx(scorer(usual, X, y), abs=1e-3)
+    np.testing.assert_allclose(other.predict_proba(X)[:, 0], other.model_.predict_proba(X))
+    np.testing.assert_allclose(X @ other.coef_[0] + other.intercept_, other.decision_function(X))
+    lazy = dd.from_pandas(X.assign(y=y), 2)
+    assert other.score(lazy[list(X)], lazy.y) == pytest.approx(other.score(X, y))
+    assert get_scorer("roc_auc")(other.partial_fit(X, y), X, y) > 0.7
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.table, pa.record_batch])
+def test_polars_and_arrow_columns_keep_their_types(convert):
+    X, y = bad_and_good()
+    X = X.assign(code=X.index % 3 + 2**60, job="a", at=pd.date_range("2024-01-01", periods=600))
+    expected, found = (exact(categorical=["code"]).fit(rows, y) for rows in (X, convert(X)))
+    pd.testing.assert_series_equal(found.model_.coefficients, expected.model_.coefficients)
+    np.testing.assert_array_equal(found.predict_proba(convert(X)), expected.predict_proba(X))
+    with pytest.raises(ValueError, match="same order"):
+        found.predict(convert(X[X.columns[::-1]]))
+
+
+def test_secrets_and_rows_stay_out_of_pickles_and_printing():
+    X, y = bad_and_good()
+    secrets, groups = {"client_kwargs": {"key": "hush"}}, np.array([f"hush{k}" for k in X.index])
+    estimator = exact(storage_options=secrets, validation=(X + 1, y), group=groups)
+    assert b"hush" not in pickle.dumps(estimator)
+    for twin in pickle.loads(pickle.dumps(clone(estimator))), copy.deepcopy(estimator):
+        assert twin.storage_options == secrets and twin.validation[0].equals(X + 1)
+        saved = pickle.dumps(twin.fit(X, y))
+        assert b"hush" not in saved and (X.x0[0] + 1).tobytes() not in saved
+        np.testing.assert_array_equal(pickle.loads(saved).predict_proba(X), twin.predict_proba(X))
+    assert pickle.loads(pickle.dumps(exact(validation=0.2, group="x0"))).group == "x0"
+    pipeline = make_pipeline(exact().set_params(storage_options=secrets))
+    for shown in repr(pipeline[0]), repr(pipeline), estimator_html_repr(pipeline):
+        assert "client_kwargs" in shown and "hush" not in shown
+
+
+def test_a_refused_fit_leaves_the_estimator_as_it_was():
+    (X, y), estimator = bad_and_good(), exact()
+    with pytest.raises(FsaucError, match="one class"):
+        estimator.partial_fit(X[y == "bad"], y[y == "bad"], classes=["bad", "good"])
+    with pytest.raises(NotFittedError):
+        estimator.predict(X)
+    expected = estimator.partial_fit(X, y).predict(X)
+    for call, rows, labels in (
+        (estimator.fit, X.add_prefix("other"), X.index % 3),
+        (estimator.fit, X[["x0"]].to_numpy(), np.zeros(600)),
+        (estimator.partial_fit, X.assign(x0=np.inf), y),
+    ):
+        with pytest.raises(FsaucError):
+            call(rows, labels)
+        np.testing.assert_array_equal(estimator.predict(X), expected)
