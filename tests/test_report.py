@@ -5,17 +5,28 @@ import re
 import shutil
 import sys
 import warnings
+from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import fsauc_dist
 from fsauc_dist.cli.app import main
+from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.reader import Chunk
+from fsauc_dist.model.support import Support
+from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.groups import Groups
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.steps import Steps
+from fsauc_dist.terms.table import Table
+from fsauc_dist.training.effects import described
 from tests.helpers import numbers
-from tests.table_models import journeys, table_model
+from tests.table_models import ORIGINS, journeys, table_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -30,14 +41,43 @@ def model(rows):
     return table_model(rows)
 
 
-def test_the_marks_show_the_tables_own_values(model, rows, tmp_path):
-    fsauc_dist.write_report(model, rows, tmp_path / "report.html")
-    tips = set(
-        map(
-            unescape,
-            re.findall("<title>(.*?)</title>", (tmp_path / "report.html").read_text("utf-8")),
-        )
+def report(model, data, folder, **options):
+    fsauc_dist.write_report(model, data, folder / "report.html", **options)
+    return (folder / "report.html").read_text("utf-8")
+
+
+def found(tag, page):
+    """The text of each such element."""
+    inner = re.findall(f"<{tag}(?: [^>]*)?>(.*?)</{tag}>", page, re.DOTALL)
+    return [unescape(re.sub("<.*?>", "", text)) for text in inner]
+
+
+def lines(page):
+    return [found("td", line) for line in re.findall("<tr>.*?</tr>", page, re.DOTALL)]
+
+
+def with_tables(model, frame, tables, terms="tables"):
+    """Random weights, in the cells that have rows."""
+    batch, y = Batch(pa.RecordBatch.from_pandas(frame), "the rows"), frame.y.to_numpy() == 1
+    for k, table in enumerate(tables):
+        if len(table.axes) > 3:
+            keys = table.keys_of({id(axis): axis.positions(batch, {}) for axis in table.axes})
+            tables[k] = table.keeping(np.unique(keys))
+    encoding, ones = Encoding(tables), np.ones(len(frame))
+    rows = (ones @ encoding.encode(batch).sparse).astype(np.float32)
+    model = replace(
+        model,
+        encoding=encoding,
+        w=np.random.default_rng(0).normal(0, 0.2, encoding.terms) * (rows > 0),
+        training=replace(model.training, options=model.training.options | {"terms": terms}),
+        support=Support(rows, rows, []),
     )
+    places = np.arange(len(frame))
+    return described(model, [Chunk(batch, y, ones, places, places, y & False, {})])
+
+
+def test_the_marks_show_the_tables_own_values(model, rows, tmp_path):
+    tips = set(found("title", report(model, rows, tmp_path)))
     for name in "distance", "origin", "origin × departure.hour", "distance × departure.hour":
         for *cells, effect, count in model.tables[name].query("rows > 0").itertuples(index=False):
             words = (
@@ -49,6 +89,73 @@ def test_the_marks_show_the_tables_own_values(model, rows, tmp_path):
             )
 
 
+def test_data_sets_and_periods_side_by_side(model, rows, tmp_path):
+    later = journeys(seed=5)
+    later.loc[later.departure >= "2024-03-18", "distance"] *= 4
+    later["departure"] += pd.Timedelta(days=35)
+    sets, options = {"<i>then</i>": rows, "now": later}, {"by": "departure", "every": "week"}
+    page = report(model, sets, tmp_path, amount="distance", **options)
+    shown = lines(page)
+    for name, data in sets.items():
+        result = fsauc_dist.evaluate(model, data, amount="distance", **options)
+        assert [name, "4,000", f"{result.positives:,}", f"{result.auc:.4f}"] in (
+            x[:4] for x in shown
+        )
+        for cut in result.cutoffs([0.001, 0.01]).itertuples():
+            expected = [f"{cut.lift:.2f}", f"{cut.amount_caught:,.0f}"]
+            assert expected in (x[8:10] for x in shown)
+        for own in result.segments.itertuples():
+            expected = [f"{own.Index:%F}", f"{own.predicted:.2%}", f"{own.observed:.2%}"]
+            assert expected in (x[:1] + x[-2:] for x in shown)
+    psi = pd.concat(fsauc_dist.drift(model, data, **options).psi for data in sets.values())
+    (distance,) = (line for line in shown if line[:1] == ["distance"])
+    assert distance[1:] == [f"{x:.2f}" for x in psi[:, "distance"]]
+    assert re.search(r"distance</b>, first in now 2024-04-22: its distr.* to 66\.1%; up to 1", page)
+    assert "<i>then" not in page
+    with pytest.raises(fsauc_dist.FsaucError, match=r"Data set 'new'.*only one class"):
+        report(model, {"old": rows, "new": rows.assign(y=0)}, tmp_path)
+
+
+def test_steps_groups_and_tables_of_five_columns(model, rows, tmp_path):
+    frame = rows.assign(distance=rows.distance.mask(rows.id % 9 == 0, -9))
+    fine = Steps("distance", [*map(float, range(100, 1500, 20))], special=[-9.0])
+    coarse, half = Steps("distance", [300.0, 600.0], special=[-9.0]), Steps("id", [2000.0])
+    hour = Steps("departure", [6.0, 12.0, 18.0], cycle="hour")
+    origin = Groups("origin", ORIGINS, "text", [0, 1, 0, 1, 2])
+    carrier = Groups("carrier", ["AA", "DL", "UA", None], "text", [0, 1, 1, 2])
+    axes = [(fine,), (hour,), (origin,), (Knots("id", [0.0, 4000.0], special=[7.0]),)]
+    axes += [(fine, origin), (origin, coarse), (coarse, hour, origin, carrier, half)]
+    grown = with_tables(model, frame, [*map(Table, axes)])
+    page = report(grown, frame, tmp_path)
+    tips = found("title", page)
+    assert page.count('<div id="table-') == len(axes) and not re.search(r'[" >,]nan\b', page)
+    for name, least in ("distance", 30), ("departure.hour", 4), ("origin", 3), ("id", 3):
+        cells = grown.tables[name].query("rows > 0")
+        ends = [f": {e:+.3f}, {n:,.0f} rows" for e, n in zip(cells.effect, cells.rows, strict=True)]
+        assert sum(any(tip.endswith(end) for tip in tips) for end in ends) >= least
+    assert {"-9", "7", "missing", "ATL, DEN", "[6, 12)"} <= {tip.split(": ")[0] for tip in tips}
+    assert any(re.match(r"ATL, DEN, \[-inf, 1[4-9]0\): ", tip) for tip in tips)
+    five = grown.tables["distance × departure.hour × origin × carrier × id"]
+    top = five.loc[(five.rows * five.effect**2).idxmax()]
+    assert (
+        f"{' × '.join(top[:5].fillna('missing'))}: {top.effect:+.3f}, {top.rows:,.0f} rows" in tips
+    )
+    bins = fsauc_dist.drift(grown, frame, bins=True).share
+    assert set(bins["origin"].index) == set(ORIGINS)
+    np.testing.assert_allclose(bins["departure.hour"], 0.1, atol=0.01)
+
+
+@pytest.mark.slow
+def test_a_large_model_has_a_small_page(model, tmp_path):
+    frame, rng = numbers(4000, 12), np.random.default_rng(0)
+    axes = [Steps(name, np.linspace(-2, 2, 30).tolist()) for name in frame.columns[:12]]
+    tables = [Table(tuple(rng.permutation(axes)[: 2 + k % 4])) for k in range(170)]
+    large = with_tables(model, frame, tables)
+    page = report(large, frame[:500], tmp_path)
+    assert large.encoding.terms > 500_000 and len(page) < 1.5e6
+    assert set(large.tables) <= set(found("span", page))
+
+
 @pytest.mark.slow
 def test_wide_and_version_1_models_have_every_table(tmp_path):
     wide, old = numbers(400, 300), FIXTURES / "model-1.json"
@@ -56,8 +163,7 @@ def test_wide_and_version_1_models_have_every_table(tmp_path):
         (fsauc_dist.fit(wide, solver="exact", refine=0), wide),
         (fsauc_dist.load(old), FIXTURES / "synthetic.parquet"),
     ]:
-        fsauc_dist.write_report(model, data, tmp_path / "report.html")
-        page = (tmp_path / "report.html").read_text("utf-8")
+        page = report(model, data, tmp_path)
         assert page.count('<div id="table-') == len(model.tables) and len(page) < 1e6
         assert not re.search(r'[" >,]nan\b', page)
 
@@ -68,7 +174,8 @@ def test_the_report_in_a_browser(model, rows, tmp_path):
 
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not on PATH")
-    fsauc_dist.write_report(model, rows, path := tmp_path / "report.html", by="origin")
+    sets = {"all": rows, "some": rows[::2]}
+    fsauc_dist.write_report(model, sets, path := tmp_path / "a.html", by="departure", every="week")
     quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
@@ -78,7 +185,8 @@ def test_the_report_in_a_browser(model, rows, tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(path.as_uri())
-        assert all(page.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth > 0)"))
+        loaded = page.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth > 0)")
+        assert loaded == [True] * 7
         page.get_by_role("link", name="origin × departure.hour").click()
         card = page.locator(":target")
         assert card.locator("rect").count() == 25 and "<b>LAX</b>" in card.inner_text()
@@ -142,3 +250,30 @@ def test_the_flags_of_predict_evaluate_and_drift(fsauc, rows):
     code, shown = fsauc("drift", "m.json", "d.parquet", "--check")
     assert code == 3 and re.search("origin .*100% unseen", shown)
     assert json.loads(fsauc("drift", "m.json", "d.parquet", "--json")[1])["origin"]["flagged"]
+
+
+def test_the_flags_of_periods_cutoffs_and_data_sets(fsauc, model, rows):
+    weekly = "--by", "departure,origin", "--every", "week"
+    expected = fsauc_dist.evaluate(
+        model, rows, by=["departure", "origin"], every="week", amount="distance"
+    )
+    flags = *weekly, "--amount", "distance", "--cutoffs", "0.5%,0.03"
+    result = json.loads(fsauc("evaluate", "m.json", "d.parquet", *flags, "--json")[1])
+    assert result["segments"]["ks"] == list(expected.segments.ks)
+    assert result["cutoffs"]["amount_caught"] == list(expected.cutoffs([0.005, 0.03]).amount_caught)
+    shown = fsauc("evaluate", "m.json", "m.json", "d.parquet", *flags)[1]
+    assert "Top 0.5%, second" in shown and "2024-03-04, ATL" in shown
+    assert "from 0 to 1" in fsauc("evaluate", "m.json", "d.parquet", "--cutoffs", "5")[0]
+
+    week = rows.departure.between("2024-03-04", "2024-03-11") & (rows.origin == "ATL")
+    bins = json.loads(fsauc("drift", "m.json", "d.parquet", *weekly, "--bins", "--json")[1])
+    assert bins["2024-03-04, ATL"]["origin"]["ATL"]["rows"] == week.sum()
+    code, shown = fsauc("drift", "m.json", "d.parquet", *weekly, "--check")
+    assert code == 3 and re.search(
+        r"2024-03-04, ATL\n.*\n(.*\n)?origin .*ATL: \S+ to 100.0%", shown
+    )
+    assert "origin: BOS" in fsauc("drift", "m.json", "d.parquet", "--bins")[1]
+
+    fsauc("report", "m.json", "--set", "a=d.parquet", "--set", "b=d.parquet", *weekly)
+    assert {"a", "b"} < set(found("span", Path("report.html").read_text("utf-8")))
+    assert "--set test=" in fsauc("report", "m.json", "--set", "d.parquet")[0]

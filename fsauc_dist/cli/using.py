@@ -94,7 +94,12 @@ def predict(
 @flags.with_access()
 def report(
     model: flags.ModelPath,
-    data: flags.Data,
+    data: Annotated[
+        list[str] | None, typer.Argument(help="Labelled rows.", metavar="[DATA...]")
+    ] = None,
+    sets: Annotated[
+        list[str] | None, text("A data set to show beside others. Repeat it.", "NAME=PATH", "--set")
+    ] = None,
     output: Annotated[
         str | None, text("The page. [default: report.html]", "PATH", "--output", "-o")
     ] = None,
@@ -111,11 +116,17 @@ def report(
     """Write one HTML page of a model's metrics, curves and effects."""
     from fsauc_dist.storage import redact
 
-    path = flags.output_path(output, "report.html", [model, *data])
+    named = {redact(data[0]): data} if data else {}
+    for name, _, location in (item.partition("=") for item in sets or ()):
+        named.setdefault(name, []).append(location)
+    paths = [path for own in named.values() for path in own]
+    if not paths or not all(paths):
+        raise FsaucError("Give the data after the model, or as in --set test=test/ --set may=may/")
+    path = flags.output_path(output, "report.html", [model, *paths])
     with flags.access(given) as access:
         access |= {"label": label, "weight": False if no_weight else weight, "max_fpr": max_fpr}
         access |= {"by": flags.columns(by), "every": every, "amount": amount, "against": against}
-        fsauc_dist.write_report(model, data, path, **access)
+        fsauc_dist.write_report(model, named if sets else data, path, **access)
     print(f"Wrote {redact(path)}.")
 
 

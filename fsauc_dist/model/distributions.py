@@ -20,12 +20,18 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis, Form, Marks
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.groups import Groups
+from fsauc_dist.terms.levels import Levels
+from fsauc_dist.terms.steps import Steps
 
 Bins = dict[str, Any]
 
 _DECILES = np.arange(1, 11) / 10
 _COMMON_LEVELS = 30
 _COMMON_SHARE = 0.005
+_LONGEST_AGE = (
+    1e5  # days. No other part of a date is as large, and a plain number is read as it is.
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class Gauges:
         def detail(axis: Axis) -> tuple[bool, int]:
             return axis.measured, axis.size + (axis.form is not Form.DENSE)
 
-        ranked = sorted(self.encoding.axes, key=detail)
+        ranked = sorted(map(_unmerged, self.encoding.axes), key=detail)
         return list({(axis.column, axis.name): axis for axis in ranked}.values())
 
     def read(self, batch: Batch) -> Iterator[tuple[Axis, Array]]:
@@ -57,6 +63,13 @@ class Gauges:
                 else:
                     values = axis.values([axis], batch, marks).sum(axis=0, dtype=float)
                 yield axis, np.where(marks.get((axis.column, "missing"), False), np.nan, values)
+
+
+def _unmerged(axis: Axis) -> Axis:
+    """Steps and groups differ between tables, and hide what moves within one."""
+    if isinstance(axis, Groups):
+        return Levels(axis.column, axis.levels, axis.kind)
+    return axis.as_knots([-_LONGEST_AGE, _LONGEST_AGE]) if isinstance(axis, Steps) else axis
 
 
 def is_number(axis: Axis) -> bool:

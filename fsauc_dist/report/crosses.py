@@ -1,4 +1,4 @@
-"""Pictures of crosses: a heat map for a pair, and a few of them for a triple."""
+"""Pictures of crosses: a heat map for a pair, a few for a triple, or the strongest cells."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,18 +7,21 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.model.tables import Cells
-from fsauc_dist.report.columns import Picture
-from fsauc_dist.report.svg import WIDTH, Drawing, shown, tip
+from fsauc_dist.report.columns import Picture, strongest
+from fsauc_dist.report.svg import WIDTH, Drawing, count, scaled, shortened, shown, tip
 from fsauc_dist.terms.axis import Axis
+from fsauc_dist.terms.quantity import Quantity
+from fsauc_dist.terms.steps import Steps
 
 _ACROSS, _DOWN = 17, 12
 _PANELS, _PANEL_DOWN = 3, 6
 _LEFT = 96.0
+_STRONGEST = 6
 
 
 @dataclass(frozen=True)
 class _Bands:
-    """A few of an axis's levels, or runs of its knots."""
+    """A few of an axis's levels, or runs of its knots or steps."""
 
     name: str
     labels: list[str]
@@ -30,26 +33,58 @@ class _Bands:
         mass = np.bincount(places, weight, axis.size)
         met, labels = np.flatnonzero(mass), axis.labels()
         groups: list[Any]
-        if axis.smooth:
-            gap = [cell for cell in met.tolist() if labels[cell] is None]
-            knots = met[len(gap) :]
-            runs = np.array_split(knots, min(most - len(gap), len(knots))) if len(knots) else []
-            groups = [*([gap] if gap else []), *runs]
+        if isinstance(axis, Quantity):
+            apart, ordered = met[met < len(axis.apart)][: most // 2], met[met >= len(axis.apart)]
+            runs = min(most - len(apart), len(ordered))
+            groups = [*apart[:, None], *(np.array_split(ordered, runs) if runs else [])]
         else:
             groups = [[cell] for cell in np.sort(met[np.argsort(-mass[met], kind="stable")[:most]])]
         band, names, firsts = np.full(axis.size, -1), [], []
         for k, group in enumerate(groups):
             band[group] = k
-            ends = dict.fromkeys(shown(labels[cell]) for cell in (group[0], group[-1]))
-            names.append(" to ".join(ends) if axis.listed else f"hash {group[0]}")
-            firsts.append(next(iter(ends)))
+            first, last = (shown(labels[cell]) for cell in (group[0], group[-1]))
+            if not axis.listed:
+                first = name = f"hash {group[0]}"
+            elif isinstance(axis, Steps) and len(group) > 1:
+                first = name = f"{first.split(', ')[0]}, {last.split(', ')[1]}"
+            else:
+                name = first if len(group) == 1 else f"{first} to {last}"
+            names.append(name)
+            firsts.append(first)
         return cls(axis.name, names, firsts, band[places])
 
 
-def cross_picture(cells: Cells) -> Picture:
+def strongest_cells(cells: Cells) -> Picture:
+    """For any number of columns, where a map would average most of them away."""
+    chosen = strongest(cells, _STRONGEST)
+    effects = cells.effect[chosen]
+    labels = [
+        [shown(own[k]) if axis.listed else f"hash {k}" for k in places[chosen].tolist()]
+        for axis, places in zip(cells.axes, cells.places, strict=True)
+        for own in [axis.labels()]
+    ]
+    ends = scaled(np.r_[effects, 0], effects.min(initial=0), effects.max(initial=0), 0, 252)
+    drawing, room = Drawing(26 * len(chosen)), 62 // len(cells.axes)
+    for k, (effect, rows, *own) in enumerate(
+        zip(effects, cells.rows[chosen], *labels, strict=True)
+    ):
+        y, words = 26 * k + 10, tip(" × ".join(own), effect, rows)
+        short = " × ".join(shortened(label, room) for label in own)
+        drawing.add("text", words, short, x=0, y=y, class_="name")
+        box = {"x": min(ends[k], ends[-1]), "width": abs(ends[k] - ends[-1])}
+        drawing.add("rect", y=y + 4, height=7, class_="up" if effect > 0 else "down", **box)
+        drawing.text(292, y + 11, f"{effect:+.2f}", "name end")
+        drawing.text(WIDTH, y + 11, count(rows), "end")
+    used = np.count_nonzero(cells.rows)
+    return [drawing], f"Of {used:,} cells with rows, these move the scores most."
+
+
+def heat_maps(cells: Cells) -> Picture:
+    """For two or three columns."""
     weight = np.nan_to_num(cells.rows, nan=1.0)
-    # A curve reads best from left to right, and the axis of fewest levels makes the best panels.
-    order = sorted(range(len(cells.axes)), key=lambda k: (cells.axes[k].smooth, cells.axes[k].size))
+    # A number reads best from left to right, and the axis of fewest levels makes the best panels.
+    ranks = [(isinstance(axis, Quantity), axis.size) for axis in cells.axes]
+    order = sorted(range(len(ranks)), key=ranks.__getitem__)
 
     def bands(k: int, weight: Array, most: int) -> _Bands:
         return _Bands.choose(cells.axes[order[k]], cells.places[order[k]], weight, most)

@@ -5,13 +5,9 @@ from typing import Any
 from fsauc_dist import storage
 from fsauc_dist.errors import require
 from fsauc_dist.model.model import Model, as_model
-from fsauc_dist.model.record import Effect
 from fsauc_dist.model.summary import model_facts
-from fsauc_dist.model.tables import cross_cells
-from fsauc_dist.scoring.evaluate import evaluate
-from fsauc_dist.scoring.results import Evaluation
-
-_SEGMENTS = 30
+from fsauc_dist.report import data_sets
+from fsauc_dist.scoring.results import shown_segments
 
 
 def write_report(
@@ -22,53 +18,43 @@ def write_report(
     storage_options: storage.StorageOptions = None,
     **options: Any,
 ) -> None:
-    """Evaluate the model on the data and write the page. `options` are those of `evaluate`."""
+    """Evaluate the model on the data and write the page. `options` are those of `evaluate`.
+
+    `data` may be a dict of data sets by name, which are set side by side.
+    """
     require("report", "The report", "matplotlib", "jinja2")
     import jinja2
 
     from fsauc_dist.report import plots
+    from fsauc_dist.report.tables import panels
 
     model = as_model(model, storage_options)
-    result = evaluate(model, data, storage_options=storage_options, **options)
+    card = model.scorecard() if model.training.options.get("terms") == "steps" else None
+    sets = data_sets.measure(model, data, options | {"storage_options": storage_options})
+    lines = data_sets.over_time(sets)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fsauc_dist.report", "."), autoescape=True
     )
+    environment.filters["as"] = _formatted
+    environment.globals |= {"shown_segments": shown_segments, "colours": plots.COLOURS}
     page = environment.get_template("page.html").render(
         model=model,
-        result=result,
-        curves=plots.curves(result),
+        card=card,
+        sets=sets,
+        curves=plots.curves([own.result for own in sets]),
+        lines=list(lines),
+        over_time=plots.over_time(list(lines.values()), data_sets.score_drift(sets)),
+        drift=data_sets.drift_grid(sets),
+        tables=panels(model, card),
         convergence=plots.convergence(model.history),
-        tables=_tables(model),
-        segments=_segments(result),
         facts=model_facts(model.encoding, model.labels, model.training),
     )
     storage.write_bytes(out, page.encode(), storage_options)
 
 
-def _segments(result: Evaluation) -> list[tuple[Any, ...]]:
-    from fsauc_dist.report.svg import shown
-
-    if result.segments is None:
-        return []
-    largest = result.segments.nlargest(_SEGMENTS, "rows")[["rows", "positives", "auc"]]
-    return [(shown(value, 15), *numbers) for value, *numbers in largest.itertuples()]
-
-
-def _tables(model: Model) -> list[dict[str, Any]]:
-    """A card for each table, largest effect first."""
-    from fsauc_dist.report.columns import column_picture
-    from fsauc_dist.report.crosses import cross_picture
-
-    purified, effects = model.purified, {e.column: e for e in model.training.effects}
-    cards: list[dict[str, Any]] = []
-    for name, part in purified.parts.items():
-        table = part.spans[0][0]
-        effect = effects.get(name) or effects.get(table.name) or Effect(name, 0.0, None)
-        if len(table.axes) > 1:
-            drawings, note = cross_picture(cross_cells(purified, part))
-        else:
-            drawings, note = column_picture(purified, part, effect.range)
-        card = {"name": name, "spread": effect.spread, "drawings": drawings, "note": note}
-        cards.append(card | {"axes": len(table.axes)})
-    cards.sort(key=lambda card: -card["spread"])
-    return [card | {"rank": rank} for rank, card in enumerate(cards, 1)]
+def _formatted(number: float, style: str) -> str:
+    """
+    >>> _formatted(0.25, ".0%"), _formatted(float("nan"), ".0%")
+    ('25%', '–')
+    """
+    return format(number, style) if number == number else "–"

@@ -13,6 +13,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import printable
 
 WIDTH = 330
+_LONGEST_TIP = 240
 
 
 @dataclass
@@ -28,12 +29,11 @@ class Drawing:
             f' {name.rstrip("_")}="{f"{x:.4g}" if isinstance(x, float) else escape(str(x))}"'
             for name, x in attributes.items()
         )
-        title = f"<title>{escape(printable(tip))}</title>" if tip else ""
+        title = f"<title>{escape(printable(shortened(tip, _LONGEST_TIP)))}</title>" if tip else ""
         self.parts.append(f"<{tag}{shown}>{title}{escape(printable(text))}</{tag}>")
 
     def text(self, x: float, y: float, text: str, class_: str, most: int = 60, **more: Any) -> None:
-        # Levels that begin alike often differ at their ends.
-        short = text if len(text) <= most else f"{text[: most - 6]}…{text[-5:]}"
+        short = shortened(text, most)
         self.add("text", "" if short == text else text, short, x=x, y=y, class_=class_, **more)
 
     def line(self, x: Any, y: Any, class_: str) -> None:
@@ -42,6 +42,15 @@ class Drawing:
 
     def __html__(self) -> str:
         return f'<svg role="img" viewBox="0 0 {WIDTH} {self.height:g}">{"".join(self.parts)}</svg>'
+
+
+def shortened(text: str, most: int) -> str:
+    """Levels that begin alike often differ at their ends.
+
+    >>> shortened("Northern Territory", 12)
+    'Norther…tory'
+    """
+    return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
 
 
 def scaled(values: Any, low: float, high: float, start: float, stop: float) -> Array:
