@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
 from fsauc_dist.core.roc import interval
 from fsauc_dist.scoring.grouping import Grouping
 
@@ -84,6 +84,11 @@ def _descend(
     segment: Array, score: Array, weight: Array, probability: Array, totals: Array, sums: Array
 ) -> None:
     for i in range(len(segment)):
+        if i + AHEAD < len(segment):  # A million segments are far larger than the cache.
+            coming = np.int64(segment[i + AHEAD])
+            prefetch(totals, 2 * coming)
+            for line in range(3):
+                prefetch(sums, _SUMS * coming + 7 * line)
         own, side = sums[segment[i]], int(weight[i] > 0)
         if score[i] != own[_SCORE]:
             _settle(own)

@@ -12,7 +12,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import class_weights, descending
 from fsauc_dist.errors import StorageError
 
-RUN_ROWS = 2**22
+RUN_ROWS = 2**21
 _CHUNK_ROWS = 2**17
 _MEMORY_BYTES = 2**23
 
