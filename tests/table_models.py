@@ -1,4 +1,4 @@
-"""A table model with random weights, so that its tables overlap as much as they can."""
+"""Table models with random weights, so that their tables overlap as much as they can."""
 
 from dataclasses import replace
 
@@ -12,12 +12,17 @@ from fsauc_dist.data.reader import Chunk
 from fsauc_dist.model.support import Support
 from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
+from fsauc_dist.terms.number import Offset
+from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
 from fsauc_dist.training.effects import described
 
 ORIGINS = ["ATL", "BOS", "DEN", "JFK", "<b>LAX</b>"]
+JOBS = ["clerk", "doctor", "nurse", None]
+BRANCHES = ["007", "1-2", "=1+1", "Zürich", "東京", "NA", "TRUE", "a; b"]
 
 
 def journeys(rows=4000, seed=0):
@@ -54,12 +59,46 @@ def table_model(frame):
     tables = [Table((axis,)) for axis in (*singles, Weekday("departure"))]
     tables += [Table((origin, hour)), Table((distance, hour)), Table((origin, carrier))]
     tables.append(Table((origin, carrier, distance)).keeping([0, 1, 5, 6, 10, 11, 15, 16, 17]))
-    encoding, batch = Encoding(tables), Batch(pa.RecordBatch.from_pandas(frame), "the journeys")
-    rows = encoding.encode(batch).sparse.sum(axis=0).astype(np.float32)
+    return by_hand(frame, tables, "tables")
+
+
+def applications(rows=3000, seed=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "age": rng.integers(18, 80, rows).astype(float),
+            "bureau": np.where(rng.random(rows) < 0.1, -9, rng.normal(600, 80, rows).round()),
+            "job": rng.choice(np.array([*JOBS, "rare"], object), rows),
+            "branch": rng.choice([*BRANCHES, "rare"], rows),
+        }
+    )
+    frame.loc[rng.random(rows) < 0.05, "age"] = np.nan
+    return frame.assign(y=(rng.random(rows) < np.where(frame.age < 35, 0.4, 0.15)).astype(int))
+
+
+def step_model(frame):
+    """Some rows have levels that it does not list, and two tables are over the same columns."""
+    age, bureau = Steps("age", [25.0, 35.0, 50.0]), Steps("bureau", [550.0, 650.0], special=[-9.0])
+    job, branch = Groups("job", JOBS, "text", [1, 0, 0, 2]), Levels("branch", BRANCHES, "text")
+    tables = [Table((axis,)) for axis in (age, bureau, job, branch)]
+    tables += [Table((age, job)), Table((Steps("age", [40.0]), job)).keeping([3, 4, 7])]
+    return by_hand(frame, tables, "steps")
+
+
+def by_hand(frame, tables, terms):
+    encoding, batch = Encoding(tables), Batch(pa.RecordBatch.from_pandas(frame), "the test's rows")
+    design, y = encoding.encode(batch).all_dense().dense, frame.y.to_numpy()
+    rows, positives = design.sum(axis=1).astype(np.float32), (design @ y).astype(np.float32)
     w = np.random.default_rng(0).normal(0.2, 0.3, encoding.terms)
-    linear = fit(frame[["distance", "y"]], solver="exact", refine=0)
-    training = replace(linear.training, options=linear.training.options | {"terms": "tables"})
-    model = Model(encoding, w, -3.0, linear.labels, training, Support(rows, rows, []))
+    for table, span in encoding.spans():
+        if isinstance(table.axes[0], Offset):
+            w[span] = 1
+    linear = fit(frame[["y"]].assign(x=np.arange(len(frame))), solver="exact", refine=0)
+    training = replace(linear.training, options=linear.training.options | {"terms": terms})
+    rungs = [[([None] * len(table.smooth), 1.0)] for table in tables]
+    support = Support(rows, rows, rungs, positives if terms == "steps" else None)
+    model = Model(encoding, w, -3.0, linear.labels, training, support)
     places, nowhere = np.arange(len(frame)), np.zeros(len(frame), bool)
-    chunk = Chunk(batch, frame.y.to_numpy() == 1, np.ones(len(frame)), places, places, nowhere, {})
-    return described(model, [chunk])
+    return described(
+        model, [Chunk(batch, y == 1, np.ones(len(frame)), places, places, nowhere, {})]
+    )

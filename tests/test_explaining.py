@@ -59,10 +59,11 @@ def test_purifying_equals_weighted_least_squares(model, rows):
     assert found.base.iloc[0] == pytest.approx(raw.mean())
 
 
-def test_every_table_has_mean_zero_along_each_axis(model):
-    for frame in model.tables.values():
-        weighted = frame.assign(total=frame.effect * frame.rows)
-        for axis in frame.columns[:-2] if frame.shape[1] > 3 else [np.zeros(len(frame))]:
+def test_every_table_has_mean_zero_and_a_whole_cross_along_each_axis(model, rows):
+    np.testing.assert_allclose(model.contributions(rows).mean().drop("base"), 0, atol=1e-7)
+    for name in "origin × departure.hour", "distance × departure.hour", "origin × carrier":
+        weighted = model.tables[name].eval("total = effect * rows")
+        for axis in weighted.columns[:2]:
             assert np.abs(weighted.groupby(axis, dropna=False).total.sum()).max() < 1e-4
 
 
@@ -86,18 +87,22 @@ def test_a_reader_can_score_from_the_tables_alone(model):
     for name, table in model.tables.items():
         for k, row in frame.iterrows():
             share = np.prod([shares(table[axis], row[axis]) for axis in table.columns[:-2]], axis=0)
-            assert share @ table.effect == pytest.approx(found[name][k], abs=1e-9)
+            effect = share @ table.effect if share.any() else table.attrs["unseen"]
+            assert effect == pytest.approx(found[name][k], abs=1e-9)
     unseen = model.contributions(frame.assign(origin="nowhere")).origin
     np.testing.assert_allclose(unseen, model.tables["origin"].attrs["unseen"])
 
 
-def test_a_large_cross_lists_only_its_touched_cells(model, monkeypatch):
-    name = "origin × carrier × distance"
-    whole = model.tables[name]
-    monkeypatch.setattr("fsauc_dist.model.tables._WHOLE_CELLS", 0)
-    some = model.tables[name]
-    assert len(some) < len(whole)
-    np.testing.assert_array_equal(*(t.query("rows > 0").effect for t in (some, whole)))
+def test_a_sparse_cross_lists_its_own_cells_and_what_any_other_row_gets(model):
+    name, frame = "origin × carrier × distance", odd_journeys()
+    table = model.tables[name]
+    assert len(table) == model.encoding.tables[-1].size
+    assert sum(map(len, model.tables.values())) == model.encoding.terms
+    listed = {*zip(table.origin, table.carrier.fillna(""), strict=True)}
+    pairs = zip(frame.origin, frame.carrier.fillna(""), strict=True)
+    other = [pair not in listed for pair in pairs]
+    assert sum(other) > 100
+    np.testing.assert_allclose(model.contributions(frame)[name][other], table.attrs["unseen"])
 
 
 @pytest.mark.parametrize("knots", [0, 5])
@@ -151,7 +156,7 @@ def test_reasons_and_lazy_contributions(model, tmp_path):
     np.testing.assert_allclose(some, expected[:10])
 
     fsauc_dist.predict(model, data, tmp_path / "out", "id", reasons=12)
-    found = pd.read_parquet(tmp_path / "out").set_index("id").filter(like="reason_")
+    found = pd.read_parquet(tmp_path / "out").set_index("id").filter(regex=r"reason_\d+$")
     assert list(found) == [f"reason_{k}" for k in range(1, 13)]
     for k, row in expected.drop(columns="base")[::40].iterrows():
         assert list(found.loc[k].dropna()) == list(row[row > 0].sort_values().index[::-1])

@@ -238,7 +238,8 @@ def test_explain(fsauc, model, rows):
 
 def test_the_flags_of_predict_evaluate_and_drift(fsauc, rows):
     fsauc("predict", "m.json", "d.parquet", "-o", "out", "--reasons", "2")
-    assert list(pd.read_parquet("out")) == ["score", "probability", "reason_1", "reason_2"]
+    reasons = [f"reason_{k}{more}" for k in (1, 2) for more in ("", "_step", "_lost")]
+    assert list(pd.read_parquet("out")) == ["score", "probability", *reasons]
     _, shown = fsauc(
         "evaluate", "m.json", "d.parquet", "--by", "origin", "--against", "y", "--json"
     )

@@ -43,7 +43,7 @@ def explain(
     loaded = fsauc_dist.load(model, storage_options=flags.settings(given["storage_options"]))
     scale = {k: v for k, v in (("points", points), ("odds", odds), ("pdo", pdo)) if v is not None}
     in_points = scorecard or bool(scale)
-    tables = loaded.scorecard(**scale) if in_points else loaded.tables
+    tables = loaded.scorecard(**scale, whole=False) if in_points else loaded.tables
     if not data:
         print(_cells(tables, table) if table or in_points else _overview(loaded))
         return
@@ -52,7 +52,7 @@ def explain(
             print(_rows(tables, data, rows, access))
             return
         kept = flags.columns(keep) or []
-        count = write_contributions(tables.model, data, output, kept, overwrite=overwrite, **access)
+        count = write_contributions(tables, data, output, kept, overwrite=overwrite, **access)
     print(f"Wrote {count:,} rows to {redact(output)}.")
 
 
@@ -98,7 +98,7 @@ def _rows(tables: Any, data: list[str], count: int, access: dict[str, Any]) -> s
     """Partitions are read only until there are enough rows."""
     reading = {name: access[name] for name in ("storage_options", "csv_options", "where")}
     blocks: list[str] = []
-    for partition in tables.model.contributions(data, **reading).partitions:
+    for partition in tables.additive.contributions(data, **reading).partitions:
         for _, row in partition.head(count - len(blocks)).iterrows():
             parts = row.drop("base").sort_values(ascending=False, kind="stable")
             lines = [f"{value:+10.4f}  {printable(name)}" for name, value in parts.items()]

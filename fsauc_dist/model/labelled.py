@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fsauc_dist.data.reader import Reader
 from fsauc_dist.data.scan import Scan
@@ -10,9 +10,7 @@ from fsauc_dist.data.sources.base import Expected, Source
 from fsauc_dist.data.sources.open import engine_for, in_memory, with_columns
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError
-
-if TYPE_CHECKING:
-    from fsauc_dist.model.model import Model
+from fsauc_dist.model.additive import Additive
 
 _PURPOSES = {"label": "the label", "weight": "the weight (or pass False)"}
 
@@ -30,7 +28,7 @@ class ScoredData:
 
     @classmethod
     def open(
-        cls, models: Sequence["Model"], data: Any, session: Session, by: Any = None, **roles: Any
+        cls, models: Sequence[Additive], data: Any, session: Session, by: Any = None, **roles: Any
     ) -> "ScoredData":
         """Each role is a column's name, an array or None. `by` may also be a list of those."""
         keys = {f"by{k or ''}": key for k, key in enumerate(listed(by))}
@@ -59,7 +57,7 @@ class LabelledData(ScoredData):
 
     @classmethod
     def open(
-        cls, models: Sequence["Model"], data: Any, session: Session, by: Any = None, **roles: Any
+        cls, models: Sequence[Additive], data: Any, session: Session, by: Any = None, **roles: Any
     ) -> "LabelledData":
         """The roles are `label`, `weight` and any others. The first model gives the defaults."""
         model, label, weight = models[0], roles["label"], roles["weight"]

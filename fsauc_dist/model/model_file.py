@@ -5,44 +5,43 @@ import json
 import math
 import zlib
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.record import Effect, Training
+from fsauc_dist.model.old_versions import upgraded
+from fsauc_dist.model.record import Effect, ModelFields, Training
 from fsauc_dist.model.support import Support
 from fsauc_dist.packing import pack, unpack
-from fsauc_dist.terms import version1
 from fsauc_dist.terms.encoding import MAX_MODEL_TERMS, Encoding
 
-if TYPE_CHECKING:
-    from fsauc_dist.model.model import Model
-
 FORMAT = "fsauc_dist.model"
-VERSION = 2
+VERSION = 3
 
 
-def dumps(model: "Model") -> bytes:
+def dumps(model: ModelFields) -> bytes:
     support, training = model.support, model.training
     used = np.flatnonzero(model.w if support is None else (model.w != 0) | (support.rows != 0))
-    history = [
-        {k: None if math.isnan(v) else v for k, v in row.items()} for row in training.history
-    ]
+    history = [{k: None if v != v else v for k, v in row.items()} for row in training.history]
     scoring = {
         "labels": asdict(model.labels),
         "encoding": model.encoding.to_dict(),
         "intercept": model.intercept,
-        "steps": pack(np.diff(used, prepend=0), "<u4"),
+        "terms": pack(np.diff(used, prepend=0), "<u4"),
         "coefficients": pack(model.w[used], "<f8"),
         "support": support
         and {
             "rows": pack(support.rows[used], "<f4"),
             "curvature": pack(support.curvature[used], "<f4"),
+            "positives": None
+            if support.positives is None
+            else pack(support.positives[used], "<f4"),
             "rungs": support.rungs,
         },
+        "pinned": model.pinned,
     }
     document = {
         "format": FORMAT,
@@ -55,22 +54,11 @@ def dumps(model: "Model") -> bytes:
     return (json.dumps(document, allow_nan=False) + "\n").encode()
 
 
-def _version_1(scoring: dict[str, Any]) -> tuple[Encoding, Array, None]:
-    dense, sparse = (
-        [version1.AXES[fields.pop("type")](**fields) for fields in scoring[group]]
-        for group in ("dense", "sparse")
-    )
-    encoding = version1.encoding(dense, sparse, scoring["entries"])
-    w = np.zeros(encoding.terms)
-    w[scoring["terms"]] = scoring["coefficients"]
-    return encoding, w, None
-
-
-def _version_2(scoring: dict[str, Any]) -> tuple[Encoding, Array, Support | None]:
+def _terms(scoring: dict[str, Any]) -> tuple[Encoding, Array, Support | None]:
     encoding = Encoding.from_dict(scoring["encoding"])
     if encoding.terms > MAX_MODEL_TERMS:
         raise ValueError(f"it has {encoding.terms:,} terms, and the limit is {MAX_MODEL_TERMS:,}")
-    used = np.cumsum(unpack(scoring["steps"], "<u4", encoding.terms), dtype=np.int64)
+    used = np.cumsum(unpack(scoring["terms"], "<u4", encoding.terms), dtype=np.int64)
 
     def by_term(text: str, dtype: str) -> Array:
         values = np.zeros(encoding.terms, dtype)
@@ -80,7 +68,8 @@ def _version_2(scoring: dict[str, Any]) -> tuple[Encoding, Array, Support | None
     support = None
     if stored := scoring["support"]:
         arrays = by_term(stored["rows"], "<f4"), by_term(stored["curvature"], "<f4")
-        support = Support(*arrays, stored["rungs"])
+        positives = stored["positives"] and by_term(stored["positives"], "<f4")
+        support = Support(*arrays, stored["rungs"], positives)
     return encoding, by_term(scoring["coefficients"], "<f8"), support
 
 
@@ -100,10 +89,11 @@ def loads(content: bytes, place: str) -> tuple[Any, ...]:
                 f"The model {place} has format version {document['version']}, and this release "
                 f"reads up to {VERSION}. Upgrade fsauc_dist."
             )
-        scoring, training = document["scoring"], document["training"]
-        if document["checksum"] != _checksum(scoring):
+        if document["checksum"] != _checksum(document["scoring"]):
             raise ValueError("its checksum does not match")
-        encoding, w, support = (_version_1 if document["version"] == 1 else _version_2)(scoring)
+        document = upgraded(document)
+        scoring, training = document["scoring"], document["training"]
+        encoding, w, support = _terms(scoring)
         training["effects"] = [Effect(**effect) for effect in training["effects"]]
         training["history"] = [
             {name: math.nan if value is None else value for name, value in row.items()}
@@ -116,7 +106,8 @@ def loads(content: bytes, place: str) -> tuple[Any, ...]:
             Labels(**scoring["labels"]),
             Training(**training),
             support,
-            document.get("distributions"),
+            document["distributions"],
+            scoring["pinned"],
         )
     except FsaucError:
         raise

@@ -2,26 +2,26 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, logit
 
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.reader import Chunk
+from fsauc_dist.data.reader import Chunk, fingerprint
 from fsauc_dist.errors import FsaucError, warn
-from fsauc_dist.model.distributions import with_scores_moved
+from fsauc_dist.model import lineage
+from fsauc_dist.model.additive import AnyModel
 from fsauc_dist.model.labelled import LabelledData
 from fsauc_dist.model.scorer import Oddities, Scorer
-
-if TYPE_CHECKING:
-    from fsauc_dist.model.model import Model
+from fsauc_dist.terms.number import Offset
 
 _POINTS = 2**13  # for each class
 _MOST_ROWS = 2**19
 
 
-def recalibrated(model: "Model", data: LabelledData) -> "Model":
+def recalibrated(model: AnyModel, data: LabelledData) -> AnyModel:
     found = data.scan.total(data.reader, partial(_Collector, model.scorer))
     model.scorer.warn(found.oddities, data.source.place)
     sizes = [points.shape[1] for points in found.classes]
@@ -33,27 +33,36 @@ def recalibrated(model: "Model", data: LabelledData) -> "Model":
         )
     scores, weight = np.concatenate(found.classes, axis=1)
     positive = np.repeat([False, True], sizes)
-    # The fit shrinks the labels by one row's worth, so it must see about as many as there were.
-    copies = min(found.oddities.rows, _MOST_ROWS) // len(scores)
-    slope, shift = calibrate(*(np.tile(x, copies) for x in (scores, positive, weight)))
+    if any(isinstance(axis, Offset) for axis in model.encoding.axes):
+        # An offset's weight must stay 1, and scaling only the rest would change the ranking.
+        slope, shift = 1.0, _shift_alone(scores, positive, weight)
+    else:
+        # The fit shrinks the labels by one row's worth, so it must see about as many as there were.
+        copies = min(found.oddities.rows, _MOST_ROWS) // len(scores)
+        slope, shift = calibrate(*(np.tile(x, copies) for x in (scores, positive, weight)))
     if slope * scores.std() < 1e-4:
         warn(
             f"The model ranks {data.source.place} no better than chance, so every calibrated "
             "probability is close to the class rate. Check the label."
         )
-    return rescaled(model, slope, shift)
-
-
-def rescaled(model: "Model", slope: float, shift: float) -> "Model":
-    """The model whose score is slope · score + shift."""
-    effects = [replace(e, spread=abs(slope) * e.spread) for e in model.training.effects]
-    return replace(
-        model,
-        w=slope * model.w,
-        intercept=slope * model.intercept + shift,
-        training=replace(model.training, effects=effects),
-        distributions=model.distributions and with_scores_moved(model.distributions, slope, shift),
+    entry = lineage.entry(
+        "calibrate",
+        digest=f"{found.fingerprint:x}",
+        rows=found.oddities.rows,
+        times=None,
+        options={"slope": slope, "shift": shift},
     )
+    model = model.rescaled(slope, shift)
+    return replace(
+        model, training=replace(model.training, lineage=[*model.training.lineage, entry])
+    )
+
+
+def _shift_alone(scores: Array, positive: Array, weight: Array) -> float:
+    """The shift at which the mean probability is the class rate."""
+    centre = logit(np.average(positive, weights=weight))
+    low, high = centre - scores.max() - 1, centre - scores.min() + 1
+    return brentq(lambda shift: weight @ (expit(scores + shift) - positive), low, high)
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,13 @@ class _Scores:
 
     classes: list[Array] = field(default_factory=lambda: [np.empty((2, 0))] * 2)
     oddities: Oddities = field(default_factory=Oddities)
+    fingerprint: int = 0
 
     def merge(self, other: "_Scores") -> "_Scores":
         pairs = zip(self.classes, other.classes, strict=True)
         classes = [_thinned(np.concatenate(pair, axis=1)) for pair in pairs]
-        return _Scores(classes, self.oddities.merge(other.oddities))
+        summed = (self.fingerprint + other.fingerprint) % 2**63
+        return _Scores(classes, self.oddities.merge(other.oddities), summed)
 
 
 def _thinned(points: Array) -> Array:
@@ -90,7 +101,8 @@ class _Collector:
         oddities = Oddities()
         points = np.array([self.scorer(chunk.batch, oddities), chunk.weight])
         classes = [points[:, ~chunk.positive], points[:, chunk.positive]]
-        self.total = self.total.merge(_Scores(classes, oddities))
+        own = fingerprint(chunk.batch, chunk.positive, self.scorer.encoding.columns)
+        self.total = self.total.merge(_Scores(classes, oddities, own))
 
     def finish(self) -> _Scores:
         return self.total

@@ -1,7 +1,12 @@
-"""What a model remembers of its training."""
+"""What a model holds: its weights, and what it remembers of its training."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.labels import Labels
+from fsauc_dist.model.support import Support
+from fsauc_dist.terms.encoding import Encoding
 
 
 @dataclass(frozen=True)
@@ -30,3 +35,28 @@ class Training:
     held_out: str = ""  # Which rows gave the validation AUC
     # An entry for each fit, update, edit and calibration, the oldest first
     lineage: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelFields:
+    encoding: Encoding
+    w: Array  # a coefficient for each of the encoding's terms
+    intercept: float
+    labels: Labels
+    training: Training
+    support: Support | None = None  # None for a model stored in version 1, like the next
+    distributions: dict[str, Any] | None = None  # of the training data, as JSON holds them
+    # What each edited table gives to the base. Centring it again would change the effects typed.
+    pinned: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "w", read_only(self.w))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, f.name) for f in fields(self))  # without caches
+
+
+def read_only(values: Array) -> Array:
+    view = values.view()
+    view.flags.writeable = False
+    return view

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -17,9 +17,6 @@ from fsauc_dist.data.columns import Batch
 from fsauc_dist.errors import FsaucWarning, warn
 from fsauc_dist.terms.axis import Axis, Form, Marks, mark
 from fsauc_dist.terms.encoding import Encoding
-
-if TYPE_CHECKING:
-    from fsauc_dist.model.model import Model
 
 Shares = dict[tuple[str, str], float]  # of the rows, by column and "missing" or "unseen"
 
@@ -144,18 +141,20 @@ def in_empty_cell(axis: Axis, batch: Batch, amounts: Array, most: Array | float)
     return (empty & ~missing) | marks.get((axis.column, "unseen"), False)
 
 
-def usual_shares(model: "Model") -> Shares:
+def usual_shares(
+    encoding: Encoding, w: Array, rows: int, distributions: dict[str, Any] | None
+) -> Shares:
     """What new rows from the training data's source would show."""
-    if model.distributions:
-        columns = model.distributions["columns"].items()
+    if distributions:
+        columns = distributions["columns"].items()
         return {(name, what): stored[what] for name, stored in columns for what in _WORDS}
     # Without a record, take upper bounds. A level is new about as often as one was met just once.
     usual: Shares = {}
-    for table, span in model.encoding.spans():
+    for table, span in encoding.spans():
         axis = table.axes[0]
         if len(table.axes) == 1 and axis.known is not None:
-            levels = int(np.count_nonzero(model.w[span]))
-            usual[axis.column, "unseen"] = max(levels / model.training.rows, 0.25)
+            levels = int(np.count_nonzero(w[span]))
+            usual[axis.column, "unseen"] = max(levels / rows, 0.25)
         if not axis.listed or None in axis.labels():
             usual[axis.column, "missing"] = 1.0
     return usual

@@ -1,14 +1,20 @@
 """A short table of facts, as text or for a notebook."""
 
+import math
 from collections import Counter
 from html import escape
 
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.errors import printable
+from fsauc_dist.model.lineage import in_words
+from fsauc_dist.model.parts import named_spans
 from fsauc_dist.model.record import Training
 from fsauc_dist.terms.encoding import Encoding
 
 Facts = list[tuple[str, str]]
+
+_LINEAGE = 5  # entries shown
+_ORDERS = {1: "one column", 2: "two", 3: "three", 4: "four", 5: "five"}
 
 
 def as_text(facts: Facts) -> str:
@@ -25,13 +31,6 @@ def as_html(facts: Facts, caption: str) -> str:
 
 def model_facts(encoding: Encoding, labels: Labels, training: Training) -> Facts:
     share = training.positives / training.rows
-    solver = "exact"
-    if training.passes:
-        counts = len(training.history), training.passes, training.streams
-        words = ("stage", "stages"), ("pass", "passes"), ("stream", "streams")
-        solver = ", ".join(
-            ["FSAUC", *(f"{n} {w[n > 1]}" for n, w in zip(counts, words, strict=True))]
-        )
     facts = [
         (
             "Label",
@@ -41,27 +40,48 @@ def model_facts(encoding: Encoding, labels: Labels, training: Training) -> Facts
         ("Model", _kind(encoding, training)),
         ("Features", f"{len(encoding.columns):,} columns, {encoding.terms:,} terms"),
         *(("Left out", f"{name}: {reason}") for name, reason in training.left_out.items()),
-        ("Solver", f"{solver}, ridge {training.l2:.3g}"),
+        ("Solver", f"{_solver(training)}, ridge {training.l2:.3g}"),
     ]
-    if training.history and (gap := training.history[-1]["gap"]) >= 0:  # NaN if not measured
+    if training.history and (gap := training.history[-1].get("gap", math.nan)) >= 0:
         facts.append(("Optimality gap", f"{gap:.2g} (of the square loss, before refinement)"))
     facts += [("Model kept", training.kept), ("Reads of the data", f"{training.reads:.3g}")]
     if training.validation_auc is not None:
-        facts.append(("Validation AUC", f"{training.validation_auc:.4f}"))
+        held_out = f" ({training.held_out})" if training.held_out else ""
+        facts.append(("Validation AUC", f"{training.validation_auc:.4f}{held_out}"))
     if training.validation_partial_auc is not None:
         limit = f"to a false-positive rate of {training.options['max_fpr']:g}"
         facts.append(("Validation partial AUC", f"{training.validation_partial_auc:.4f} {limit}"))
     facts.append(("Largest effects", ", ".join(effect.column for effect in training.effects[:5])))
+    facts += [("Lineage", in_words(entry)) for entry in training.lineage[-_LINEAGE:]]
+    if earlier := len(training.lineage[:-_LINEAGE]):
+        facts.append(("Lineage", f"and {earlier:,} before these, in model.lineage"))
     if training.options.get("terms", "linear") == "linear":
         facts.append(("Try next", 'terms="tables" (--terms tables), which often ranks better'))
     return facts
 
 
+def _solver(training: Training) -> str:
+    """Only FSAUC's stages have a radius."""
+    rounds = sum("round" in row for row in training.history)
+    stages = [row for row in training.history if "round" not in row]
+    words = [f"tables grown in {_counted(rounds, 'round')}"] if rounds else []
+    if stages and training.passes:
+        in_balls = any(row.get("radius", math.nan) > 0 for row in stages)
+        words += [
+            "FSAUC" if in_balls else "stochastic gradient",
+            _counted(len(stages), "stage"),
+            _counted(training.passes, "pass", "es"),
+            _counted(training.streams, "stream"),
+        ]
+    return ", ".join(words) or "exact"
+
+
 def _kind(encoding: Encoding, training: Training) -> str:
-    tables = {table.name: len(table.axes) for table in encoding.tables if not table.shared}
-    sizes = Counter(tables.values())
-    words = {1: "one column", 2: "two", 3: "three"}
-    counts = ", ".join(f"{sizes[k]:,} over {word}" for k, word in words.items() if sizes[k])
-    total = f"{len(tables):,} table{'s' * (len(tables) > 1)}"
-    kind = training.options.get("terms", "linear")
+    sizes = Counter(len(spans[0][0].axes) for spans in named_spans(encoding).values())
+    counts = ", ".join(f"{sizes[k]:,} over {word}" for k, word in _ORDERS.items() if sizes[k])
+    kind, total = training.options.get("terms", "linear"), _counted(sizes.total(), "table")
     return f"{kind}: {total}" + (f" ({counts})" if len(sizes) > 1 else "")
+
+
+def _counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{plural * (count != 1)}"

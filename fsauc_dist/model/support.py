@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.model.parts import can_miss
+from fsauc_dist.terms.axis import Form
+from fsauc_dist.terms.encoding import Encoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,3 +17,17 @@ class Support:
     # they are the table's own, and the ridge.
     rungs: list[list[tuple[list[Any], float]]]
     positives: Array | None = None  # Like `rows`, of the positive class. Only steps have them.
+
+
+def total_of(counts: Array, encoding: Encoding, recorded: float) -> float:
+    """What `counts` by term come to over all the rows, if a table that misses no row can say."""
+    least = recorded
+    for table, span in encoding.spans():
+        if table.axes[0].measured:
+            return float(counts[span.start])
+        if table.form is Form.POINT and table.listed:
+            found = float(counts[span].sum(dtype=float))
+            if not can_miss(table):
+                return found
+            least = max(least, found)
+    return least

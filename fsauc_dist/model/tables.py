@@ -1,27 +1,21 @@
-"""A model's tables in the user's own values: in log-odds, or as a scorecard."""
+"""Each table's cells and lines, in the user's own values."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.errors import FsaucError, listing, suggestion
-from fsauc_dist.model.purify import Part, Purified, unlike
+from fsauc_dist.model.parts import Span, can_miss
+from fsauc_dist.model.purify import Part, Purified
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import Encoding
-
-if TYPE_CHECKING:
-    from fsauc_dist.model.model import Model
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.number import Gap
 
 EVERY_ROW = "every row"
-_WHOLE_CELLS = 2**16  # A cross with more lists only the cells that training touched.
 
 
 @dataclass(frozen=True)
@@ -32,6 +26,7 @@ class Cells:
     places: Sequence[Array]  # on each axis
     effect: Array
     rows: Array  # NaN if the model does not know
+    terms: Array
 
     def labels(self, k: int) -> Array:
         axis, places = self.axes[k], self.places[k]
@@ -39,151 +34,96 @@ class Cells:
             return places
         return np.array(axis.labels(), float if axis.smooth else object)[places]
 
-
-class Tables(Mapping[str, pd.DataFrame]):
-    """Name to DataFrame. Each is built when it is asked for, and is read-only."""
-
-    _unit = "effect"
-
-    def __init__(self, model: "Model") -> None:
-        self.model = model  # whose score is in the tables' unit
-
-    @property
-    def base(self) -> float:
-        """What the tables are added to."""
-        return self.model.purified.splitter.base
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.model.purified.parts)
-
-    def __len__(self) -> int:
-        return len(self.model.purified.parts)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.model.purified.parts
-
-    def __repr__(self) -> str:
-        return f"{len(self):,} tables: {listing(self, 30)}"
-
-    def __getitem__(self, name: str) -> pd.DataFrame:
-        if name not in self:
-            hint = suggestion(str(name), self) or f" It has {listing(self, 20)}."
-            raise KeyError(f"The model has no table {name!r}.{hint}")
-        purified = self.model.purified
-        part = purified.parts[name]
-        if len(part.spans[0][0].axes) > 1:
-            cells = cross_cells(purified, part)
-            labels = {axis.name: cells.labels(k) for k, axis in enumerate(cells.axes)}
-            effect, rows = cells.effect, cells.rows
-        else:
-            values, effect, rows = column_lines(purified, part)
-            labels = {name: values}
-        columns = {unlike(k, [self._unit, "rows"]): v for k, v in labels.items()}
-        columns |= {self._unit: read_only(effect), "rows": read_only(rows)}
-        frame = pd.DataFrame(columns, copy=False)
-        first = part.spans[0][0]
-        if len(part.spans) == len(labels) == 1 and first.axes[0].known and first.form is Form.POINT:
-            frame.attrs["unseen"] = -part.mean
-        return frame
+    def shown(self, k: int) -> Array:
+        """The labels, with a curve's special codes as text so that none is taken for a knot."""
+        axis = self.axes[k]
+        if not isinstance(axis, Knots) or not axis.special:
+            return self.labels(k)
+        apart = [None if code is None else f"special {code:.15g}" for code in axis.apart]
+        return np.array([*apart, *axis.knots], object)[self.places[k]]
 
 
-class Scorecard(Tables):
-    """The tables in points. More points mean that the positive class is less likely."""
+@dataclass(frozen=True)
+class Lines:
+    """A table as it is printed."""
 
-    _unit = "points"
-
-    def __init__(self, model: "Model", points: float, odds: float, pdo: float) -> None:
-        for name, value in ("points", points), ("odds", odds), ("pdo", pdo):
-            least = -math.inf if name == "points" else 0
-            if not isinstance(value, Real) or not least < float(value) < math.inf:
-                wanted = "a number above 0" if least == 0 else "a finite number"
-                raise FsaucError(f"{name} must be {wanted}, not {value!r}.")
-        slope = -pdo / math.log(2)
-        intercept = points + slope * (model.intercept + math.log(odds))
-        super().__init__(replace(model, w=slope * model.w, intercept=intercept))
-
-    def contributions(self, data: Any, **access: Any) -> Any:
-        """Each row's points from each table, and `base`, as `Model.contributions` gives them."""
-        return self.model.contributions(data, **access)
-
-    def score(self, data: Any, **access: Any) -> Any:
-        """Each row's total points, in the forms of `Model.decision_function`."""
-        return self.model.decision_function(data, **access)
+    labels: list[Array]  # on each axis
+    effect: Array
+    rows: Array
+    terms: Array  # −1 for the line of every row
+    unseen: float | None  # What a row that is in no line gets, if there can be one
 
 
-def read_only(values: Array) -> Array:
-    view = values.view()
-    view.flags.writeable = False
-    return view
+def lines_of(purified: Purified, part: Part) -> Lines:
+    constant = carries_constant(part) and can_miss(part.spans[0][0])
+    # After a cross's gifts, such a row's effect depends on its other columns.
+    unseen = 0.0 - part.mean if constant and len(part.spans) == 1 and not part.moved else None
+    if len(part.axes) == 1:
+        labels, effect, rows, terms = _column_lines(purified, part)
+        return Lines([labels], effect, rows, terms, unseen)
+    cells = cross_cells(purified, part)
+    shown = [cells.shown(k) for k in range(len(part.axes))]
+    return Lines(shown, cells.effect, cells.rows, cells.terms, unseen)
 
 
-def _rows(purified: Purified, terms: Array) -> Array:
-    if purified.rows is None:
-        return np.full(len(terms), np.nan)
-    return purified.rows[terms].astype(float)
+def carries_constant(part: Part) -> bool:
+    """Whether a row takes one line of the part's last table, whose lines can so hold its mean."""
+    table = part.spans[-1][0]
+    return table.form is Form.POINT and not table.shared
 
 
-def _touched(purified: Purified, span: slice) -> Array:
-    rows = 0 if purified.rows is None else purified.rows[span]
-    return np.flatnonzero((purified.w[span] != 0) | (rows != 0))
+def _cells(purified: Purified, table_span: Span, constant: float) -> Cells:
+    """Cells that have no names are listed only if they are in use."""
+    table, span = table_span
+    used = np.arange(table.size)
+    if not table.listed:
+        used = np.flatnonzero((purified.w[span] != 0) | (np.abs(purified.rows[span]) > 0))
+    places = table.cells(used)
+    if len(places) > 1:
+        order = np.lexsort(places[::-1])
+        places, used = [p[order] for p in places], used[order]
+    terms = span.start + used
+    return Cells(table.axes, places, purified.w[terms] + constant, purified.rows[terms], terms)
 
 
 def cross_cells(purified: Purified, part: Part) -> Cells:
-    table, span = part.spans[0]
-    used = _touched(purified, span)
-    places, terms = table.cells(used), span.start + used
-    effect, rows = purified.w[terms], _rows(purified, terms)
-    shape = [axis.size for axis in table.axes]
-    if table.listed and math.prod(shape) <= _WHOLE_CELLS:
-        whole = np.zeros((2, math.prod(shape)))
-        whole[1] = np.nan if purified.rows is None else 0
-        whole[:, np.ravel_multi_index(places, shape)] = effect, rows
-        effect, rows = whole
-        places = list(np.indices(shape).reshape(len(shape), -1))
-    else:
-        order = np.lexsort(places[::-1])
-        places, effect, rows = [p[order] for p in places], effect[order], rows[order]
-    effect = effect - part.mean - sum(gift[places[a]] for a, gift in part.moved.items())
-    return Cells(table.axes, places, effect, rows)
+    cells = _cells(purified, part.spans[0], -part.mean)
+    for a, gift in part.moved.items():
+        cells.effect[:] -= gift[cells.places[a]]
+    return cells
 
 
 def column_cells(purified: Purified, part: Part) -> tuple[list[Cells], float]:
     """The cells of each of a column's tables, and any constant that none of them can carry."""
-    found, constant = [], -part.mean
-    spans = [(table, span) for table, span in part.spans if not table.shared]
-    for table, span in spans:
-        if (centre := table.axes[0].centre()) is not None:
-            constant += float(purified.w[span] @ np.array(centre))
-    for table, span in spans:
-        used = np.arange(table.size) if table.listed else _touched(purified, span)
-        effect = purified.w[span][used]
-        if table.form is Form.POINT and len(spans) == len(part.spans):
-            effect, constant = effect + constant, 0.0
-        rows = _rows(purified, span.start + used)
-        found.append(Cells(table.axes, table.cells(used), effect, rows))
-    return found, constant
+    *first, last = [(table, span) for table, span in part.spans if not table.shared]
+    constant = centres(part, purified.w) - part.mean
+    if abs(constant) < 1e-12 * abs(part.mean):
+        constant = 0.0
+    carried = constant if carries_constant(part) else 0.0
+    found = [*(_cells(purified, span, 0.0) for span in first), _cells(purified, last, carried)]
+    return found, constant - carried
 
 
-def column_lines(purified: Purified, part: Part) -> tuple[Array, Array, Array]:
-    """Labels, effects and rows."""
+def centres(part: Part, w: Array) -> float:
+    """What the part's straight lines come to at the values from which they are measured."""
+    found = ((table.axes[0].centre(), span) for table, span in part.spans)
+    return sum(float(w[span] @ np.array(centre)) for centre, span in found if centre is not None)
+
+
+def _column_lines(purified: Purified, part: Part) -> list[Array]:
+    """Labels, effects, rows and terms."""
     cells, constant = column_cells(purified, part)
-    lines = [(c.labels(0), c.effect, c.rows) for c in cells]
-    curved = any(c.axes[0].smooth for c in cells)
-    if curved and len(lines) > 1:
-        # A missing value takes a point on the curve and the gap's own term: show their sum.
-        gaps = [pd.isna(labels) for labels, *_ in lines]
-        counts = np.concatenate([line[2][gap] for line, gap in zip(lines, gaps, strict=True)])
-        lines = [(a[~g], b[~g], c[~g]) for (a, b, c), g in zip(lines, gaps, strict=True)]
-        if len(counts):
-            effect = np.array([effect_if_missing(purified, part)])
-            lines.insert(0, (np.array([np.nan]), effect, counts[-1:]))
+    lines = [[c.shown(0), c.effect, c.rows, c.terms] for c in cells]
+    for line, own in zip(lines, cells, strict=True):
+        if isinstance(own.axes[0], Gap) and cells[-1].axes[0].smooth:
+            # A missing value takes a point on the curve and the gap's own term: show their sum.
+            line[:2] = np.array([np.nan]), np.array([effect_if_missing(purified, part)])
     if constant:
-        rows = np.array([np.nan if purified.rows is None else purified.total])
-        lines.append((np.array([EVERY_ROW], object), np.array([constant]), rows))
-    labels, effects, rows = (
+        numbers = (np.array([x]) for x in (constant, purified.total, -1))
+        lines.append([np.array([EVERY_ROW], object), *numbers])
+    return [
         np.concatenate([x for x in field if len(x)] or field) for field in zip(*lines, strict=True)
-    )
-    return labels, effects, rows
+    ]
 
 
 def effect_if_missing(purified: Purified, part: Part) -> float:

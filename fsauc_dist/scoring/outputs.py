@@ -1,72 +1,70 @@
 """The columns that are written for each row: its score and reasons, or its contributions."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
-import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.export.parts import checked_count
+from fsauc_dist.model.additive import Additive
+from fsauc_dist.model.frames import Tables
 from fsauc_dist.model.model import Model
-from fsauc_dist.model.purify import BASE, Splitter
+from fsauc_dist.model.parts import BASE
+from fsauc_dist.model.purify import Splitter
+from fsauc_dist.model.reasons import Reasons
+from fsauc_dist.model.scorecard import Scorecard
 from fsauc_dist.model.scorer import Oddities, Scorer
 
-MAX_REASONS = 1000
-_ROUNDING = 1e-12
+Fields = list[tuple[str, pa.DataType]]
+
+
+def additive_of(model: Model | Scorecard) -> Additive:
+    return model.additive if isinstance(model, Scorecard) else model
 
 
 @dataclass(frozen=True)
 class Scores:
     scorer: Scorer
-    reasons: int
-    splitter: Splitter | None
+    points: type | None  # For a card, their type
+    count: int
+    reasons: Reasons | None
 
     @classmethod
-    def of(cls, model: Model, reasons: int | None) -> "Scores":
-        count = 0 if reasons is None else reasons
-        if isinstance(count, bool) or not isinstance(count, Integral):
-            count = -1
-        if not 0 <= count <= MAX_REASONS:
-            raise FsaucError(
-                f"reasons must be a whole number from 0 to {MAX_REASONS:,}, not {reasons!r}."
-            )
-        return cls(model.scorer, int(count), model.purified.splitter if count else None)
+    def of(cls, model: Model | Scorecard, reasons: int | None) -> "Scores":
+        count = checked_count(reasons)
+        card = model if isinstance(model, Scorecard) else None
+        additive = additive_of(model)
+        why = Reasons.of(additive.purified.splitter, model.parts, model.adverse) if count else None
+        return cls(additive.scorer, None if card is None else card.dtype, count, why)
 
     @property
-    def fields(self) -> list[tuple[str, pa.DataType]]:
-        reasons = [(f"reason_{k + 1}", pa.string()) for k in range(self.reasons)]
-        return [("score", pa.float64()), ("probability", pa.float64()), *reasons]
+    def fields(self) -> Fields:
+        own = {"points": self.points} if self.points else {"score": float, "probability": float}
+        return [*((k, pa.from_numpy_dtype(v)) for k, v in own.items()), *Reasons.fields(self.count)]
 
     def arrays(self, batch: Batch, oddities: Oddities) -> list[Array | pa.Array]:
         rows = self.scorer.encode(batch, oddities)
         scores = self.scorer.scores(rows)
-        arrays = [scores, expit(scores)]
-        if self.splitter:
-            parts = np.ascontiguousarray(self.splitter(rows))
-            names, each = pa.array(self.splitter.names, pa.string()), np.arange(len(parts))
-            for _ in range(self.reasons):
-                best = parts.argmax(axis=1)
-                # A table that does not raise the score is no reason for it.
-                arrays.append(names.take(pa.array(best, mask=parts[each, best] <= _ROUNDING)))
-                parts[each, best] = -np.inf
-        return arrays
+        own = [scores.astype(self.points)] if self.points else [scores, expit(scores)]
+        return own + (self.reasons.arrays(batch, rows, self.count) if self.reasons else [])
 
 
 @dataclass(frozen=True)
 class Contributions:
     scorer: Scorer
     splitter: Splitter
+    dtype: type
 
     @classmethod
-    def of(cls, model: Model) -> "Contributions":
-        return cls(model.scorer, model.purified.splitter)
+    def of(cls, tables: Tables) -> "Contributions":
+        return cls(tables.additive.scorer, tables.additive.purified.splitter, tables.dtype)
 
     @property
-    def fields(self) -> list[tuple[str, pa.DataType]]:
-        return [(name, pa.float64()) for name in (*self.splitter.names, BASE)]
+    def fields(self) -> Fields:
+        return [(name, pa.from_numpy_dtype(self.dtype)) for name in (*self.splitter.names, BASE)]
 
     def arrays(self, batch: Batch, oddities: Oddities) -> list[Array | pa.Array]:
-        return list(self.splitter.with_base(self.scorer.encode(batch, oddities)).T)
+        parts = self.splitter.with_base(self.scorer.encode(batch, oddities))
+        return list(parts.T.astype(self.dtype, order="C"))

@@ -15,15 +15,18 @@ from fsauc_dist.data.sources.spool import write_tables
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.model.additive import Additive
+from fsauc_dist.model.frames import Tables
 from fsauc_dist.model.model import Model, as_model
+from fsauc_dist.model.scorecard import Scorecard
 from fsauc_dist.model.scorer import Oddities
 from fsauc_dist.scoring.kept import Kept, NeedsNanoseconds
-from fsauc_dist.scoring.outputs import Contributions, Scores
+from fsauc_dist.scoring.outputs import Contributions, Scores, additive_of
 from fsauc_dist.scoring.publish import published
 
 
 def predict(
-    model: Model | storage.Location,
+    model: Model | Scorecard | storage.Location,
     data: Any,
     out: storage.Location,
     keep: Sequence[str] = (),
@@ -38,26 +41,28 @@ def predict(
 ) -> int:
     """Write the kept columns, `score` and `probability` to the folder `out`. Return the row count.
 
-    `reasons=4` adds `reason_1` to `reason_4`: the tables that raise each row's score most above
-    their average, and null once no other raises it.
+    A scorecard gives `points` instead. `reasons=4` adds `reason_1` to `reason_4`: the tables that
+    count most against each row, and null once no other does. Beside each are `reason_1_step`, the
+    row's step in that table, and `reason_1_lost`, the log-odds or points that it cost.
 
     The files are written under a hidden name and moved into place when all are done. `overwrite`
     replaces an earlier result, and nothing else.
     """
-    model = as_model(model, storage_options)
+    scoring = model if isinstance(model, Scorecard) else as_model(model, storage_options)
+    additive, outputs = additive_of(scoring), Scores.of(scoring, reasons)
     access = engine, storage_options, csv_options, scratch, where
-    return _write_folder(model, Scores.of(model, reasons), data, out, keep, overwrite, *access)
+    return _write_folder(additive, outputs, data, out, keep, overwrite, *access)
 
 
 def write_contributions(
-    model: Model, data: Any, out: storage.Location, keep: Sequence[str], **options: Any
+    tables: Tables, data: Any, out: storage.Location, keep: Sequence[str], **options: Any
 ) -> int:
     """The same, with a column for each table and `base`."""
-    return _write_folder(model, Contributions.of(model), data, out, keep, **options)
+    return _write_folder(tables.additive, Contributions.of(tables), data, out, keep, **options)
 
 
 def _write_folder(
-    model: Model,
+    model: Additive,
     outputs: Scores | Contributions,
     data: Any,
     out: storage.Location,

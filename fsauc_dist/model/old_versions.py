@@ -1,0 +1,45 @@
+"""The files of earlier releases, as today's would hold the same models."""
+
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.model import lineage
+from fsauc_dist.packing import pack
+from fsauc_dist.terms import version1
+
+Document = dict[str, Any]
+
+
+def upgraded(document: Document) -> Document:
+    for version, upgrade in (1, _from_1), (2, _from_2):
+        if document["version"] <= version:
+            document = upgrade(document)
+    return document
+
+
+def _from_1(document: Document) -> Document:
+    scoring = document["scoring"]
+    dense, sparse = (
+        [version1.AXES[fields.pop("type")](**fields) for fields in scoring[group]]
+        for group in ("dense", "sparse")
+    )
+    scoring = scoring | {
+        "encoding": version1.encoding(dense, sparse, scoring["entries"]).to_dict(),
+        "steps": pack(np.diff(scoring["terms"], prepend=0), "<u4"),
+        "coefficients": pack(scoring["coefficients"], "<f8"),
+        "support": None,
+    }
+    return document | {"scoring": scoring, "distributions": None}
+
+
+def _from_2(document: Document) -> Document:
+    scoring, training = document["scoring"], document["training"]
+    support = scoring["support"] and scoring["support"] | {"positives": None}
+    fit = lineage.entry(
+        "fit", digest=None, rows=training["rows"], times=None, options=training["options"]
+    )
+    return document | {
+        "scoring": scoring | {"terms": scoring["steps"], "support": support, "pinned": {}},
+        "training": training | {"lineage": [fit | {"release": None}]},
+    }
