@@ -93,7 +93,7 @@ def by_hand(frame, tables, terms):
     for table, span in encoding.spans():
         if isinstance(table.axes[0], Offset):
             w[span] = 1
-    linear = fit(frame[["y"]].assign(x=np.arange(len(frame))), solver="exact", refine=0)
+    linear = fit(frame[["y"]].assign(x=np.arange(len(frame)) % 7), solver="exact", refine=0)
     training = replace(linear.training, options=linear.training.options | {"terms": terms})
     rungs = [[([None] * len(table.smooth), 1.0)] for table in tables]
     support = Support(rows, rows, rungs, positives if terms == "steps" else None)

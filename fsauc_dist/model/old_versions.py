@@ -1,5 +1,6 @@
 """The files of earlier releases, as today's would hold the same models."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,15 @@ def upgraded(document: Document) -> Document:
         if document["version"] <= version:
             document = upgrade(document)
     return document
+
+
+def known_lineage(training: Mapping[str, Any]) -> list[lineage.Entry]:
+    """All that a record without a lineage can tell."""
+    action = "update" if training["kept"].startswith("tables updated") else "fit"
+    entry = lineage.entry(
+        action, digest=None, rows=training["rows"], times=None, options=training["options"]
+    )
+    return [entry | {"release": None}]
 
 
 def _from_1(document: Document) -> Document:
@@ -36,10 +46,7 @@ def _from_1(document: Document) -> Document:
 def _from_2(document: Document) -> Document:
     scoring, training = document["scoring"], document["training"]
     support = scoring["support"] and scoring["support"] | {"positives": None}
-    fit = lineage.entry(
-        "fit", digest=None, rows=training["rows"], times=None, options=training["options"]
-    )
     return document | {
         "scoring": scoring | {"terms": scoring["steps"], "support": support, "pinned": {}},
-        "training": training | {"lineage": [fit | {"release": None}]},
+        "training": training | {"lineage": known_lineage(training)},
     }

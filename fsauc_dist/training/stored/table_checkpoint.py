@@ -21,6 +21,7 @@ from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.model.model import Model
+from fsauc_dist.model.old_versions import known_lineage
 from fsauc_dist.model.record import Training
 from fsauc_dist.model.support import Support
 from fsauc_dist.terms.encoding import Encoding
@@ -91,6 +92,7 @@ def read(
         effects=[],
         history=state.history,
     )
+    training.lineage.extend(known_lineage(vars(training)))
     model = Model(encoding, w, intercept, labels, training, support)
     reference = state.statistics.reference.chunks if state.statistics else pilot.reference
     blend = (init.distributions, behind / (behind + rows)) if init and behind else (None, 0.0)
