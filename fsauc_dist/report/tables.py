@@ -5,7 +5,8 @@ from typing import Any
 
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Effect
-from fsauc_dist.model.tables import Scorecard, cross_cells
+from fsauc_dist.model.scorecard import Scorecard
+from fsauc_dist.model.tables import cross_cells
 from fsauc_dist.report.columns import column_picture
 from fsauc_dist.report.crosses import heat_maps, strongest_cells
 from fsauc_dist.report.svg import Drawing, shortened, shown
