@@ -26,7 +26,7 @@ from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
 from fsauc_dist.training.effects import described
 from tests.helpers import numbers
-from tests.table_models import ORIGINS, journeys, table_model
+from tests.table_models import ORIGINS, applications, journeys, step_model, table_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -56,7 +56,7 @@ def lines(page):
     return [found("td", line) for line in re.findall("<tr>.*?</tr>", page, re.DOTALL)]
 
 
-def with_tables(model, frame, tables, terms="tables"):
+def with_tables(model, frame, tables):
     """Random weights, in the cells that have rows."""
     batch, y = Batch(pa.RecordBatch.from_pandas(frame), "the rows"), frame.y.to_numpy() == 1
     for k, table in enumerate(tables):
@@ -69,7 +69,6 @@ def with_tables(model, frame, tables, terms="tables"):
         model,
         encoding=encoding,
         w=np.random.default_rng(0).normal(0, 0.2, encoding.terms) * (rows > 0),
-        training=replace(model.training, options=model.training.options | {"terms": terms}),
         support=Support(rows, rows, []),
     )
     places = np.arange(len(frame))
@@ -110,8 +109,12 @@ def test_data_sets_and_periods_side_by_side(model, rows, tmp_path):
     psi = pd.concat(fsauc_dist.drift(model, data, **options).psi for data in sets.values())
     (distance,) = (line for line in shown if line[:1] == ["distance"])
     assert distance[1:] == [f"{x:.2f}" for x in psi[:, "distance"]]
-    assert re.search(r"distance</b>, first in now 2024-04-22: its distr.* to 66\.1%; up to 1", page)
+    assert re.search(
+        r"distance</b>, first in now\s2024-04-22: its distr.* to 66\.1%; up to 1", page
+    )
     assert "<i>then" not in page
+    undated = report(model, rows.assign(day=None), tmp_path, by="day", every="year")
+    assert ["(missing)", "4,000"] in (line[:2] for line in lines(undated))
     with pytest.raises(fsauc_dist.FsaucError, match=r"Data set 'new'.*only one class"):
         report(model, {"old": rows, "new": rows.assign(y=0)}, tmp_path)
 
@@ -124,7 +127,7 @@ def test_steps_groups_and_tables_of_five_columns(model, rows, tmp_path):
     origin = Groups("origin", ORIGINS, "text", [0, 1, 0, 1, 2])
     carrier = Groups("carrier", ["AA", "DL", "UA", None], "text", [0, 1, 1, 2])
     axes = [(fine,), (hour,), (origin,), (Knots("id", [0.0, 4000.0], special=[7.0]),)]
-    axes += [(fine, origin), (origin, coarse), (coarse, hour, origin, carrier, half)]
+    axes += [(fine, origin), (coarse, origin), (coarse, hour, origin, carrier, half)]
     grown = with_tables(model, frame, [*map(Table, axes)])
     page = report(grown, frame, tmp_path)
     tips = found("title", page)
@@ -143,6 +146,21 @@ def test_steps_groups_and_tables_of_five_columns(model, rows, tmp_path):
     bins = fsauc_dist.drift(grown, frame, bins=True).share
     assert set(bins["origin"].index) == set(ORIGINS)
     np.testing.assert_allclose(bins["departure.hour"], 0.1, atol=0.01)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_the_report_prints_the_card(tmp_path, whole):
+    frame = applications()
+    model = step_model(frame)
+    card = model.scorecard(500, pdo=40, whole=True) if whole else model.scorecard()
+    page = report(card if whole else model, frame, tmp_path)
+    shown = lines(page)
+    for step in card.to_frame().query("rows > 0").itertuples():
+        numbers = [f"{round(step.points, 1):zg}", f"{step.rows / 3000:.1%}", f"{step.rate:.1%}"]
+        assert [step.step, *numbers, f"{step.woe:z.2f}"] in shown
+    assert all(f"information value {card[name].attrs['iv']:.3f}" in page for name in card)
+    assert f"A row has {round(card.base, 1):g} points" in page and "<svg" not in page
+    assert ("Points up to" in page) == whole
 
 
 @pytest.mark.slow

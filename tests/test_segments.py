@@ -14,7 +14,7 @@ from sklearn import metrics
 
 from fsauc_dist import FsaucError, compare, drift, evaluate, fit
 from tests.helpers import mixed, write
-from tests.table_models import journeys, table_model
+from tests.table_models import applications, journeys, step_model, table_model
 from tests.test_evaluation import delong_terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
@@ -77,6 +77,18 @@ def test_cutoffs_equal_brute_force(model, rows, tmp_path, spilling, weighted, ti
         assert cut._asdict() == pytest.approx(expected, rel=1e-11)
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(result)).cutoffs(found.index), found)
     assert result.cutoffs(0).rows.item() == 0 and result.gini == 2 * result.auc - 1
+
+
+def test_a_card_is_evaluated_in_its_whole_points():
+    frame = applications()
+    model = step_model(frame)
+    card = model.scorecard(pdo=4, whole=True)
+    points, paired = card.score(frame), compare(card, model, frame)
+    assert paired.first.auc == pytest.approx(metrics.roc_auc_score(frame.y, -points), abs=1e-12)
+    assert paired.difference != 0 and "points" not in paired.second.cutoffs()
+    cut = evaluate(card, frame).cutoffs(0.1).iloc[0]
+    assert cut.points == np.sort(points)[299] and cut.rows == (points <= cut.points).sum()
+    pd.testing.assert_frame_equal(drift(card, frame), drift(model, frame))
 
 
 def test_calibration_resolves_the_top(model):

@@ -22,6 +22,7 @@ from fsauc_dist.terms.axis import Axis, Form, Marks
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.levels import Levels
+from fsauc_dist.terms.numeric import Numeric
 from fsauc_dist.terms.steps import Steps
 
 Bins = dict[str, Any]
@@ -147,7 +148,7 @@ def bin_names(bins: Bins, axis: Axis | None) -> list[str]:
         if axis.smooth:  # It was read as a position among its knots.
             cells = [*axis.chained(), axis.size - 1]
             edges = np.interp(edges, cells, [axis.labels()[c] for c in cells]).tolist()
-        else:
+        elif not isinstance(axis, Numeric):
             unit = "count " if axis.known is not None else "sum "
     ends = _told_apart(edges)
     names = [f"up to {ends[0]}", *map(" to ".join, pairwise(ends))] if ends else []

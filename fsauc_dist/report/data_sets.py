@@ -9,10 +9,12 @@ import pandas as pd
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.labelled import listed
 from fsauc_dist.model.model import Model
+from fsauc_dist.model.scorecard import Scorecard
 from fsauc_dist.scoring.drift import SCORE, Drift
 from fsauc_dist.scoring.evaluate import evaluate
 from fsauc_dist.scoring.grouping import segment_name
 from fsauc_dist.scoring.results import Evaluation
+from fsauc_dist.scoring.subject import model_of
 
 _ACCESS = "engine", "storage_options", "csv_options", "scratch", "where"
 _LINES = 8
@@ -24,33 +26,36 @@ class DataSet:
     name: str
     result: Evaluation
     drift: pd.DataFrame | None  # of all its rows. A version 1 model has none.
-    drift_by_period: pd.DataFrame | None
+    drift_by_period: dict[pd.Timestamp, pd.DataFrame]
 
     @classmethod
-    def measure(cls, model: Model, name: str, data: Any, options: dict[str, Any]) -> "DataSet":
-        result = evaluate(model, data, **options)
+    def measure(
+        cls, subject: Model | Scorecard, name: str, data: Any, options: dict[str, Any]
+    ) -> "DataSet":
+        result, model = evaluate(subject, data, **options), model_of(subject, None)
         if not model.distributions:
-            return cls(name, result, None, None)
+            return cls(name, result, None, {})
         time = listed(options["by"])[_time_level(result.segments)] if result.every else None
         access = {key: options[key] for key in _ACCESS if key in options}
         drift = Drift.measure(model, data, time, result.every, **access)
-        by_period = None
+        by_period = {}
         if result.every:  # A period is only part of the time column's cycles, so that always moves.
-            by_period = drift.by_column()
-            by_period = by_period.drop(by_period.index.names[0], level=-1, errors="ignore")
+            table = drift.by_column()
+            table = table[table.index.get_level_values(-1) != table.index.names[0]]
+            by_period = {start: own.droplevel(0) for start, own in table.groupby(level=0)}
         return cls(name, result, drift.pooled().by_column(), by_period)
 
 
-def measure(model: Model, data: Any, options: dict[str, Any]) -> list[DataSet]:
+def measure(subject: Model | Scorecard, data: Any, options: dict[str, Any]) -> list[DataSet]:
     """`data` is one set, or a dict of them by name."""
     if not isinstance(data, Mapping):
-        return [DataSet.measure(model, "", data, options)]
+        return [DataSet.measure(subject, "", data, options)]
     if not data:
         raise FsaucError("The dict of data sets is empty. Give one, as in {'test': 'test/'}.")
     sets = []
     for name, own in data.items():
         try:
-            sets.append(DataSet.measure(model, str(name), own, options))
+            sets.append(DataSet.measure(subject, str(name), own, options))
         except FsaucError as error:
             raise type(error)(f"Data set {name!r}: {error}") from None
     return sets
@@ -81,29 +86,35 @@ def over_time(sets: list[DataSet]) -> dict[str, pd.DataFrame]:
 
 def score_drift(sets: list[DataSet]) -> list[pd.Series]:
     """Each data set's PSI of the score, by period."""
-    found = (own.drift_by_period for own in sets)
-    return [table["psi"].xs(SCORE, level=-1) for table in found if table is not None]
+    return [
+        pd.Series({start: table["psi"][SCORE] for start, table in own.drift_by_period.items()})
+        for own in sets
+        if own.drift_by_period
+    ]
 
 
 def drift_grid(sets: list[DataSet]) -> dict[str, Any] | None:
     """The score and the columns that moved most, across the data sets and their latest periods."""
-    tables: list[tuple[str, pd.DataFrame]] = []
+    if any(own.drift is None for own in sets):
+        return None
+    tables: list[tuple[str, Any]] = []
+    shown: list[tuple[str, Any]] = []
     for own in sets:
-        if own.drift is None:
-            return None
-        if own.drift_by_period is not None:
-            periods = own.drift_by_period.groupby(level=0, sort=False)
-            for start, table in list(periods)[-max(_DRIFT_PERIODS // len(sets), 1) :]:
-                period = segment_name(start, own.result.every)
-                tables.append((f"{own.name} {period}".strip(), table.droplevel(0)))
-        else:
-            tables.append((own.name or "PSI", own.drift))
-    worst = pd.concat(table for _, table in tables).groupby(level=0, sort=False)[["flagged", "psi"]]
-    ranked = worst.max().drop(SCORE).sort_values(["flagged", "psi"], ascending=False).index
-    rows = []
-    for column in SCORE, *ranked[:_DRIFT_COLUMNS]:
-        cells = [(name, table.loc[column]) for name, table in tables]
-        first = next((cell for cell in cells if cell[1].flagged), None)
-        rows.append({"column": column, "cells": [cell for _, cell in cells], "first": first})
-    names = [name for name, _ in tables]
-    return {"names": names, "rows": rows, "others": len(ranked[_DRIFT_COLUMNS:])}
+        periods = [
+            (f"{own.name}\n{segment_name(start, own.result.every)}".strip(), table)
+            for start, table in own.drift_by_period.items()
+        ] or [(own.name or "PSI", own.drift)]
+        tables += periods
+        shown += periods[-max(_DRIFT_PERIODS // len(sets), 1) :]
+    every = pd.concat(table.assign(where=name) for name, table in tables)
+    firsts = every[every["flagged"]].groupby(level=0).first()
+    worst = every.groupby(level=0, sort=False)[["flagged", "psi"]].max()
+    worst = worst.loc[min((table for _, table in tables), key=len).index]
+    ranked = worst.drop(SCORE).sort_values(["flagged", "psi"], ascending=False).index
+    columns = [SCORE, *ranked[:_DRIFT_COLUMNS]]
+    return {
+        "names": [name for name, _ in shown],
+        "rows": {column: [table.loc[column] for _, table in shown] for column in columns},
+        "firsts": {column: firsts.loc[column] for column in columns if column in firsts.index},
+        "others": len(ranked[_DRIFT_COLUMNS:]),
+    }

@@ -4,23 +4,24 @@ from typing import Any
 
 from fsauc_dist import storage
 from fsauc_dist.errors import require
-from fsauc_dist.model.model import Model, as_model
+from fsauc_dist.model.scorecard import Scorecard
 from fsauc_dist.model.summary import model_facts
 from fsauc_dist.report import data_sets
 from fsauc_dist.scoring.results import shown_segments
+from fsauc_dist.scoring.subject import Subject, model_of
 
 
 def write_report(
-    model: Model | storage.Location,
+    model: Subject,
     data: Any,
     out: storage.Location,
     *,
     storage_options: storage.StorageOptions = None,
     **options: Any,
 ) -> None:
-    """Evaluate the model on the data and write the page. `options` are those of `evaluate`.
+    """Evaluate a model or a scorecard on the data, and write the page.
 
-    `data` may be a dict of data sets by name, which are set side by side.
+    `data` may be a dict of data sets by name, to set side by side. `options` are `evaluate`'s.
     """
     require("report", "The report", "matplotlib", "jinja2")
     import jinja2
@@ -28,9 +29,12 @@ def write_report(
     from fsauc_dist.report import plots
     from fsauc_dist.report.tables import panels
 
-    model = as_model(model, storage_options)
-    card = model.scorecard() if model.training.options.get("terms") == "steps" else None
-    sets = data_sets.measure(model, data, options | {"storage_options": storage_options})
+    card = model if isinstance(model, Scorecard) else None
+    model = model_of(model, storage_options)
+    options["storage_options"] = storage_options
+    sets = data_sets.measure(model if card is None else card, data, options)
+    if card is None and model.training.options.get("terms") == "steps":
+        card = model.scorecard()
     lines = data_sets.over_time(sets)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fsauc_dist.report", "."), autoescape=True

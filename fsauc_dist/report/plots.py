@@ -116,7 +116,7 @@ def convergence(history: pd.DataFrame) -> dict[str, str]:
 
     titles = {"gap": "Optimality gap", "validation_auc": "Validation AUC", "step_size": "Step size"}
     return {
-        title: _picture(draw, [history[column]], "Stage", title, (3.7, 2.3))
+        title: _picture(draw, [history[column]], history.index.name.title(), title, (3.7, 2.3))
         for column, title in titles.items()
         if len(history) > 1 and column in history and (history[column] > 0).any()
     }

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from fsauc_dist.model.frames import step_texts
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Effect
 from fsauc_dist.model.scorecard import Scorecard
 from fsauc_dist.model.tables import cross_cells
 from fsauc_dist.report.columns import column_picture
 from fsauc_dist.report.crosses import heat_maps, strongest_cells
-from fsauc_dist.report.svg import Drawing, shortened, shown
+from fsauc_dist.report.svg import Drawing, shortened
 
 # So that a model of any size has a small page. Crosses past the second are only named.
 _MAPPED_CROSSES, _DRAWN_CROSSES = 18, 150
@@ -42,8 +43,8 @@ def panels(model: Model, card: Scorecard | None) -> list[Panel]:
     found, crosses = [], 0
     for rank, name in enumerate(sorted(effects, key=lambda name: -effects[name].spread), 1):
         part = purified.parts[name]
-        found.append(panel := Panel(name, rank, effects[name].spread, len(part.spans[0][0].axes)))
-        if card is not None and _add_steps(panel, model.tables[name], card[name]):
+        found.append(panel := Panel(name, rank, effects[name].spread, len(part.axes)))
+        if card is not None and _add_steps(panel, card):
             continue
         if panel.axes == 1:
             panel.drawings, panel.note = column_picture(purified, part, effects[name].range)
@@ -53,17 +54,16 @@ def panels(model: Model, card: Scorecard | None) -> list[Panel]:
     return found
 
 
-def _add_steps(panel: Panel, table: Any, points: Any) -> bool:
+def _add_steps(panel: Panel, card: Scorecard) -> bool:
     """Whether the table is one of steps, and short enough to print."""
-    if "rate" not in table or len(table) > _MOST_STEPS:
+    table = card[panel.name]
+    if "iv" not in table.attrs or len(table) > _MOST_STEPS:
         return False
-    labels = table.iloc[:, : panel.axes].itertuples(index=False)
-    lines = table[["rate", "woe"]].assign(
-        label=[shortened(" × ".join(map(shown, own)), 400) for own in labels],
-        points=points["points"],
-        share=table["rows"] / table["rows"].sum(),
+    lines = table[["points", "rate", "woe"]].assign(
+        label=[shortened(text, 400) for text in step_texts(card.lines(panel.name).labels)],
+        share=table["rows"] / card.model.purified.total,
     )
-    panel.steps, panel.iv = lines.to_dict("records"), table.attrs.get("iv")
-    if "unseen" in points.attrs:
-        panel.note = f"A level that is not listed has {points.attrs['unseen']:z.4g} points."
+    panel.steps, panel.iv = lines.to_dict("records"), table.attrs["iv"]
+    if "unseen" in table.attrs:
+        panel.note = f"A row that is in no step gets {round(table.attrs['unseen'], 1):zg} points."
     return True

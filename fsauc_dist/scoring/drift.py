@@ -15,11 +15,12 @@ from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.distributions import Bins, bin_names
 from fsauc_dist.model.labelled import ScoredData, scoring_engine
-from fsauc_dist.model.model import Model, as_model
-from fsauc_dist.model.purify import unlike
+from fsauc_dist.model.model import Model
+from fsauc_dist.model.parts import unlike
 from fsauc_dist.model.scorer import Oddities
 from fsauc_dist.scoring.binned import ROWS, SCORES, Binner, Counts, Key
 from fsauc_dist.scoring.grouping import Grouping
+from fsauc_dist.scoring.subject import Subject, model_of
 from fsauc_dist.storage import Location, StorageOptions
 
 PSI_LIMIT = 0.2
@@ -29,7 +30,7 @@ _CHANCE = 1e-4  # that sampling alone adds more to a PSI than is allowed for
 
 
 def drift(
-    model: Model | Location,
+    model: Subject,
     data: Any,
     *,
     by: Any = None,
@@ -48,7 +49,7 @@ def drift(
     `moved` names the bins that gained and lost most. `bins=True` gives a row for each bin instead.
     `by` and `every` are as in `evaluate`, and repeat the table for each segment.
     """
-    model = as_model(model, storage_options)
+    model = model_of(model, storage_options)
     access = {"storage_options": storage_options, "csv_options": csv_options, "scratch": scratch}
     found = Drift.measure(model, data, by, every, engine, where=where, **access)
     return found.by_bin() if bins else found.by_column()

@@ -13,16 +13,17 @@ from fsauc_dist.data.reader import Chunk
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.labelled import LabelledData, scoring_engine
-from fsauc_dist.model.model import Model, as_model
+from fsauc_dist.model.model import Model
 from fsauc_dist.model.scorer import Oddities, Scorer
 from fsauc_dist.scoring.grouping import Grouping
 from fsauc_dist.scoring.ranking import BatchScorer, GivenScores, Ranked, Recipe, rank
 from fsauc_dist.scoring.results import Comparison, Evaluation
+from fsauc_dist.scoring.subject import Subject, model_of, scorer_of
 from fsauc_dist.storage import Location, StorageOptions
 
 
 def evaluate(
-    model: Model | Location,
+    model: Subject,
     data: Any,
     label: Any = None,
     *,
@@ -38,7 +39,7 @@ def evaluate(
     scratch: Location | None = None,
     where: Any = None,
 ) -> Evaluation:
-    """Exact ranking metrics, in one read and bounded memory.
+    """Exact ranking metrics of a model or a scorecard, in one read and bounded memory.
 
     `label`, `weight` and `max_fpr` default to the model's. `weight=False` ignores its weights.
     `by` names a column, or a list of them, whose values are segments with metrics of their own.
@@ -46,13 +47,13 @@ def evaluate(
     each positive is worth, for the cut-offs. `against` names a column of another model's scores,
     to compare with in two more reads.
     """
-    model = as_model(model, storage_options)
+    subject, model = model, model_of(model, storage_options)
     max_fpr, engine = _max_fpr(model, max_fpr), scoring_engine(data, engine)
     with open_session(engine, storage_options, csv_options, scratch, where) as session:
         opened = LabelledData.open(
             [model], data, session, by, label=label, weight=weight, amount=amount, against=against
         )
-        recipe = _recipe(opened, model, every)
+        recipe = _recipe(opened, scorer_of(subject, model), every)
         if against is None:
             return Evaluation.of(_rank(opened, recipe, max_fpr), max_fpr, every)
         paired = _compare(opened, recipe, GivenScores(opened.names["against"]), max_fpr, every)
@@ -60,8 +61,8 @@ def evaluate(
 
 
 def compare(
-    first: Model | Location,
-    second: Model | Location,
+    first: Subject,
+    second: Subject,
     data: Any,
     label: Any = None,
     *,
@@ -77,7 +78,7 @@ def compare(
     where: Any = None,
 ) -> Comparison:
     """Evaluate two models on the same rows, with an interval for the difference of their AUCs."""
-    models = [as_model(model, storage_options) for model in (first, second)]
+    models = [model_of(model, storage_options) for model in (first, second)]
     one, other = (model.labels.positive for model in models)
     if key_of(one) != key_of(other):
         raise FsaucError(
@@ -88,7 +89,8 @@ def compare(
         opened = LabelledData.open(
             models, data, session, by, label=label, weight=weight, amount=amount
         )
-        return _compare(opened, _recipe(opened, models[0], every), models[1].scorer, max_fpr, every)
+        scorer, other_scorer = map(scorer_of, (first, second), models)
+        return _compare(opened, _recipe(opened, scorer, every), other_scorer, max_fpr, every)
 
 
 def _max_fpr(model: Model, given: float | None) -> float:
@@ -98,9 +100,9 @@ def _max_fpr(model: Model, given: float | None) -> float:
     return max_fpr
 
 
-def _recipe(data: LabelledData, model: Model, every: str | None) -> Recipe:
+def _recipe(data: LabelledData, scorer: Scorer, every: str | None) -> Recipe:
     grouping = Grouping.of(data.source, data.by, every, data.scan.engine)
-    return Recipe(model.scorer, grouping, data.names["amount"])
+    return Recipe(scorer, grouping, data.names["amount"])
 
 
 def _rank(data: LabelledData, recipe: Recipe, max_fpr: float) -> Ranked:

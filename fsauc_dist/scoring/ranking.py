@@ -20,6 +20,7 @@ from fsauc_dist.scoring.cutoffs import Cutoffs
 from fsauc_dist.scoring.grouping import Grouping
 from fsauc_dist.scoring.segments import Segments
 from fsauc_dist.scoring.sorting import Sorter
+from fsauc_dist.scoring.subject import CardScorer, Scale
 
 TASK_ROWS = 2**22  # A partition with more is read again for the rest, so that results stay small.
 
@@ -80,12 +81,16 @@ class Ranking:
     sorter: Sorter
     probabilities: bool
     amount: float | None  # of all the positives
+    scale: Scale | None  # if the scores are a scorecard's
 
     def cutoffs(self, shares: Array) -> pd.DataFrame:
         found, chunks = Cutoffs(shares, self.sorter.totals, self.amount), self.sorter.chunks()
         while not found.done and (chunk := next(chunks, None)) is not None:
             found.add(chunk)
-        return found.finish(self.probabilities)
+        table = found.finish(self.probabilities)
+        if self.scale:
+            table.insert(2, "points", self.scale.points(table["threshold"].to_numpy()))
+        return table
 
 
 @dataclass(frozen=True)
@@ -173,7 +178,8 @@ def rank(scan: Scan, place: str, reader: Reader, recipe: Recipe, max_fpr: float)
             "AUC needs rows of both classes: check the label and any filter."
         )
     curve = roc(in_order(), sorter.totals, max_fpr)
-    ranking = Ranking(sorter, recipe.probabilities, tally.amount if recipe.amount else None)
+    scale = recipe.score.scale if isinstance(recipe.score, CardScorer) else None
+    ranking = Ranking(sorter, recipe.probabilities, tally.amount if recipe.amount else None, scale)
     return Ranked(
         ranking, curve, tally, segments.finish(recipe.probabilities) if segments else None
     )

@@ -158,6 +158,8 @@ class Evaluation(_Result):
             if hasattr(cut, "amount_caught"):
                 caught += f", amount {cut.amount_caught:,.0f} ({cut.amount_recall:.1%})"
             flagged = f"{cut.rows:,} rows from a score of {cut.threshold:.6g}"
+            if hasattr(cut, "points"):
+                flagged = f"{cut.rows:,} rows up to {cut.points:.6g} points"
             facts.append((f"Top {100 * cut.Index:g}%", f"{flagged}: {caught}"))
         return facts
 
