@@ -89,6 +89,7 @@ def by_hand(frame, tables, terms):
     encoding, batch = Encoding(tables), Batch(pa.RecordBatch.from_pandas(frame), "the test's rows")
     design, y = encoding.encode(batch).all_dense().dense, frame.y.to_numpy()
     rows, positives = design.sum(axis=1).astype(np.float32), (design @ y).astype(np.float32)
+    rows[: encoding.measurements] = len(frame)
     w = np.random.default_rng(0).normal(0.2, 0.3, encoding.terms)
     for table, span in encoding.spans():
         if isinstance(table.axes[0], Offset):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from fsauc_dist import __version__
-from fsauc_dist.cli import demo, explain, training, using
+from fsauc_dist.cli import demo, edit, explain, training, using
 from fsauc_dist.errors import FsaucError, printable
 
 app = typer.Typer(
@@ -21,7 +21,8 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, training.fit, training.sweep),
-    *(using.evaluate, using.predict, explain.explain, using.report, using.drift, using.export),
+    *(using.evaluate, using.predict, explain.explain, edit.edit),
+    *(using.report, using.drift, using.export),
 ):
     app.command()(command)
 

@@ -1,5 +1,6 @@
 """The command that shows a model's tables, or writes each row's contributions."""
 
+from itertools import zip_longest
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,7 @@ from fsauc_dist.cli.using import Keep, Overwrite
 from fsauc_dist.errors import FsaucError, printable
 
 _LINES = 200
+_FORMATS = {"rows": ",.0f", "positives": ",.0f", "rate": ".2%", "woe": "+.3f"}
 
 
 @flags.with_access()
@@ -26,24 +28,32 @@ def explain(
     points: Annotated[float | None, text("Points at --odds. [default: 600]", "N")] = None,
     odds: Annotated[float | None, text("To one against. [default: 50]", "N")] = None,
     pdo: Annotated[float | None, text("Points that double the odds. [default: 20]", "N")] = None,
+    whole: Annotated[bool, typer.Option("--whole", help="Give whole points.")] = False,
     rows: Annotated[int, typer.Option(help="Rows of DATA to print.", metavar="N", min=1)] = 5,
     output: Annotated[
-        str | None, text("A new folder for every row's contributions.", "PATH", "--output", "-o")
+        str | None,
+        text("A CSV file of the tables or, with DATA, a folder.", "PATH", "--output", "-o"),
     ] = None,
     keep: Keep = None,
     overwrite: Overwrite = False,
     **given: Any,
 ) -> None:
     """Show a model's tables or, given data, what each table adds to each row's score."""
+    from fsauc_dist.model.sheet import write_sheet
     from fsauc_dist.scoring.predict import write_contributions
-    from fsauc_dist.storage import redact
+    from fsauc_dist.storage import redact, write_bytes
 
-    if (table and data) or (output and not data) or (keep and not output):
-        raise FsaucError("Give either --table or data. --output needs data, and --keep --output.")
-    loaded = fsauc_dist.load(model, storage_options=flags.settings(given["storage_options"]))
+    if (table and (data or output)) or (keep and not (data and output)):
+        raise FsaucError("--table takes no data or --output, and --keep needs both.")
+    options = flags.settings(given["storage_options"])
+    loaded = fsauc_dist.load(model, storage_options=options)
     scale = {k: v for k, v in (("points", points), ("odds", odds), ("pdo", pdo)) if v is not None}
-    in_points = scorecard or bool(scale)
-    tables = loaded.scorecard(**scale, whole=False) if in_points else loaded.tables
+    in_points = scorecard or whole or bool(scale)
+    tables = loaded.scorecard(**scale, whole=whole) if in_points else loaded.tables
+    if output and not data:
+        write_bytes(flags.output_path(output, "card.csv", [model]), write_sheet(tables), options)
+        print(f"Wrote {redact(output)}. After editing it, pass it to fsauc edit.")
+        return
     if not data:
         print(_cells(tables, table) if table or in_points else _overview(loaded))
         return
@@ -74,18 +84,23 @@ def _cells(tables: Any, names: list[str] | None) -> str:
         if not names and len(frame) > _LINES:
             blocks.append(f"{printable(name)}: {len(frame):,} cells. Pass --table to list them.")
             continue
-        *axes, amount, rows = (column for _, column in frame.items())
-        columns = [[printable(axis.name), *map(_label, axis)] for axis in axes]
-        columns.append([amount.name, *(f"{value:+.6g}" for value in amount)])
-        if rows.notna().all():
-            columns.append(["rows", *(f"{value:,.0f}" for value in rows)])
+        count = frame.columns.get_loc(tables.unit)
+        columns = [[printable(c), *map(_label, frame[c])] for c in frame.columns[:count]]
+        for name in frame.columns[count:]:
+            if frame[name].notna().any():
+                columns.append([name, *(_number(value, name) for value in frame[name])])
         if "unseen" in frame.attrs:
-            last = "(unseen)", f"{frame.attrs['unseen'] + 0:+.6g}", ""
-            columns = [[*column, cell] for column, cell in zip(columns, last, strict=False)]
+            last = ["(unseen)", *[""] * (count - 1), f"{frame.attrs['unseen']:+.6g}"]
+            columns = [[*column, cell] for column, cell in zip_longest(columns, last, fillvalue="")]
         widths = [max(map(len, column)) for column in columns]
         lines = ("  ".join(map(str.ljust, line, widths)) for line in zip(*columns, strict=True))
-        blocks.append("\n".join(map(str.rstrip, lines)))
+        iv = [f"information value: {frame.attrs['iv']:.4f}"] if "iv" in frame.attrs else []
+        blocks.append("\n".join([*map(str.rstrip, lines), *iv]))
     return "\n\n".join(blocks)
+
+
+def _number(value: float, column: str) -> str:
+    return "" if value != value else format(value, _FORMATS.get(column, "+.6g"))
 
 
 def _label(value: Any) -> str:

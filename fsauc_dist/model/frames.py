@@ -1,15 +1,20 @@
-"""A model's tables as DataFrames."""
+"""A model's tables as DataFrames, and what a changed DataFrame asks for."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.errors import listing, suggestion
+from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.export.parts import BETWEEN
 from fsauc_dist.model.additive import Additive
+from fsauc_dist.model.editing import Edit
 from fsauc_dist.model.evidence import evidence
 from fsauc_dist.model.parts import BASE, unlike
 from fsauc_dist.model.reasons import MISSING, OTHER
@@ -47,8 +52,7 @@ class Tables(Mapping[str, pd.DataFrame]):
 
     def lines(self, name: str) -> Lines:
         if name not in self:
-            hint = suggestion(str(name), self) or f" It has {listing(self, 20)}."
-            raise KeyError(f"The model has no table {name!r}.{hint}")
+            raise KeyError(self._no_table(name))
         return lines_of(self.additive.purified, self.additive.purified.parts[name])
 
     def __getitem__(self, name: str) -> pd.DataFrame:
@@ -88,6 +92,54 @@ class Tables(Mapping[str, pd.DataFrame]):
             if "unseen" in attrs:
                 pieces.append({"table": name, "step": [OTHER], self.unit: [attrs["unseen"]]})
         return pd.concat(map(pd.DataFrame, pieces), ignore_index=True)
+
+    def edit_of(self, frames: Mapping[str, pd.DataFrame | None]) -> Edit:
+        """What these frames change, in the tables' unit."""
+        if not isinstance(frames, Mapping):
+            raise FsaucError("Give edit a dict, as in {'age': frame, 'sex': None}.")
+        for name in frames:
+            if name not in self:
+                raise FsaucError(self._no_table(name))
+        changed = {name: self._changes(name, x) for name, x in frames.items() if x is not None}
+        return Edit(changed, [name for name in frames if name not in changed])
+
+    def _changes(self, name: str, frame: pd.DataFrame) -> Array:
+        """Lines are found by their labels, so the frame may be in any order."""
+        lines = self.lines(name)
+        needed = [*self[name].columns[: len(lines.labels)], self.unit]
+        remedy = f"Start from a copy of the table, and change only its {self.unit!r}."
+        if not isinstance(frame, pd.DataFrame):
+            raise FsaucError(f"Table {name!r} must be a DataFrame, or None to drop it. {remedy}")
+        if lacking := [column for column in needed if [*frame].count(column) != 1]:
+            raise FsaucError(f"Table {name!r} must have one column {lacking[0]!r}. {remedy}")
+
+        places: dict[str, list[int]] = defaultdict(list)
+        for k, step in enumerate(step_texts(lines.labels)):
+            places[step].append(k)
+        amounts = np.full(len(lines.effect) + 1, np.nan)
+        steps = step_texts([frame[column].to_numpy(object) for column in needed[:-1]])
+        for index, step, amount in zip(frame.index, steps, frame[self.unit], strict=True):
+            place = f"Line {index!r} of table {name!r}, {step!r},"
+            if not places.get(step):
+                problem = "repeats another" if step in places else "is not one of its lines"
+                raise FsaucError(f"{place} {problem}. {remedy}")
+            amounts[places[step].pop(0)] = self.checked(amount, place)
+        if absent := [step for step, left in places.items() if left]:
+            raise FsaucError(f"Table {name!r} lacks its line {listing(absent)}. {remedy}")
+        if lines.unseen is not None and "unseen" in frame.attrs:
+            amounts[-1] = self.checked(frame.attrs["unseen"], f"attrs['unseen'] of table {name!r}")
+        return np.where(amounts == np.append(lines.effect, lines.unseen or 0), np.nan, amounts)
+
+    def checked(self, amount: Any, place: str) -> float:
+        number = isinstance(amount, Real | Decimal) and math.isfinite(amount)
+        if not number or self.dtype(amount) != float(amount):
+            wanted = "a whole number" if self.dtype is int else "a finite number"
+            raise FsaucError(f"{place} has {amount!r} for its {self.unit}. Give it {wanted}.")
+        return float(amount)
+
+    def _no_table(self, name: str) -> str:
+        hint = suggestion(str(name), self) or f" It has {listing(self, 20)}."
+        return f"The model has no table {name!r}.{hint}"
 
 
 def step_texts(labels: list[Array]) -> list[str]:

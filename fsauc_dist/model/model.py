@@ -1,6 +1,7 @@
 """The model, as users read, score, edit and store it."""
 
 import json
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ from fsauc_dist.export.exportable import Exportable
 from fsauc_dist.export.parts import NamedTable
 from fsauc_dist.model import lineage, model_file
 from fsauc_dist.model.additive import Additive
+from fsauc_dist.model.editing import edited
 from fsauc_dist.model.frames import Tables
 from fsauc_dist.model.labelled import LabelledData, scoring_engine
 from fsauc_dist.model.reasons import named_tables
@@ -75,12 +77,19 @@ class Model(Additive, Exportable):
 
     def scorecard(
         self, points: float = 600, odds: float = 50, pdo: float = 20, *, whole: bool = False
-    ) -> Scorecard:
+    ) -> Scorecard["Model"]:
         """The tables in points: `points` at `odds` to one against, and `pdo` more for double.
 
         With `whole`, each line is rounded, and a row's score is exactly the sum of its lines.
         """
         return Scorecard(self, points, odds, pdo, whole)
+
+    def edit(self, tables: Mapping[str, pd.DataFrame | None]) -> "Model":
+        """A new model with these tables replaced or, for None, dropped.
+
+        Each frame is a copy of `tables[name]`, with its `effect` changed.
+        """
+        return edited(self, self.tables.edit_of(tables))
 
     def calibrate(
         self,

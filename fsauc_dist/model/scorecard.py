@@ -2,24 +2,27 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
+import pandas as pd
 
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.export.exportable import Exportable
 from fsauc_dist.export.parts import NamedTable
 from fsauc_dist.model.additive import Additive, AnyModel
+from fsauc_dist.model.editing import Edit, edited
 from fsauc_dist.model.frames import Tables
 from fsauc_dist.model.reasons import named_tables
 from fsauc_dist.model.tables import carries_constant
 from fsauc_dist.terms.axis import Form
 
 
-class Scorecard(Tables, Exportable):
+class Scorecard(Tables, Exportable, Generic[AnyModel]):
     """The tables in points. More points mean that the positive class is less likely."""
 
     unit = output = "points"
@@ -27,7 +30,7 @@ class Scorecard(Tables, Exportable):
     __eq__, __hash__ = object.__eq__, object.__hash__  # A mapping's would compare DataFrames.
 
     def __init__(
-        self, model: Additive, points: float, odds: float, pdo: float, whole: bool
+        self, model: AnyModel, points: float, odds: float, pdo: float, whole: bool
     ) -> None:
         for name, value in ("points", points), ("odds", odds), ("pdo", pdo):
             least = -math.inf if name == "points" else 0
@@ -38,7 +41,9 @@ class Scorecard(Tables, Exportable):
         self.whole = bool(whole)
         self.slope = -pdo / math.log(2)
         self.shift = points + self.slope * math.log(odds)
-        self.model = _as_it_stands(model) if whole else model  # in log-odds, and not rounded
+        self.model: AnyModel = (
+            _as_it_stands(model) if whole else model
+        )  # in log-odds, and not rounded
         scaled = self.model.rescaled(self.slope, self.shift)
         super().__init__(_rounded(scaled) if whole else scaled)
         self.dtype = int if whole else float
@@ -61,6 +66,14 @@ class Scorecard(Tables, Exportable):
     def score(self, data: Any, **access: Any) -> Any:
         """Each row's total points, in the forms of `Model.decision_function`."""
         return self._typed(self.additive.decision_function(data, **access))
+
+    def edit(self, tables: Mapping[str, pd.DataFrame | None]) -> "Scorecard[AnyModel]":
+        """As `Model.edit`, with `points` changed. The new card's `model` is the edited model."""
+        return Scorecard(self.edited(self.edit_of(tables)), **self.scale, whole=self.whole)
+
+    def edited(self, edit: Edit) -> AnyModel:
+        """The model after an edit in points. Lines that it leaves alone are not rounded."""
+        return edited(self.model, edit.scaled(1 / self.slope, -self.shift / self.slope))
 
     def _typed(self, points: Any) -> Any:
         """A Ray Dataset cannot be cast, and holds its whole points as doubles."""

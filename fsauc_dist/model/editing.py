@@ -1,0 +1,120 @@
+"""A model with some of its tables changed or dropped."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.model import lineage
+from fsauc_dist.model.additive import Additive, AnyModel
+from fsauc_dist.model.dropping import without
+from fsauc_dist.model.parts import BASE
+from fsauc_dist.model.purify import Part, Purified
+from fsauc_dist.model.record import Effect
+from fsauc_dist.model.tables import Lines, carries_constant, centres, lines_of
+from fsauc_dist.terms.number import Offset
+
+
+@dataclass(frozen=True)
+class Edit:
+    """New amounts, with NaN for each that stays as it is."""
+
+    # By table: one for each line, and then what a row in no line gets
+    changed: Mapping[str, Array]
+    dropped: Collection[str] = ()
+    base: float = math.nan
+
+    def scaled(self, slope: float, shift: float) -> "Edit":
+        changed = {name: slope * amounts for name, amounts in self.changed.items()}
+        return Edit(changed, self.dropped, slope * self.base + shift)
+
+
+def edited(model: AnyModel, edit: Edit) -> AnyModel:
+    """Each row's score moves by just what its lines do."""
+    changed = {name: x for name, x in edit.changed.items() if not np.isnan(x).all()}
+    names = [*changed, *[BASE] * (not math.isnan(edit.base))]
+    if not names and not edit.dropped:
+        return model
+    purified, w, pinned = model.purified, model.w.copy(), dict(model.pinned)
+    intercept = model.intercept + float(np.nan_to_num(edit.base - purified.splitter.base))
+    for name, amounts in changed.items():
+        part = purified.parts[name]
+        if isinstance(part.axes[0], Offset):
+            raise FsaucError(
+                f"Table {name!r} is the offset, which is added as it is. Keep its line as it was, "
+                "or drop the table."
+            )
+        mean = _set_lines(purified, part, amounts, w)
+        intercept -= mean - part.mean
+        if not part.moved:  # A cross that gives to other tables is purified again.
+            pinned[name] = mean
+    new = replace(model, w=w, intercept=intercept, pinned=pinned)
+
+    options = {"changed": names, "dropped": [*edit.dropped]}
+    training = replace(
+        model.training,
+        validation_auc=None,  # They were another model's.
+        validation_partial_auc=None,
+        held_out="",
+        effects=_effects(model, new),
+        lineage=[
+            *model.training.lineage,
+            lineage.entry("edit", digest=None, rows=None, times=None, options=options),
+        ],
+    )
+    new = replace(new, training=training)
+    return without(new, edit.dropped) if edit.dropped else new
+
+
+def _set_lines(purified: Purified, part: Part, amounts: Array, w: Array) -> float:
+    """Change `w` so that the part shows these amounts, and give what it then leaves to the base."""
+    before = lines_of(purified, part)
+    wanted = np.where(np.isnan(amounts[:-1]), before.effect, amounts[:-1])
+    cells, moves = before.terms >= 0, np.zeros_like(w)
+    moves[before.terms[cells]] = (wanted - before.effect)[cells]
+    constant = float((wanted - before.effect)[~cells].sum())
+    if before.unseen is not None and not math.isnan(amounts[-1]):
+        constant = amounts[-1] - before.unseen
+    part = replace(part, mean=part.mean + centres(part, moves) - constant)
+    if before.unseen is not None:
+        moves[before.terms] -= constant
+    elif len(part.spans) > 1 and part.spans[-1][0].smooth:
+        # A spline's missing line has also moved with the knots beside its fill.
+        moves[before.terms] += (
+            wanted - lines_of(replace(purified, w=purified.w + moves), part).effect
+        )
+    w += moves
+    return part.mean
+
+
+def _effects(old: Additive, new: Additive) -> list[Effect]:
+    """With no rows at hand, a changed table's spread is worked out from the counts of its lines."""
+    effects = []
+    for effect in old.training.effects:
+        if part := old.purified.parts.get(effect.column):
+            now = new.purified.parts[effect.column]
+            if any((old.purified.w[s] != new.purified.w[s]).any() for _, s in part.spans):
+                lines = lines_of(old.purified, part), lines_of(new.purified, now)
+                effect = replace(effect, spread=_spread(old, part, effect.spread, *lines))
+        effects.append(effect)
+    return sorted(effects, key=lambda effect: -effect.spread)
+
+
+def _spread(old: Additive, part: Part, spread: float, before: Lines, after: Lines) -> float:
+    def sizes(lines: Lines) -> tuple[float, float]:
+        """The variance of the counted cells, and the squares of the slopes and uncounted ones."""
+        effect = lines.effect - (lines.unseen or 0.0)
+        counted = (lines.terms >= old.encoding.measurements) & ~np.isnan(lines.rows)
+        shares, others = lines.rows[counted] / old.purified.total, ~counted & (lines.terms >= 0)
+        variance = shares @ effect[counted] ** 2 - (shares @ effect[counted]) ** 2
+        return max(float(variance), 0.0), float(effect[others] @ effect[others])
+
+    (was, slopes_were), (variance, slopes) = sizes(before), sizes(after)
+    if slopes_were:
+        variance += max(spread**2 - was, 0) * slopes / slopes_were
+    elif was and (part.spans[-1][0].smooth or not carries_constant(part)):
+        variance *= spread**2 / was  # Rows in several lines vary otherwise than the lines do.
+    return math.sqrt(variance)
