@@ -113,8 +113,9 @@ def test_data_sets_and_periods_side_by_side(model, rows, tmp_path):
         r"distance</b>, first in now\s2024-04-22: its distr.* to 66\.1%; up to 1", page
     )
     assert "<i>then" not in page
-    undated = report(model, rows.assign(day=None), tmp_path, by="day", every="year")
-    assert ["(missing)", "4,000"] in (line[:2] for line in lines(undated))
+    days = np.array([None, "9999-12-31", "2024-05-01", "0001-01-01"])[rows.id % 4]
+    undated = report(model, rows.assign(score=days), tmp_path, by="score", every="year")
+    assert {"1", "2024", "9999", "(missing)"} == {x[0] for x in lines(undated) if "1,000" in x[1:2]}
     with pytest.raises(fsauc_dist.FsaucError, match=r"Data set 'new'.*only one class"):
         report(model, {"old": rows, "new": rows.assign(y=0)}, tmp_path)
 

@@ -151,6 +151,12 @@ def test_periods_follow_the_local_clock_in_any_type(model, rows, tmp_path, every
     assert list(beside.groupby("at", dropna=False).sum()) == list(expected)
 
 
+def test_pandas_periods_name_segments(model, rows):
+    by = [rows["at"].dt.tz_localize(None).dt.to_period("Q"), rows.x1 > 0]
+    found = evaluate(model, rows, by=by).segments.rows
+    assert str(found.to_dict()) == str(rows.groupby(by, dropna=False).size().to_dict())
+
+
 def test_comparing_by_period(model, rows):
     other, options = (
         fit(rows[["x0", "y"]], solver="exact", refine=0),

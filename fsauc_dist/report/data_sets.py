@@ -9,6 +9,7 @@ import pandas as pd
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.labelled import listed
 from fsauc_dist.model.model import Model
+from fsauc_dist.model.parts import unlike
 from fsauc_dist.model.scorecard import Scorecard
 from fsauc_dist.scoring.drift import SCORE, Drift
 from fsauc_dist.scoring.evaluate import evaluate
@@ -41,7 +42,7 @@ class DataSet:
         by_period = {}
         if result.every:  # A period is only part of the time column's cycles, so that always moves.
             table = drift.by_column()
-            table = table[table.index.get_level_values(-1) != table.index.names[0]]
+            table = table[table.index.get_level_values(-1) != unlike(table.index.names[0], [SCORE])]
             by_period = {start: own.droplevel(0) for start, own in table.groupby(level=0)}
         return cls(name, result, drift.pooled().by_column(), by_period)
 
@@ -66,6 +67,11 @@ def _time_level(segments: Any) -> int:
     return [dtype.kind for dtype in levels].index("M")
 
 
+def _charted(by_period: Any) -> Any:
+    """Without missing dates, or placeholders such as 9999-12-31."""
+    return by_period[(by_period.index.year > 1900) & (by_period.index.year < 2200)]
+
+
 def over_time(sets: list[DataSet]) -> dict[str, pd.DataFrame]:
     """By name, segments indexed by period: for each data set, and the values of any other keys."""
     lines = {}
@@ -79,7 +85,7 @@ def over_time(sets: list[DataSet]) -> dict[str, pd.DataFrame]:
             for _, *others in keys.itertuples(name=None)
         ]
         for name, line in segments.set_index(times).assign(line=names).groupby("line", sort=False):
-            lines[name] = line[line.index.notna()]
+            lines[name] = _charted(line)
     largest = sorted(lines, key=lambda name: -lines[name]["rows"].sum())[: max(_LINES, len(sets))]
     return {name: line for name, line in lines.items() if name in largest and len(line)}
 
@@ -87,7 +93,7 @@ def over_time(sets: list[DataSet]) -> dict[str, pd.DataFrame]:
 def score_drift(sets: list[DataSet]) -> list[pd.Series]:
     """Each data set's PSI of the score, by period."""
     return [
-        pd.Series({start: table["psi"][SCORE] for start, table in own.drift_by_period.items()})
+        _charted(pd.Series({at: table["psi"][SCORE] for at, table in own.drift_by_period.items()}))
         for own in sets
         if own.drift_by_period
     ]

@@ -36,7 +36,7 @@ class _Values:
     def of(cls, source: Source, name: str) -> "_Values":
         column = source.copies.get(name, name)
         dtype = _type_of(source, column)
-        if pa.types.is_nested(dtype):
+        if pa.types.is_nested(getattr(dtype, "storage_type", dtype)):
             raise FsaucError(
                 f"Column {name!r} in {source.place} is {dtype}, which cannot name segments. "
                 "Use a column with one value a row."
@@ -47,7 +47,7 @@ class _Values:
 
     def read(self, batch: Batch) -> pa.Array:
         try:
-            values = batch.table[self.column].cast(self.dtype)
+            values = _decoded(batch.table[self.column]).cast(self.dtype)
         except pa.ArrowException as error:
             problem = f"does not fit the type {self.dtype} that it has elsewhere ({error})"
             raise batch.error(self.name, problem, "Give it one type in every file.") from None
@@ -73,8 +73,7 @@ class _Periods:
         return cls(name, source.copies.get(name, name) if zoned else name, every)
 
     def read(self, batch: Batch) -> pa.Array:
-        times = batch.table[self.column]
-        times = times.dictionary_decode() if pa.types.is_dictionary(times.type) else times
+        times = _decoded(batch.table[self.column])
         if kind_of(times.type) is not Kind.TIME:
             text = batch.text(self.name, times)
             times = self._days(batch, pc.if_else(is_missing(batch.table[self.name]), None, text))
@@ -129,9 +128,9 @@ class Grouping:
     def number(self, parts: Sequence[pa.Table]) -> tuple[pa.Table, Array]:
         """The distinct segments in the order met, and each row's place among them."""
         table = pa.concat_tables([self._schema.empty_table(), *parts])
-        places, size = _numbered(table.column(0).combine_chunks())
-        for column in table.columns[1:]:
-            own, count = _numbered(column.combine_chunks())
+        first, *others = _plain_columns(table)
+        places, size = _numbered(first)
+        for own, count in map(_numbered, others):
             places, size = _numbered(pa.array(places * np.int64(count) + own))
         examples = np.empty(size, np.int64)
         examples[places] = np.arange(len(places))
@@ -139,7 +138,8 @@ class Grouping:
 
     def ordered(self, segments: pa.Table) -> tuple[pd.Index, Array]:
         """An ascending index, with missing values last, and each entry's place in `segments`."""
-        order = pc.sort_indices(segments, [(k, "ascending") for k in range(len(self.keys))])
+        plain = {str(k): column for k, column in enumerate(_plain_columns(segments))}
+        order = pc.sort_indices(pa.table(plain), [(name, "ascending") for name in plain])
         levels = [
             pd.Index(column.take(order).to_pandas(integer_object_nulls=True), name=key.name)
             for key, column in zip(self.keys, segments.columns, strict=True)
@@ -161,9 +161,19 @@ def segment_name(value: Any, every: str | None) -> str:
     return str(value) or "(empty)"
 
 
+def _plain_columns(table: pa.Table) -> list[pa.Array]:
+    """Arrow hashes and sorts an extension type, such as a pandas period, only as it is stored."""
+    arrays = (column.combine_chunks() for column in table.columns)
+    return [getattr(values, "storage", values) for values in arrays]
+
+
 def _numbered(values: pa.Array) -> tuple[Array, int]:
     encoded = values.dictionary_encode(null_encoding="encode")
     return encoded.indices.to_numpy(), len(encoded.dictionary)
+
+
+def _decoded(values: pa.Array) -> pa.Array:
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
 def _type_of(source: Source, column: str) -> pa.DataType:
