@@ -204,6 +204,13 @@ def test_a_file_that_does_not_fit_is_refused(model, column, value, message):
         read_sheet(model, saved(cells), "card.csv")
 
 
+def test_thousands_are_not_taken_for_decimals(model):
+    cells = cells_of(model.scorecard(1200, whole=True))
+    cells[1][3] = "1,000"
+    with pytest.raises(FsaucError, match="'1,000', which may be in thousands"):
+        read_sheet(model, saved(cells), "card.csv")
+
+
 def test_the_commands_in_whole_points(model, tmp_path, monkeypatch, capsys):
     def fsauc(command):
         monkeypatch.setattr(sys, "argv", ["fsauc", *command.split()])

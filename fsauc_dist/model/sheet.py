@@ -8,6 +8,7 @@ import io
 import math
 import re
 from collections.abc import Iterator
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ _REWRITTEN = re.compile(
     r"(?!\[)[^×]*\d[^×]*|true|false|#?n/?a|nan|null|none|<na>|.*[^ -~×].*",
     re.IGNORECASE | re.DOTALL,
 )
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _ROUNDING = 5.1e-5  # An amount that is the same to four decimals was rounded, not edited.
 _AGAIN = "Write the file again with fsauc explain MODEL -o card.csv, and change only its amounts."
 
@@ -70,8 +72,10 @@ def _lines(content: bytes, place: str) -> tuple[str, list[Line]]:
             for where, row in rows:
                 if any(row[len(header) :]):
                     raise FsaucError(f"{where} has more cells than the header. Quote any commas.")
-                if any(row) and [cell.lower() for cell in row] != header:
-                    lines.append((where, dict(zip(header, row + [""] * len(header), strict=False))))
+                cells = dict(zip(header, row + [""] * len(header), strict=False))
+                # A line with neither a table nor a step is a note or a total.
+                if (cells["table"] or cells["step"]) and cells["id"].lower() != "id":
+                    lines.append((where, cells))
             return units[0], lines
     raise FsaucError(
         f"{place} has no header with id, table, step, and one of effect and points. Write it with "
@@ -83,14 +87,14 @@ def _rows(text: str, separator: str, place: str) -> Iterator[tuple[str, list[str
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         for number, row in enumerate(reader, 1):
-            yield f"Line {number} of {place}", [cell.strip() for cell in row]
+            yield f"Line {number} of {place}", [normalize("NFKC", cell).strip() for cell in row]
     except csv.Error as error:
         raise FsaucError(f"Cannot read {place}: {error}. Save it as CSV in UTF-8.") from None
 
 
 def _edit(tables: Tables, lines: list[Line], place: str) -> Edit:
     expected = tables.to_frame()
-    names, steps = expected["table"].tolist(), expected["step"].tolist()
+    names, steps, before = (expected[name].tolist() for name in ("table", "step", tables.unit))
     amounts = np.full(len(expected), np.nan)
     for where, cells in lines:
         number = _number(cells["id"])
@@ -105,8 +109,12 @@ def _edit(tables: Tables, lines: list[Line], place: str) -> Edit:
         where = f"{where}, {steps[k]!r} of table {names[k]!r},"
         if not math.isnan(amounts[k]):
             raise FsaucError(f"{where} repeats an earlier line. Delete one of them.")
-        amount = _number(cells[tables.unit])
-        amounts[k] = tables.checked(amount if math.isfinite(amount) else cells[tables.unit], where)
+        amount = _number(text := cells[tables.unit])
+        if _THOUSANDS.fullmatch(text) and abs(before[k] - 1000 * amount) < abs(before[k] - amount):
+            raise FsaucError(
+                f"{where} has {text!r}, which may be in thousands. Drop the separator."
+            )
+        amounts[k] = tables.checked(amount if math.isfinite(amount) else text, where)
 
     changed, dropped = {}, []
     for name, own in expected[1:].groupby("table", sort=False):
@@ -137,11 +145,12 @@ def _changes(tables: Tables, name: str, amounts: Array, before: pd.Series) -> Ar
 def _number(text: str) -> float:
     """Or NaN. One comma, alone, is the decimal mark.
 
-    >>> [_number(text) for text in ("-0,25", "−3", "'1E-3", "1,200.5", "")]
-    [-0.25, -3.0, 0.001, nan, nan]
+    >>> [_number(text) for text in ("-0,25", "−3", "(2)", "4-", "'1E-3", "1,200.5", "")]
+    [-0.25, -3.0, -2.0, -4.0, 0.001, nan, nan]
     """
+    text = text.removeprefix("'").replace("−", "-").replace(",", ".")
     try:
-        return float(text.removeprefix("'").replace("−", "-").replace(",", "."))
+        return float(re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text))
     except ValueError:
         return math.nan
 
