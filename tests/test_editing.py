@@ -120,6 +120,11 @@ def test_an_edit_is_recorded_and_the_rest_is_renamed(model):
     assert new.training.left_out == {"branch": "an edit dropped it"}
 
 
+def test_moving_every_score_is_no_drift(model):
+    new = model.edit({"age": model.tables["age"].assign(effect=lambda table: table.effect + 2)})
+    assert fsauc_dist.drift(new, ROWS).psi["score"] < 1e-6
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

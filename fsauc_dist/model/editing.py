@@ -10,6 +10,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model import lineage
 from fsauc_dist.model.additive import Additive, AnyModel
+from fsauc_dist.model.distributions import with_scores_moved
 from fsauc_dist.model.dropping import without
 from fsauc_dist.model.parts import BASE
 from fsauc_dist.model.purify import Part, Purified
@@ -66,7 +67,10 @@ def edited(model: AnyModel, edit: Edit) -> AnyModel:
         ],
     )
     new = replace(new, training=training)
-    return without(new, edit.dropped) if edit.dropped else new
+    new = without(new, edit.dropped) if edit.dropped else new
+    # Without the training rows, their scores can be moved only by the change in their mean.
+    shift, stored = new.purified.average - purified.average, new.distributions
+    return replace(new, distributions=stored and with_scores_moved(stored, 1.0, shift))
 
 
 def _set_lines(purified: Purified, part: Part, amounts: Array, w: Array) -> float:

@@ -72,6 +72,7 @@ class Purified:
     rows: Array  # by term. NaN if the model does not know, like the next
     total: float  # rows in all
     splitter: Splitter
+    average: float  # score. It is the base, unless a table is pinned.
 
 
 def purify(model: ModelFields) -> Purified:
@@ -111,11 +112,12 @@ def purify(model: ModelFields) -> Purified:
         values, *places = map(np.concatenate, zip(*gifts, strict=True))
         matrix = matrix + sp.csr_array((values, [p.astype(np.int32) for p in places]), shape)
     means = _averages(encoding, rows, total) @ matrix
+    average = float(model.intercept + means.sum())
     for k, (name, part) in enumerate(parts.items()):
         means[k] = part.mean = pinned.get(name, float(means[k]))
     split, base = encoding.dense_terms, float(model.intercept + means.sum())
     splitter = Splitter(list(parts), matrix[:split].T.tocsr(), matrix[split:], means, base)
-    return Purified(parts, w, rows, total, splitter)
+    return Purified(parts, w, rows, total, splitter, average)
 
 
 def is_stepped(axis: Axis) -> bool:
