@@ -43,7 +43,7 @@ class Cutoffs:
         score, weight = scored["score"], scored["weight"]
         amount = np.zeros(len(scored)) if self._amount is None else scored["amount"]
         steps = np.ones(len(scored)), weight > 0, (-weight).clip(0), weight.clip(0), amount
-        running = np.cumulative_sum(np.array(steps), axis=1, include_initial=True)
+        running = np.pad(np.cumsum(steps, axis=1), [(0, 0), (1, 0)])
         depth = self._passed + running[2, 1:] + running[3, 1:]
         reached = np.isneginf(self._thresholds) & (self._targets <= depth[-1])
         self._thresholds[reached] = score[np.searchsorted(depth, self._targets[reached])]
