@@ -1,11 +1,13 @@
 """One suite for every engine. Each module that asks for an engine starts its own cluster."""
 
 import os
+import pickle
 import signal
 import time
 from contextlib import ExitStack
 
 import dask.dataframe as dd
+import joblib
 import numpy as np
 import pandas as pd
 import psutil
@@ -20,6 +22,7 @@ import fsauc_dist
 from fsauc_dist import FSAUCClassifier, FsaucError, FsaucWarning, drift, evaluate, fit
 from fsauc_dist.data.sources.base import Expected
 from fsauc_dist.data.sources.open import open_source
+from fsauc_dist.engines.dask import embedded_dask
 from fsauc_dist.engines.session import active_client, open_session
 from tests import interrupted
 from tests.helpers import assert_identical, mixed, numbers, shops, write
@@ -215,6 +218,25 @@ def test_cross_validation_on_a_dask_client(engine):
         for where in (active_client(), "local")
     )
     assert list(on_client) == list(local)
+    for where in "auto", "dask", active_client():  # Each of the two fits fills a worker.
+        with joblib.parallel_config(backend="dask"):
+            estimator = FSAUCClassifier(passes=1, engine=where)
+            nested = cross_val_score(estimator, X, y, cv=2, scoring="roc_auc", n_jobs=2)
+        assert list(nested) == list(local)
+    saved = pickle.dumps(estimator.fit(X, y))
+    assert pickle.loads(saved).score(X, y) == estimator.score(X, y)
+
+
+@pytest.mark.cluster
+def test_an_adaptive_cluster_with_no_worker_starts_one():
+    with embedded_dask(1, processes=False, protocol="tcp://") as client:
+        client.cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.01)
+        client.cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
+        with pytest.warns(FsaucWarning, match="no workers yet"):
+            model = fit(numbers(500), passes=1, engine=client)
+    assert_identical(model, fit(numbers(500), passes=1, engine="local"))
 
 
 @pytest.mark.parametrize("engine", ["ray"], indirect=True)
@@ -237,6 +259,32 @@ def worker_processes(engine):
         for p in psutil.Process().children(recursive=True)
         if p.name().startswith("ray::") and "Agent" not in p.name()
     ]
+
+
+@pytest.mark.parametrize("engine", ["dask"], indirect=True)
+def test_what_a_lost_worker_held_in_its_lane_is_made_again(engine):
+    def hold(k):
+        return k, os.getpid()
+
+    def visit(held):
+        return *held, os.getpid()
+
+    def visits():
+        handles = [dask.submit(visit, own, lane=k) for k, own in enumerate(held)]
+        return list(map(dask.result, handles))
+
+    worker_processes(engine)
+    with open_session(engine) as session:
+        dask = session.engine
+        held = [dask.submit(hold, k, lane=k) for k in range(2)]
+        (_, lost, visitor), kept = visits()
+        assert lost == visitor != kept[1] == kept[2]
+        os.kill(lost, signal.SIGKILL)
+        (k, maker, _), _ = visits()
+        assert k == 0 and maker != lost
+        worker_processes(engine)
+        dask.share(None)  # The new worker takes the empty lane.
+        assert visits()[1] == kept
 
 
 @pytest.mark.parametrize("engine", ["dask", "ray"], indirect=True)

@@ -1,12 +1,14 @@
 import gzip
+import os
 
 import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import fsauc_dist
-from fsauc_dist import FsaucError, fit
+from fsauc_dist import FsaucError, fit, storage
 from fsauc_dist.data.sources import parquet_file
 from fsauc_dist.data.sources.base import Expected
 from fsauc_dist.data.sources.open import open_source
@@ -199,3 +201,36 @@ def test_a_csv_as_pandas_saves_it_with_its_index_and_long_ids(tmp_path):
     assert pd.read_parquet(tmp_path / "out").id.tolist() == frame.id.tolist()
     with pytest.warns(fsauc_dist.FsaucWarning):
         assert len(fit(tmp_path / "a.csv", features="id", categorical="id", **EXACT).w) == 500
+
+
+@pytest.fixture
+def open_umask():
+    usual = os.umask(0)
+    yield
+    os.umask(usual)
+
+
+@pytest.mark.parametrize("in_scratch", [True, False])
+def test_temporary_rows_are_private_and_are_removed(tmp_path, monkeypatch, open_umask, in_scratch):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    numbers(50).to_csv(tmp_path / "a.csv")
+    with (
+        pytest.raises(KeyError),
+        open_session("local", scratch=folder if in_scratch else None) as own,
+    ):
+        for data in tmp_path / "a.csv", pl.from_pandas(numbers(50)).lazy():
+            open_source(data, own, Expected())
+        assert len(list(folder.glob("*/*.parquet"))) == 2
+        assert {path.stat().st_mode & 0o777 for path in folder.iterdir()} == {0o700}
+        raise KeyError
+    assert not list(folder.iterdir())
+
+
+def test_a_private_file_does_not_inherit_an_open_mode(tmp_path, open_umask):
+    for private, mode in (False, 0o666), (True, 0o600), (False, 0o600):
+        storage.write_bytes(path := tmp_path / "rows", b"", None, private)
+        assert path.stat().st_mode & 0o777 == mode
+    for _ in range(2):
+        storage.remove_file(path, None)
+    assert not list(tmp_path.iterdir())

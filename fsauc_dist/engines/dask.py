@@ -4,14 +4,23 @@ import logging
 import uuid
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import count
 from typing import Any
 
-from distributed import Client, KilledWorker, LocalCluster
+import dask
+from distributed import Client, Future, KilledWorker, LocalCluster, worker_client
 
 from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
-from fsauc_dist.engines.dask_private import Task, parse_input, place_stranded, producer
+from fsauc_dist.engines.dask_private import (
+    Task,
+    parse_input,
+    place_stranded,
+    producer,
+    sending_at_once,
+)
+from fsauc_dist.engines.task import in_dask_task
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.storage import redact
 
@@ -20,16 +29,23 @@ class DaskEngine(Engine):
     name = "dask"
 
     def __init__(self, client: Client) -> None:
-        self.client = client
+        self.client, self._lanes = client, list[str]()
+        # Results skip the scheduler where the workers are sure to be within reach.
+        self._direct = isinstance(client.cluster, LocalCluster) or client.direct_to_workers
         if not client.nthreads():
             warn("The Dask cluster has no workers yet. Waiting for one; Ctrl-C stops.")
-            client.wait_for_workers(1)
+            client.submit(
+                int, pure=False
+            ).result()  # An adaptive cluster starts one only for a task.
         check_versions(client.run(eval, VERSION_PROBE, {}))
         self._measure()
 
     def _measure(self) -> None:
         found = self.client.scheduler_info(n_workers=-1)["workers"]
-        self._lanes = [a for a in sorted(found) for _ in range(found[a]["nthreads"])]
+        # A lane keeps its worker, which may hold its data. New workers first fill the gaps.
+        new = (a for a in sorted(found.keys() - self._lanes) for _ in range(found[a]["nthreads"]))
+        kept = [address if address in found else next(new, "") for address in self._lanes]
+        self._lanes = [*filter(None, kept), *new]
         workers = found.values()
         self._workers = max(sum(worker["nthreads"] for worker in workers), 1)
         shares = [(worker["memory_limit"] or 2**33) // worker["nthreads"] for worker in workers]
@@ -46,20 +62,21 @@ class DaskEngine(Engine):
     def share(self, value: Any) -> Handle:
         self._measure()  # Each phase begins here, so it uses the workers that have since joined.
         # Scattered data dies with its workers. A task can be run again by the scheduler.
-        return self._submit(_Parcel.open, (_Parcel(value),), urgent=True, lane=None)
+        return self._submit(_same, (value,), urgent=True, lane=None)
 
     def _submit(
         self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool, lane: int | None
     ) -> Handle:
         key = f"fsauc_{getattr(args[0], '__name__', 'share')}-{uuid.uuid4().hex}"
-        task = Task(key, function, *map(parse_input, args))
+        parcels = (parse_input(a) if isinstance(a, Future) else _Parcel(a) for a in args)
+        task = Task(key, _call, _Parcel(function), *parcels)
         # Dask sends a task to a worker that holds its inputs, so all would follow the shared
         # value to one worker. A producer, as Dask marks its own reads, goes to the least busy.
         place = {}
         if lane is not None and self._lanes:
             place = {"workers": [self._lanes[lane % len(self._lanes)]], "allow_other_workers": True}
         elif not urgent and len(task.dependencies) == 1:
-            task = producer(key, function, *task.args)
+            task = producer(key, _call, *task.args)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.get({key: task}, key, sync=False, priority=int(urgent), **place)
@@ -78,8 +95,11 @@ class DaskEngine(Engine):
                 self.client.run_on_scheduler(place_stranded)
 
     def _fetch(self, handle: Handle) -> Any:
+        gather = partial(self.client.gather, handle, direct=self._direct, asynchronous=True)
         try:
-            return self._await(handle, handle.result)
+            return self._await(
+                handle, lambda timeout=None: self.client.sync(gather, callback_timeout=timeout)
+            )
         except KilledWorker as error:
             raise FsaucError(
                 f"{error.allowed_failures + 1} Dask workers died while they ran the same task, "
@@ -88,13 +108,29 @@ class DaskEngine(Engine):
 
 
 class _Parcel:
-    """Hides a value from Dask, which would search its lists and tuples for futures."""
+    """Hides a value from Dask, which would hash all of it, and search it for futures."""
 
     def __init__(self, value: Any) -> None:
-        self._value = value
+        self.value = value
 
-    def open(self) -> Any:
-        return self._value
+    def __dask_tokenize__(self) -> str:
+        return "parcel"  # Each task's key is unique already.
+
+
+def _call(*parts: Any) -> Any:
+    function, *args = (part.value if isinstance(part, _Parcel) else part for part in parts)
+    return function(*args)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+@contextmanager
+def dask_engine(client: Client) -> Iterator[DaskEngine]:
+    """A caller that is itself a task gives up its thread, or its own tasks might never get one."""
+    with worker_client() if in_dask_task() else nullcontext(), sending_at_once(client):
+        yield DaskEngine(client)
 
 
 @contextmanager
@@ -103,6 +139,8 @@ def embedded_dask(workers: int | None = None, **options: Any) -> Iterator[Client
     from dask.system import CPU_COUNT
 
     with (
+        # By default, a worker that is down 15 s after any of its deaths is given up for good.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1 hour"}),
         LocalCluster(
             n_workers=workers or CPU_COUNT,
             threads_per_worker=1,

@@ -1,6 +1,7 @@
 """All that is used of Dask beyond its public interface. tests/test_private_imports.py checks it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,17 @@ def place_stranded(dask_scheduler: Any) -> None:
     tasks = dask_scheduler.unrunnable if dask_scheduler.running else ()
     ours = [t.key for t in tasks if t.loose_restrictions and str(t.key).startswith("fsauc_")]
     dask_scheduler.transitions(dict.fromkeys(ours, "processing"), "fsauc-stranded")
+
+
+@contextmanager
+def sending_at_once(client: Any) -> Iterator[None]:
+    """A client leaves 10 ms between its messages, which is as long as a short task's round trip."""
+    stream = client.scheduler_comm
+    usual, stream.interval = stream.interval, 0
+    try:
+        yield
+    finally:
+        stream.interval = usual or stream.interval  # Calls may overlap, in threads.
 
 
 def meta_of(collection: Any) -> Any:

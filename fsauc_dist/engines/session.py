@@ -13,7 +13,7 @@ from typing import Any
 from fsauc_dist import storage
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.local import local_engine
-from fsauc_dist.engines.task import one_blas_thread
+from fsauc_dist.engines.task import in_dask_task, one_blas_thread
 from fsauc_dist.errors import FsaucError, require
 
 
@@ -56,7 +56,8 @@ def active_client() -> Any:
     if "distributed" not in sys.modules:  # Then no client exists, and the import is slow.
         return None
     try:
-        return sys.modules["distributed"].default_client()
+        distributed = sys.modules["distributed"]
+        return distributed.get_client() if in_dask_task() else distributed.default_client()
     except ValueError:
         return None
 
@@ -68,6 +69,8 @@ def ray_is_running() -> bool:
 def _start(engine: Any, stack: ExitStack) -> Engine:
     if isinstance(engine, Engine):
         return engine
+    if engine == "auto" and in_dask_task():  # As under joblib, which is what fills the cluster.
+        return stack.enter_context(local_engine(1))
     if engine == "auto":
         engine = active_client() or ("ray" if ray_is_running() else "local")
     if engine == "local":
@@ -80,7 +83,7 @@ def _start(engine: Any, stack: ExitStack) -> Engine:
             stack.enter_context(embedded_ray())
         return RayEngine()
 
-    from fsauc_dist.engines.dask import Client, DaskEngine, embedded_dask
+    from fsauc_dist.engines.dask import Client, dask_engine, embedded_dask
 
     if engine == "dask":
         engine = active_client() or stack.enter_context(embedded_dask())
@@ -88,7 +91,7 @@ def _start(engine: Any, stack: ExitStack) -> Engine:
         raise FsaucError(
             f"engine must be 'auto', 'local', 'dask', 'ray' or a Dask Client, not {engine!r}."
         )
-    return DaskEngine(engine)
+    return stack.enter_context(dask_engine(engine))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What happens around every task, on every engine."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -40,6 +41,15 @@ def run_task(function: Callable[..., Any], *args: Any) -> Any:
             return function(*args)
     except FsaucError as error:
         return Failure(error)
+
+
+def in_dask_task() -> bool:
+    if "distributed" not in sys.modules:  # Then no worker exists, and the import is slow.
+        return False
+    try:
+        return sys.modules["distributed"].get_worker() is not None
+    except ValueError:
+        return False
 
 
 _lock = threading.Lock()
