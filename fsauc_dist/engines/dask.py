@@ -95,6 +95,7 @@ class DaskEngine(Engine):
                 self.client.run_on_scheduler(place_stranded)
 
     def _fetch(self, handle: Handle) -> Any:
+        self.wait(handle)  # A gather that is abandoned while it waits logs a traceback later.
         gather = partial(self.client.gather, handle, direct=self._direct, asynchronous=True)
         try:
             return self._await(
