@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing, contextmanager
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
@@ -23,9 +23,11 @@ import pyarrow as pa
 from fsauc_dist import fit
 from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
-from fsauc_dist.terms.number import Gap, Number
+from fsauc_dist.terms.number import Gap, Number, Offset, Special
+from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
 from tests.helpers import numbers
 
@@ -58,6 +60,7 @@ def awkward_rows(n=500):
         return pa.array(values, dtype).take(rng.permutation(n) % len(values))
 
     edges = [-1, 0, 86_399_999_999, -86_400_000_001, 991_353_599_999_999]
+    edges += [1_710_053_999_999_999, 1_710_054_000_000_000]  # New York's clocks go forward.
     micros = [*edges, *rng.integers(-(10**15), 3 * 10**15, 99).tolist()]
     grades = ["0.1", "0.35", "19.99", "3", "-2.5", "7.7", "0"]
     return pa.table(
@@ -80,6 +83,9 @@ def awkward_rows(n=500):
             "naive": column(micros, pa.timestamp("us")),
             "zoned": column(micros, pa.timestamp("us", "America/New_York")),
             "day": column([date(1969, 12, 31), date(2024, 2, 29), date(2001, 6, 3)]),
+            "bureau": column([-9, 99.9, 99999999.0, 0.7, 0.5, 25, 24.9, 700, np.nan], pa.float32()),
+            "idle": column([timedelta(hours=k) for k in (-5, 0, 47, 48, 1000)], pa.duration("us")),
+            "prior": pa.array(rng.normal(size=n)),
         }
     )
 
@@ -92,12 +98,34 @@ def awkward_model(without=()):
     kind, weekday = Levels("kind", ["false", "true", None], "boolean"), Weekday("zoned")
     hour = Knots("naive", [0.0, 6.0, 23.9], cycle="hour")
     grades = ["-2.5", "0", "0.1", "0.35", "19.99", "3", None]
+    codes, local = [-9.0, 99.9, 99999999.0], "America/New_York"
+    bureau = Steps("bureau", [0.7, 25.0, 600.0], special=codes)
+    jobs = Groups(ODD, [*WORDS, None], "text", [0, 1, 2, 0, 1, 2, 0, 1, 3])
+    users = Groups("user", USERS, "text", [k % 4 for k in range(60)])
+    monthday = Steps("zoned", [2.0, 15.0, 29.0], cycle="monthday", zone=local)
+    age = Knots("day", [-9e3, 0.0, 2e4], cycle="age", zone="", at="zoned", at_zone="+05:30")
     tables = [
+        (Number("bureau", 3.0, codes),),
+        (Number("idle", 1.5, kind="duration"),),
+        *[(Special("bureau", code),) for code in codes],
+        (Offset("prior"),),
         *[(Number(name, 0.25),) for name in ("x", "narrow", "count", "flag", "decimal")],
         *[(Gap(name),) for name in ("x", "count")],
         *[(axis,) for axis in (x, count, odd, user, kind, weekday, hour, Weekday("day"))],
         (Knots("x", np.linspace(-3, 3, 257).tolist()),),
         (Knots("zoned", [0.0, 100.0, 365.0], cycle="yearday"),),
+        *[(axis,) for axis in (bureau, jobs, users, monthday, age, age.as_steps([0, 3650]))],
+        (bureau.as_knots([0.0, 30.0, 800.0]),),
+        (Knots("bureau", np.linspace(0, 800, 20).tolist(), 5.0, special=codes),),
+        (Steps("x", np.linspace(-3, 3, 49).tolist()),),
+        (Steps("count", []),),
+        (Steps("flag", [0.5], kind="boolean"),),
+        (Steps("idle", [0.0, 2.0], kind="duration"),),
+        (Groups("real", grades, "number", [0, 0, 1, 1, 2, 2, 3]),),
+        (Steps("day", [0.5], cycle="present", zone=""),),
+        (Knots("zoned", [0.0, 24.0], cycle="hour", zone=local),),
+        (Weekday("zoned", zone="CET"),),
+        *[(bureau, jobs), (monthday, x)],
         (Levels("user", [*USERS, "u7 ", None], "text"),),
         (Levels("code", ["007", "1", "8", "08"], "text"),),
         (Levels("gappy", ["0", "3", "15", "30"], "text"),),
@@ -110,7 +138,9 @@ def awkward_model(without=()):
     tables = [Table(axes) for axes in tables]
     tables += [Table((user, kind, count)).keeping(np.arange(1, 180, 3))]
     tables += [Table((kind, odd, user)).keeping(np.arange(0, 1620, 4))]
-    return model_of(*(t for t in tables if not {a.column for a in t.axes} & set(without)))
+    tables += [Table((bureau, kind, count, monthday, jobs)).keeping(np.arange(0, 480, 11))]
+    tables += [Table((bureau, kind)).keeping([])]
+    return model_of(*(t for t in tables if not set(Encoding([t]).columns) & set(without)))
 
 
 @contextmanager
@@ -144,6 +174,12 @@ def _quoted(name):
     return '"' + name.replace('"', '""') + '"'
 
 
+def _untyped(value):
+    if isinstance(value, timedelta):
+        return value / timedelta(1)
+    return str(value) if isinstance(value, date | Decimal) else value
+
+
 class Database:
     """A connection, whose table `t` holds some rows and their numbers, `n`."""
 
@@ -172,7 +208,7 @@ class Database:
         values = zip(*(column.to_pylist() for column in rows.columns), strict=True)
         if self.dialect == "sqlite":
             self.run(f"CREATE TABLE t ({', '.join(map(_quoted, rows.column_names))})")
-            plain = ([str(x) if isinstance(x, date | Decimal) else x for x in v] for v in values)
+            plain = ([*map(_untyped, row)] for row in values)
             marks = ", ".join("?" * rows.num_columns)
             self.connection.executemany(f"INSERT INTO t VALUES ({marks})", plain)
             return
@@ -192,7 +228,7 @@ class Database:
 
 
 def onnx_scores(path, rows):
-    """The score and the probability, with the inputs that docs/serving.md describes."""
+    """The graph's outputs, with the inputs that docs/serving.md describes."""
     onnx.checker.check_model(path, full_check=True)
     session, feeds = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), {}
     for given in session.get_inputs():
@@ -202,6 +238,6 @@ def onnx_scores(path, rows):
         elif given.type == "tensor(int64)":
             feeds[given.name] = column.to_numpy().astype("M8[us]").view(np.int64)
         else:
-            values = [np.nan if x is None else float(x) for x in column.to_pylist()]
+            values = [np.nan if x is None else float(_untyped(x)) for x in column.to_pylist()]
             feeds[given.name] = np.array(values, float)
-    return session.run(["score", "probability"], feeds)
+    return session.run(None, feeds)

@@ -14,11 +14,13 @@ import pyarrow as pa
 import pytest
 
 from fsauc_dist import FsaucError, fit
+from fsauc_dist.cli.export import export
 from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.hashed import Hashed
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.number import Gap, Number
+from fsauc_dist.terms.steps import Steps
 from tests.exporting import ODD, WORDS, awkward_model, awkward_rows, model_of, onnx_scores
 from tests.helpers import ROOT, mixed, python
 
@@ -162,6 +164,17 @@ def test_the_command(tmp_path):
     export("--onnx", "-o", "m.onnx")
     rows = pa.table({"=1+1": [2.0], "c": ["日本"]})
     assert onnx_scores(tmp_path / "m.onnx", rows)[0] == pytest.approx(model.decision_function(rows))
+
+
+def test_the_command_writes_a_card(tmp_path, capsys):
+    model = model_of(Steps("x", [1.0]))
+    model.save(path := str(tmp_path / "m.json"))
+    export(path, script="t", reasons=2, pdo=40, whole=True)
+    card = model.scorecard(pdo=40, whole=True)
+    assert capsys.readouterr().out == card.to_sql_script("t", reasons=2)
+    for wrong, message in ({"sql": True, "reasons": 2}, "--script"), ({"whole": True}, "explain"):
+        with pytest.raises(FsaucError, match=message):
+            export(path, **wrong)
 
 
 @pytest.mark.cluster  # MLflow takes many seconds to start.

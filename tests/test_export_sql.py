@@ -4,19 +4,23 @@ import json
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 
 import duckdb
 import numpy as np
+import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fsauc_dist import FsaucError, fit
+from fsauc_dist import FsaucError, fit, predict
 from fsauc_dist.terms.calendar import Weekday
+from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.hashed import Hashed
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
-from fsauc_dist.terms.number import Gap, Number
+from fsauc_dist.terms.number import Gap, Number, Offset
+from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
 from tests.exporting import (
     Database,
@@ -59,7 +63,7 @@ def test_every_kind_of_table_on_awkward_rows(database):
 
 @pytest.mark.slow
 def test_the_default_dialect_runs_everywhere(database):
-    without = ["naive", "zoned", "day", *["flag"] * (database.dialect == "postgres")]
+    without = ["naive", "zoned", "day", "idle", *["flag"] * (database.dialect == "postgres")]
     assert_both_forms(database, awkward_model(without), awkward_rows(), "ansi")
 
 
@@ -212,3 +216,123 @@ def test_the_deepest_tables_run_in_sqlite_or_are_refused(curves):
         assert_same(database.scores(model.to_sql("sqlite"), "t"), model, rows)
     except FsaucError as error:  # Whether it is refused depends on SQLite's version.
         assert curves and "too deeply for SQLite. Use to_sql_script" in str(error)
+
+
+def assert_same_reasons(found, expected):
+    assert [*found] == [*expected]
+    for name, values in expected.items():
+        if name.endswith("_lost"):
+            values = pytest.approx(values, abs=1e-9)
+        assert found[name] == values, name
+
+
+def assert_reasons_everywhere(database, model, rows, count, folder):
+    predict(model, rows, folder / "out", reasons=count, engine="local")
+    written = pq.read_table(folder / "out").to_pydict()
+    expected = {name: values for name, values in written.items() if name.startswith("reason")}
+    each = [model.reasons_one(row, count) for row in rows.to_pylist()]
+    assert_same_reasons(pa.Table.from_pylist(each).to_pydict(), expected)
+    database.load(rows)
+    database.run(model.to_sql_script("t", database.dialect, reasons=count))
+    cursor = database.connection.execute("SELECT * FROM scores ORDER BY n")
+    names = [column[0] for column in cursor.description]
+    view = dict(zip(names, map(list, zip(*cursor.fetchall(), strict=True)), strict=True))
+    assert names == [*rows.column_names, "n", model.output, *expected]
+    assert_same_reasons({name: view[name] for name in expected}, expected)
+    assert view[model.output] == pytest.approx(written[model.output], abs=1e-9)
+    return view
+
+
+@pytest.mark.slow
+def test_reasons_from_every_kind_of_table(database, tmp_path):
+    assert_reasons_everywhere(database, awkward_model(), awkward_rows(100), 3, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def card():
+    rng = np.random.default_rng(0)
+    edges = [-20.0, 0.7, 25.0, 35.5, 100.0]
+    steps = [Steps(f"number_{k}", edges, special=[-9.0] * (k == 0)) for k in range(12)]
+    job = Groups("job", ["clerk", "doctor", "it's", None], "text", [0, 1, 1, 2])
+    values = [*edges, -9.0, -21.0, 24.0, np.nan, None]
+    columns = {
+        axis.column: pa.array([*rng.choice(values, 200)], [pa.float64(), pa.float32()][k % 2])
+        for k, axis in enumerate(steps)
+    }
+    columns["job"] = pa.array([*rng.choice([*job.levels, "new"], 200)])
+    # So few points that losses are often equal
+    return model_of(*steps, job).scorecard(pdo=2, whole=True), pa.table(columns)
+
+
+def test_a_card_gives_its_whole_points_and_reasons_everywhere(database, card, tmp_path):
+    card, rows = card
+    points = card.score(rows).tolist()
+    assert assert_reasons_everywhere(database, card, rows, 14, tmp_path)["points"] == points
+    for dialect in database.dialect, "ansi":
+        assert database.scores(card.to_sql(dialect), "t").tolist() == points
+    if database.dialect != "sqlite":
+        database.run(card.to_sql_script("t", reasons=2))
+        assert database.scores("points").tolist() == points
+    assert [repr(card.score_one(row)) for row in rows.to_pylist()] == [*map(repr, points)]
+
+
+def test_a_card_in_onnx_gives_only_points_and_keeps_its_lineage(card, tmp_path):
+    card, rows = card
+    card.to_onnx(path := tmp_path / "card.onnx")
+    np.testing.assert_array_equal(onnx_scores(path, rows), [card.score(rows)])
+    stored = onnx.load(path)
+    assert [output.name for output in stored.graph.output] == ["points"]
+    assert {entry.key: entry.value for entry in stored.metadata_props} == card.metadata
+
+
+def test_a_card_s_sql_reads_like_the_card(card):
+    card, _ = card
+    sql = card.to_sql("postgres")
+    assert len(sql) < 6000 and sql.count("CASE") == len(card) and sql.count("CAST") == 1
+    missing, special, *ranges = (f"{points:.0f}" for points in card["number_0"].points)
+    x = '"number_0"'
+    lines = [f"WHEN {x} IS NULL OR {x} = 'NaN'::float8 THEN {missing}"]
+    lines += [f"WHEN {x} = -9 THEN {special}"]
+    lines += map(f"WHEN {x} < {{}} THEN {{}}".format, [-20, 0.7, 25, 35.5, 100], ranges)
+    assert sql.startswith(f"({card.base:.0f}\n+ " + "\n    ".join(["CASE", *lines, "ELSE "]))
+
+
+@pytest.mark.parametrize(("column", "zone"), [("zoned", ""), ("naive", "Europe/Paris")])
+def test_a_zone_that_comes_or_goes_fails_the_query(database, column, zone):
+    model = model_of(Weekday(column, zone=zone))
+    database.load(rows := awkward_rows(20))
+    database.run(model.to_sql_script("t", database.dialect))
+    for query in (model.to_sql(database.dialect), "t"), ():
+        with pytest.raises(Exception, match=f"{column}.* had .*time zone {zone}"):
+            database.scores(*query)
+    with pytest.raises(FsaucError, match=f"{column}.*zone"):
+        model.score_one({column: rows[column].drop_null()[0].as_py()})
+
+
+def test_a_row_with_no_offset_has_no_score(database, tmp_path):
+    model, rows = model_of(Offset("prior"), Number("x", 9.0)), {"prior": [np.nan], "x": [-5.0]}
+    database.load(pa.table(rows))
+    database.run(model.to_sql_script("t", database.dialect, reasons=1))
+    found = f"SELECT {model.to_sql(database.dialect)}, score, reason_1 FROM scores"
+    assert database.connection.execute(found).fetchall() == [(None, None, None)]
+    model.to_onnx(path := tmp_path / "model.onnx")
+    assert np.isnan(onnx_scores(path, pa.table(rows))).all()
+    for score, data in (
+        (model.decision_function, pa.table(rows)),
+        (model.score_one, {"prior": None, "x": 1}),
+    ):
+        with pytest.raises(FsaucError, match=r"'prior'.* offset"):
+            score(data)
+
+
+def test_curves_need_no_joins_and_few_joins_share_a_step():
+    curves = [Knots(f"x{k}", [-1.0, 0.0, 1.0]) for k in range(120)]
+    assert "JOIN" not in model_of(*curves).to_sql_script("t", "duckdb")
+    crosses = [Table((a.as_steps([0]), b)).keeping([1]) for a, b in pairwise(curves[:11])]
+    model, rng = model_of(*curves, *crosses), np.random.default_rng(0)
+    script = model.to_sql_script("t", "duckdb")
+    assert max(step.count("JOIN") for step in script.split("SELECT")) == 4
+    database = Database("duckdb")
+    database.load(rows := pa.table({axis.column: rng.normal(size=20) for axis in curves}))
+    database.run(script)
+    assert_same(database.scores(), model, rows)

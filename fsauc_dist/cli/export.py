@@ -13,9 +13,7 @@ from fsauc_dist.errors import FsaucError, inert, printable
 
 def export(
     model: flags.ModelPath,
-    sql: Annotated[
-        bool, typer.Option("--sql", help="One SQL expression for the log-odds.")
-    ] = False,
+    sql: Annotated[bool, typer.Option("--sql", help="One SQL expression for the score.")] = False,
     script: Annotated[
         str | None, text("SQL that creates a view of this table with its scores.", "SOURCE")
     ] = None,
@@ -24,26 +22,49 @@ def export(
         str, typer.Option(help="ansi, spark, postgres, duckdb or sqlite.", metavar="NAME")
     ] = "ansi",
     view: Annotated[str, typer.Option(help="The script's view.", metavar="NAME")] = "scores",
-    column: Annotated[str, typer.Option(help="The view's new column.", metavar="NAME")] = "score",
+    column: Annotated[
+        str | None, text("The view's new column. [default: score, or points]", "NAME")
+    ] = None,
+    reasons: Annotated[
+        int, typer.Option(help="Add this many reasons to the view.", metavar="N", min=0)
+    ] = 0,
+    scorecard: Annotated[
+        bool, typer.Option("--scorecard", help="Give points instead of log-odds.")
+    ] = False,
+    points: Annotated[float | None, text("Points at --odds. [default: 600]", "N")] = None,
+    odds: Annotated[float | None, text("To one against. [default: 50]", "N")] = None,
+    pdo: Annotated[float | None, text("Points that double the odds. [default: 20]", "N")] = None,
+    whole: Annotated[bool, typer.Option("--whole", help="Give whole points.")] = False,
     output: Annotated[
         str | None, text("A file, instead of stdout.", "PATH", "--output", "-o")
     ] = None,
     storage_options: flags.StorageOptions = None,
 ) -> None:
-    """Write a model as SQL or ONNX or, by default, its coefficients as CSV."""
+    """Write a model or its scorecard as SQL or ONNX or, by default, its coefficients as CSV."""
     from fsauc_dist import storage
 
     if sql + (script is not None) + onnx > 1:
         raise FsaucError("Give only one of --sql, --script and --onnx.")
     if onnx and output is None:
         raise FsaucError("ONNX is not text. Name a file for it, as in -o model.onnx.")
+    if reasons and script is None:
+        raise FsaucError("Only a view can hold reasons. Give --script SOURCE with --reasons.")
+    scale = {k: v for k, v in (("points", points), ("odds", odds), ("pdo", pdo)) if v is not None}
+    in_points = scorecard or whole or bool(scale)
+    if in_points and not (sql or onnx or script is not None):
+        raise FsaucError(
+            "Give --sql, --script or --onnx for a scorecard. For its points as CSV, run "
+            "fsauc explain MODEL --scorecard -o card.csv."
+        )
     options = flags.settings(storage_options)
     path = output and flags.output_path(output, "model.onnx" if onnx else "model.sql", [model])
-    loaded = fsauc_dist.load(model, storage_options=options)
+    loaded: Any = fsauc_dist.load(model, storage_options=options)
+    if in_points:
+        loaded = loaded.scorecard(**scale, whole=whole)
     if onnx and path:
         return loaded.to_onnx(path, storage_options=options)
     if script is not None:
-        content = loaded.to_sql_script(script, dialect, view=view, column=column)
+        content = loaded.to_sql_script(script, dialect, view=view, column=column, reasons=reasons)
     else:
         content = loaded.to_sql(dialect) + "\n" if sql else _coefficients(loaded)
     if path:

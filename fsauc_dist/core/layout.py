@@ -1,12 +1,16 @@
 """From a row's positions on the axes to the terms that it touches, and its share of each."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.rows import Rows, no_terms
+
+Bags = list[tuple[sp.csr_array, int]]  # each with its first term
 
 
 class Layout(NamedTuple):
@@ -73,10 +77,75 @@ def _write_rows(positions: Array, layout: Layout, at: Array, terms: Array, share
                 terms[start + k], shares[start + k] = cells[k, i], parts[k, i]
 
 
-def assemble(
-    positions: Array, layout: Layout, bags: list[tuple[sp.csr_array, int]], size: int
-) -> sp.csr_array:
-    """One matrix of the tables' shares and of the bags, each of which has its first term."""
+class Located(Rows):
+    """Rows whose tables' terms stay as positions, from which a score is far quicker to sum.
+
+    The sparse matrix is made only for a caller that asks for it.
+    """
+
+    def __init__(
+        self, dense: Array, positions: Array, layout: Layout, bags: Bags, size: int
+    ) -> None:
+        vars(self).update(dense=dense, _located=(positions, layout, bags, size))
+
+    _located: tuple[Array, Layout, Bags, int]
+
+    @cached_property
+    def sparse(self) -> sp.csr_array:
+        return assemble(*self._located)
+
+    def scores(self, w: Array, centre: Array | None = None) -> Array:
+        (positions, layout, bags, _), tail = self._located, w[len(self.dense) :]
+        scores = Rows(self.dense, no_terms(len(self))).scores(w, centre)
+        _add_tables(positions, layout, tail, scores)
+        for bag, first in bags:
+            scores += bag @ tail[first : first + bag.shape[1]]
+        return scores
+
+
+@jit
+def _add_tables(positions: Array, layout: Layout, w: Array, scores: Array) -> None:
+    """A table at a time, so that its terms stay in the cache."""
+    starts, slices, smooth, points, sizes, _ = layout
+    for t in range(len(starts)):
+        own, found, sliced = w[starts[t] :], positions[max(slices[t], 0)], slices[t] >= 0
+        if not smooth[t]:
+            for i in range(len(scores)):
+                scores[i] += own[np.uint64(max(found[i], 0))] * (found[i] >= 0)
+            continue
+        (a, b, c), (na, nb, nc) = points[t], sizes[t]
+        for i in range(len(scores)):
+            if sliced and found[i] < 0:
+                continue
+            k, f = _within((int(found[i]) if sliced else 0), positions[a, i], na)
+            if smooth[t] == 1:
+                scores[i] += _line(own, k, f)
+                continue
+            k, g = _within(k, positions[b, i], nb)
+            if smooth[t] == 2:
+                low, high = _line(own, k, g), _line(own, k + nb, g)
+            else:
+                k, h = _within(k, positions[c, i], nc)
+                above = k + nb * nc
+                low = _line(own, k, h) * (1 - g) + _line(own, k + nc, h) * g
+                high = _line(own, above, h) * (1 - g) + _line(own, above + nc, h) * g
+            scores[i] += low * (1 - f) + high * f
+
+
+@jit
+def _within(block: int, position: float, size: int) -> tuple[int, float]:
+    """The number of the cell at or before the position, and how far the position is beyond it."""
+    cell = min(int(position), size - 2)
+    return block * size + cell, position - cell
+
+
+@jit
+def _line(w: Array, k: int, fraction: float) -> float:
+    return w[np.uint64(k)] * (1 - fraction) + w[np.uint64(k + 1)] * fraction
+
+
+def assemble(positions: Array, layout: Layout, bags: Bags, size: int) -> sp.csr_array:
+    """One matrix of the tables' shares and of the bags."""
     n = positions.shape[1]
     indptr = np.arange(n + 1, dtype=np.int32) * np.int32(layout.width)
     for bag, _ in bags:

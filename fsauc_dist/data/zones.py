@@ -16,6 +16,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # From 1800 to 2100. No zone has changed its clocks and changed them back within one step.
 _PROBES = range(-5_364_662_400, 4_102_444_800, 4 * 86_400)
 
+# A database would take these names for fixed offsets. They are links in the IANA's database.
+LINKS = {"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens"}
+LINKS |= {"WET": "Europe/Lisbon", "EST": "America/Panama", "MST": "America/Phoenix"}
+LINKS |= {"HST": "Pacific/Honolulu"}
+
 
 @cache
 def transitions(zone: str) -> tuple[Array, Array]:
@@ -24,6 +29,7 @@ def transitions(zone: str) -> tuple[Array, Array]:
     >>> transitions("-03:30")[1]
     array([-12600.])
     """
+    zone = LINKS.get(zone, zone)
     try:
         clock = datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
     except (ValueError, ZoneInfoNotFoundError):

@@ -29,13 +29,39 @@ def _ascii_lower(name: str) -> bytes:
 
 
 @dataclass(frozen=True)
+class Times:
+    """Templates for a column {x} of timestamps or durations. None depends on the session's zone."""
+
+    seconds: str  # Whole ones since 1970, in UTC if it has a zone
+    local: str | None  # The same on the clocks of {zone}, if the database knows the zones
+    zoned: str  # Whether it surely has a zone
+    unzoned: str  # Whether it surely has none
+    fail: str  # Raises {message}
+    days: str  # of a duration
+
+
+@dataclass(frozen=True)
+class Lists:
+    """Templates for a constant list of doubles."""
+
+    constant: str  # of the {items}, which commas part
+    item: str  # The one of {list} at {k}, counted from 0
+    rank: str  # How many of the ascending {list} are at most {x}
+
+
+@dataclass(frozen=True)
 class Dialect:
     title: str
     quote: str
     double: str  # the type's name, like the next
     varchar: str
-    number: str  # Reads {x} as a double, and NaN as NULL
-    seconds: str | None  # Reads {x} as whole seconds since 1970, whatever the session's zone
+    number: str  # Reads {x} of any type as a double, and NaN as NULL
+    missing: str  # Whether a numeric column {x} is NULL or NaN
+    times: Times | None
+    lists: Lists | None = None
+    compared: str = "{x}"  # That column, for a comparison with a number
+    exponent: str = "e0"  # Without it, a fraction might be compared as a float32.
+    greatest: str = "GREATEST"
     string: Callable[[str], str] = _standard
     identity: Callable[[str], object] = _ascii_lower  # Equal for names that the database confuses
     forbidden: tuple[str, ...] = ("\0",)  # in a name
@@ -49,13 +75,13 @@ class Dialect:
         return f"CAST({x} AS {self.varchar})"
 
     def as_number(self, x: str) -> str:
-        return self.number.replace("{x}", x)
+        return self.number.format(x=x)
 
-    def as_seconds(self, x: str) -> str:
-        if self.seconds is None:
+    def require_times(self, what: str) -> Times:
+        if self.times is None:
             remedy = "Choose the dialect postgres, duckdb, sqlite or spark."
-            raise NotExportable("holds timestamps, which databases do not read alike", remedy)
-        return self.seconds.replace("{x}", x)
+            raise NotExportable(f"holds {what}, which databases do not read alike", remedy)
+        return self.times
 
     def check_distinct(self, columns: Iterable[str]) -> None:
         seen: dict[object, str] = {}
@@ -78,6 +104,14 @@ def _parsed(text: str, double: str) -> str:
     return f"CAST(CASE LOWER(TRIM({text})) {words} ELSE {text} END AS {double})"
 
 
+_SQLITE_NUMBER = (
+    "CASE WHEN CAST({x} AS NUMERIC) = {x} THEN CAST({x} AS REAL) "
+    "WHEN LOWER(TRIM({x})) IN ('true', 't', 'yes', 'y') THEN 1.0 "
+    "WHEN LOWER(TRIM({x})) IN ('false', 'f', 'no', 'n') THEN 0.0 "
+    f"ELSE {_sqlite_error('a number')} END"
+)
+_SPARK_ZONED_TEXT = "CAST({x} AS STRING) RLIKE ':.*[Z+-]'"
+
 DIALECTS = {
     "ansi": Dialect(
         "a database",
@@ -86,20 +120,35 @@ DIALECTS = {
         "VARCHAR",
         # x / NaN is NaN, but NULL in SQLite, which casts the word to 0. Compared with a constant,
         # DuckDB would trust Parquet statistics that leave NaN out.
-        "NULLIF(CAST({x} AS DOUBLE PRECISION), "
+        number="NULLIF(CAST({x} AS DOUBLE PRECISION), "
         "CAST({x} AS DOUBLE PRECISION) / CAST('NaN' AS DOUBLE PRECISION))",
-        None,
+        missing="NULLIF({x}, {x} / CAST('NaN' AS DOUBLE PRECISION)) IS NULL",
+        times=None,
     ),
     "spark": Dialect(
         "Spark",
         "`",
         "DOUBLE",
         "STRING",
-        f"NANVL(CASE typeof({{x}}) WHEN 'string' THEN {_parsed('STRING({x})', 'DOUBLE')} "
+        number=f"NANVL(CASE typeof({{x}}) WHEN 'string' THEN {_parsed('STRING({x})', 'DOUBLE')} "
         "ELSE CAST({x} AS DOUBLE) END, NULL)",
-        "CAST(unix_seconds(CASE WHEN typeof({x}) = 'timestamp' "
-        "OR CAST({x} AS STRING) RLIKE ':.*[Z+-]' THEN CAST({x} AS TIMESTAMP) "
-        "ELSE CAST(CAST(CAST({x} AS TIMESTAMP_NTZ) AS STRING) || 'Z' AS TIMESTAMP) END) AS DOUBLE)",
+        missing="{x} IS NULL OR isnan({x})",
+        times=Times(
+            seconds="CAST(unix_seconds(CASE WHEN typeof({x}) = 'timestamp' "
+            f"OR {_SPARK_ZONED_TEXT} THEN CAST({{x}} AS TIMESTAMP) ELSE CAST(CAST(CAST({{x}} AS "
+            "TIMESTAMP_NTZ) AS STRING) || 'Z' AS TIMESTAMP) END) AS DOUBLE)",
+            local="DOUBLE(unix_seconds(from_utc_timestamp(TIMESTAMP({x}), {zone})))",
+            zoned=_SPARK_ZONED_TEXT,  # Spark's TIMESTAMP is also what it makes of INT96's none.
+            unzoned=f"typeof({{x}}) <> 'timestamp' AND NOT {_SPARK_ZONED_TEXT}",
+            fail="raise_error({message})",
+            days="(DOUBLE(CAST(CAST({x} + INTERVAL '0' SECOND AS INTERVAL SECOND) "
+            "AS DECIMAL(20, 6))) / 86400)",
+        ),
+        lists=Lists(
+            "from_json('[{items}]', 'ARRAY<DOUBLE>')",
+            "{list}[INT({k})]",
+            "size(filter({list}, edge -> edge <= {x}))",
+        ),
         string=_spark,
         identity=str.lower,
         forbidden=("\0", "${"),
@@ -110,9 +159,19 @@ DIALECTS = {
         "DOUBLE PRECISION",
         "TEXT",
         # Only text can be cast both from a boolean and to a double. A real's text is rounded.
-        "NULLIF(CASE pg_typeof({x}) WHEN 'real'::regtype THEN {x}::text::real "
+        number="NULLIF(CASE pg_typeof({x}) WHEN 'real'::regtype THEN {x}::text::real "
         f"ELSE {_parsed('{x}::text', 'float8')} END, 'NaN')",
-        "FLOOR(EXTRACT(EPOCH FROM {x}))::float8",
+        missing="{x} IS NULL OR {x} = 'NaN'::float8",
+        times=Times(
+            seconds="FLOOR(EXTRACT(EPOCH FROM {x}))::float8",
+            local="FLOOR(EXTRACT(EPOCH FROM {x} AT TIME ZONE {zone}))::float8",
+            zoned="pg_typeof({x}) = 'timestamptz'::regtype",
+            unzoned="pg_typeof({x}) <> 'timestamptz'::regtype",
+            fail="({message} || LEFT({x}::text, 0))::float8",  # A constant would always fail.
+            days="(EXTRACT(EPOCH FROM {x})::float8 / 86400)",
+        ),
+        lists=Lists("('{{{items}}}'::float8[])", "{list}[{k} + 1]", "width_bucket({x}, {list})"),
+        exponent="",
         string=_postgres,
         identity=lambda name: name.encode()[:63],
     ),
@@ -122,24 +181,45 @@ DIALECTS = {
         "DOUBLE",
         "VARCHAR",
         # Even isnan() trusts Parquet statistics.
-        "CASE WHEN typeof({x}) = 'VARCHAR' "
+        number="CASE WHEN typeof({x}) = 'VARCHAR' "
         f"THEN NULLIF({_parsed('{x}::VARCHAR', 'DOUBLE')}, 'NaN') "
         "ELSE NULLIF({x}::DOUBLE, {x}::DOUBLE / 'NaN'::DOUBLE) END",
-        "FLOOR(epoch({x}))",
+        missing="NULLIF({x}, {x} / 'NaN'::DOUBLE) IS NULL",
+        times=Times(
+            seconds="FLOOR(epoch({x}))",
+            local="FLOOR(epoch({x} AT TIME ZONE {zone}))",
+            zoned="typeof({x}) LIKE '%TIME ZONE'",
+            unzoned="typeof({x}) NOT LIKE '%TIME ZONE'",
+            fail="error({message})",
+            days="(epoch({x}) / 86400)",
+        ),
+        lists=Lists(
+            "('[{items}]'::DOUBLE[])",
+            "{list}[{k} + 1]",
+            "len([edge FOR edge IN {list} IF edge <= {x}])",
+        ),
     ),
     "sqlite": Dialect(
         "SQLite",
         "`",  # In double quotes, the name of a column that is absent would be taken for text.
         "REAL",
         "TEXT",
-        "CASE WHEN CAST({x} AS NUMERIC) = {x} THEN CAST({x} AS REAL) "
-        "WHEN LOWER(TRIM({x})) IN ('true', 't', 'yes', 'y') THEN 1.0 "
-        "WHEN LOWER(TRIM({x})) IN ('false', 'f', 'no', 'n') THEN 0.0 "
-        f"ELSE {_sqlite_error('a number')} END",
-        # The fraction of a second is cut off, as SQLite might round it up.
-        "CAST(COALESCE(strftime('%s', SUBSTR(TRIM({x}), 1, 19) "
-        "|| LTRIM(SUBSTR(TRIM({x}), 20), '.0123456789')), "
-        f"{_sqlite_error('an ISO timestamp')}) AS REAL)",
+        number=_SQLITE_NUMBER,
+        missing=f"IIF(CAST({{x}} AS NUMERIC) = {{x}}, 0, {_sqlite_error('a number')}) IS NULL",
+        times=Times(
+            # The fraction of a second is cut off, as SQLite might round it up.
+            seconds="CAST(COALESCE(strftime('%s', SUBSTR(TRIM({x}), 1, 19) "
+            "|| LTRIM(SUBSTR(TRIM({x}), 20), '.0123456789')), "
+            f"{_sqlite_error('an ISO timestamp')}) AS REAL)",
+            local=None,
+            zoned="{x} GLOB '*:*[Z+-]*'",
+            unzoned="{x} GLOB '*[0-9]*' AND {x} NOT GLOB '*:*[Z+-]*'",
+            fail="json_extract('0', {message} || SUBSTR({x}, 1, 0))",
+            days=_SQLITE_NUMBER,
+        ),
+        compared="{x} + 0",  # Any text would be above every number.
+        exponent="",
+        greatest="MAX",
     ),
 }
 

@@ -1,4 +1,4 @@
-"""The score of one row, as a Python function that is written for the model.
+"""The score and the reasons of one row, as Python functions that are written for the model.
 
 Straight-line code is several times quicker than a loop over tables. Its source holds only numbers
 and names of its own: columns and levels reach it as values.
@@ -15,41 +15,46 @@ from fsauc_dist.data.matching import Matcher
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.export import scalars
 from fsauc_dist.export.language import Operand, blend, corners
-from fsauc_dist.terms.axis import Form, NotExportable
+from fsauc_dist.export.parts import BETWEEN, LEAST, NamedTable, reason_columns
+from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.number import Offset
 from fsauc_dist.terms.table import Table
+from fsauc_dist.terms.vector import Vector
 
 Row = Mapping[str, Any]
+Terms = Sequence[tuple[Table, Array]]
 
 
 def row_scorer(encoding: Encoding, w: Array, intercept: float) -> Callable[[Row], float]:
-    program, positions, general = _Program(), {}, set()
-    for axis in encoding.axes:
-        try:
-            axis.express(_Program())
-        except NotExportable:
-            general.add(axis.column)
-    for axis in encoding.axes:
-        if axis.column not in general:
-            positions[id(axis)] = axis.express(program)
-    others = []
-    for table, span in encoding.spans():
-        if general.isdisjoint(axis.column for axis in table.axes):
-            program.add(table, w[span], positions)
-        else:
-            others.append((table, w[span]))
-    if others:
-        program.lines.append(f"score += {program.constant(_general_scorer(others))}(row)")
-    function, columns = program.compiled(intercept), encoding.columns
+    program = _Program()
+    score = program.total([(table, w[span]) for table, span in encoding.spans()], intercept)
+    return program.compiled(score, encoding.columns)
 
-    def score(row: Row) -> float:
-        try:
-            return function(row)
-        except KeyError:
-            return function(_conformed(row, columns))
 
-    return score
+def row_reasons(
+    parts: Mapping[str, NamedTable], adverse: int, columns: list[str]
+) -> Callable[[Row, int], dict[str, Any]]:
+    program, names, tables = _Program(), list(parts), list(parts.values())
+    amounts = "".join(f"{program.total(part.terms, -part.mean)}, " for part in tables)
+    axes = {id(axis): axis for part in tables for axis, _ in part.steps}
+    places = ", ".join(f"{key}: {program.position(axis)}" for key, axis in axes.items())
+    function = program.compiled(f"({amounts}), {{{places}}}", columns)
+
+    def reasons(row: Row, count: int) -> dict[str, Any]:
+        contributions, positions = function(row)
+        losses = [adverse * amount for amount in contributions]
+        order = sorted(range(len(losses)), key=losses.__getitem__, reverse=True)  # It is stable.
+        found: dict[str, Any] = {}
+        for rank in range(count):
+            values: tuple[Any, ...] = None, None, None
+            if rank < len(order) and losses[k := order[rank]] > LEAST:
+                words = [steps[int(positions[id(axis)])] for axis, steps in tables[k].steps]
+                values = names[k], BETWEEN.join(words) if words else None, losses[k]
+            found |= zip(reason_columns(rank + 1), values, strict=True)
+        return found
+
+    return reasons
 
 
 def _conformed(row: Row, columns: list[str]) -> Row:
@@ -68,7 +73,7 @@ def _conformed(row: Row, columns: list[str]) -> Row:
     return found
 
 
-def _general_scorer(tables: list[tuple[Table, Array]]) -> Callable[[Row], float]:
+def _general_scorer(tables: Terms) -> Callable[[Row], float]:
     """Hashed columns and lists are encoded as a batch of one row."""
     encoding = Encoding([table for table, _ in tables])
     w = np.concatenate([weights for table, weights in tables if not table.shared])
@@ -92,15 +97,9 @@ def _no_offset(column: str) -> None:
     Offset.values([Offset(column)], scalars.batch_of({column: None}), {})
 
 
-def _finder(column: str, levels: Sequence[str | None]) -> Callable[[Any], int]:
-    find = None
-
-    def place(value: Any) -> int:
-        nonlocal find
-        find = find or Matcher(levels).find
-        return find(value if type(value) is str else scalars.text(column, value))
-
-    return place
+def _finder(column: str, levels: Sequence[str | None], cells: list[int]) -> Callable[[Any], int]:
+    find = Matcher(levels).find
+    return lambda value: cells[find(value if type(value) is str else scalars.text(column, value))]
 
 
 class _Program:
@@ -110,6 +109,30 @@ class _Program:
         self.lines: list[str] = []
         self._constants: dict[str, Any] = {}
         self._variables: dict[str, str] = {}
+        self._positions: dict[int, Any] = {}
+
+    def position(self, axis: Axis) -> Any:
+        if id(axis) not in self._positions:
+            self._positions[id(axis)] = axis.express(self)
+        return self._positions[id(axis)]
+
+    def total(self, terms: Terms, start: float) -> str:
+        """The name of the tables' sum. Only a batch can encode lists and hashed columns."""
+        self.lines.append(f"score = {float(start)}")
+        axes = [axis for table, _ in terms for axis in table.axes]
+        general = {
+            a.column for a in axes if not a.listed or a.form is Form.BAG or isinstance(a, Vector)
+        }
+        others = []
+        for table, w in terms:
+            if general.isdisjoint(axis.column for axis in table.axes):
+                self._add(table, w)
+            else:
+                others.append((table, w))
+        if others:
+            self.lines.append(f"score += {self.constant(_general_scorer(others))}(row)")
+        self.lines.append(f"{(name := f's{len(self.lines)}')} = score")
+        return name
 
     def constant(self, value: Any) -> str:
         self._constants[name := f"c{len(self._constants)}"] = value
@@ -161,16 +184,17 @@ class _Program:
     def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
         return self._let(f"{self.constant(_interpolate)}({x}, {self.constant(list(knots))})")
 
-    def level(self, column: str, levels: Sequence[str | None], kind: str) -> Any:
-        return self._let(f"{self.constant(_finder(column, levels))}(row[{self.constant(column)}])")
+    def level(self, column: str, levels: Sequence[str | None], kind: str, cells: list[int]) -> Any:
+        finder = self.constant(_finder(column, levels, cells))
+        return self._let(f"{finder}(row[{self.constant(column)}])")
 
-    def add(self, table: Table, w: Array, positions: dict[int, Any]) -> None:
+    def _add(self, table: Table, w: Array) -> None:
         if table.form is Form.DENSE:
-            self.lines.append(f"score += {float(w[0])} * {positions[id(table.axes[0])]}")
+            self.lines.append(f"score += {float(w[0])} * {self.position(table.axes[0])}")
             return
         term, tests, fractions = "", [], []
         for axis in table.discrete:
-            cell = self._let(f"int({positions[id(axis)]})")
+            cell = self._let(f"int({self.position(axis)})")
             term = f"({term} * {axis.size} + {cell})" if term else f"{cell}"
             tests.append(f"{cell} >= 0")
         if table.kept is not None:
@@ -178,7 +202,7 @@ class _Program:
             tests.append(f"(k := {places}.get({term or 0}, -1)) >= 0")
             term = "k"
         for axis in table.smooth:
-            x, last = positions[id(axis)], axis.size - 2
+            x, last = self.position(axis), axis.size - 2
             cell = self._let(f"int({x}) if {x} < {last} else {last}")
             term = f"({term} * {axis.size} + {cell})" if term else f"{cell}"
             fractions.append(x - cell)
@@ -191,7 +215,15 @@ class _Program:
         line = f"k = {term}; score += {value}"
         self.lines.append(f"if {' and '.join(tests)}: {line}" if tests else line)
 
-    def compiled(self, intercept: float) -> Callable[[Row], float]:
-        lines = ["def score_one(row):", f"score = {float(intercept)}", *self.lines, "return score"]
-        exec(compile("\n    ".join(lines), "<score_one>", "exec"), self._constants)
-        return self._constants.pop("score_one")
+    def compiled(self, result: str, columns: list[str]) -> Callable[[Row], Any]:
+        lines = ["def one_row(row):", *self.lines, f"return {result}"]
+        exec(compile("\n    ".join(lines), "<one row>", "exec"), self._constants)
+        function = self._constants.pop("one_row")
+
+        def conforming(row: Row) -> Any:
+            try:
+                return function(row)
+            except KeyError:
+                return function(_conformed(row, columns))
+
+        return conforming

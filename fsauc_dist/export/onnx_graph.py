@@ -16,34 +16,40 @@ from fsauc_dist.terms.table import Table
 
 _OPSETS = {"": 19, "ai.onnx.ml": 4}  # The first in which a LabelEncoder takes doubles
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
-_OUTPUTS = "score", "probability"
 _RENAME = "Rename it, and train again."
 
 
-def to_onnx(encoding: Encoding, w: Array, intercept: float) -> bytes:
-    graph, positions = _Graph(encoding.columns), {}
+def to_onnx(
+    encoding: Encoding, w: Array, intercept: float, output: str, metadata: Mapping[str, str]
+) -> bytes:
+    """Log-odds, whose output is named score, also get their probability."""
+    operators = {output: "Identity"} | ({"probability": "Sigmoid"} if output == "score" else {})
+    graph, positions = _Graph(encoding.columns, [*operators]), {}
     for axis in encoding.axes:
         with refusing("ONNX", axis.column):
             positions[id(axis)] = axis.express(graph)
     score: Any = intercept
     for table, span in encoding.spans():
         score = score + graph.lookup(table, w[span], positions)
-    for operator, name in zip(("Identity", "Sigmoid"), _OUTPUTS, strict=True):
+    for name, operator in operators.items():
         graph.nodes.append(helper.make_node(operator, [score.code], [name]))
 
     inputs = [helper.make_tensor_value_info(n, t, ["rows"]) for n, t in graph.inputs.items()]
-    outputs = [helper.make_tensor_value_info(n, TensorProto.DOUBLE, ["rows"]) for n in _OUTPUTS]
-    return helper.make_model_gen_version(
+    outputs = [helper.make_tensor_value_info(n, TensorProto.DOUBLE, ["rows"]) for n in operators]
+    model = helper.make_model_gen_version(
         helper.make_graph(graph.nodes, "fsauc_dist", inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         producer_name="fsauc_dist",
-    ).SerializeToString()
+    )
+    helper.set_model_props(model, dict(metadata))
+    return model.SerializeToString()
 
 
 class _Graph:
     """The language. Python's numbers become doubles, and NumPy's keep their type."""
 
-    def __init__(self, columns: list[str]) -> None:
+    def __init__(self, columns: list[str], outputs: list[str]) -> None:
+        self._outputs = outputs
         self.inputs: dict[str, int] = {}
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
@@ -73,7 +79,7 @@ class _Graph:
         return self._operand(self._known[key])
 
     def _input(self, column: str, dtype: int) -> Any:
-        if not column or "\0" in column or column in _OUTPUTS:
+        if not column or "\0" in column or column in self._outputs:
             raise NotExportable("has a name that an input of the graph cannot have", _RENAME)
         if self.inputs.setdefault(column, dtype) != dtype:
             raise NotExportable("is read as two types")
@@ -145,7 +151,7 @@ class _Graph:
         fraction = (x - self._node("Gather", starts, segment)) / width
         return self._double(segment) + self._node("Clip", fraction, 0.0, 1.0)
 
-    def level(self, column: str, levels: Sequence[str | None], kind: str) -> Any:
+    def level(self, column: str, levels: Sequence[str | None], kind: str, cells: list[int]) -> Any:
         forms = Spellings(levels)
         if kind in ("number", "boolean"):
             if forms.long:
@@ -153,9 +159,9 @@ class _Graph:
                     "has levels that a double cannot list, such as ids above 2**53",
                     "Cast it to text, and train again.",
                 )
-            x, cells = self.number(column, kind), forms.doubles or {0.0: -1}
-            found = self._mapped(x, np.array([*cells]), [*cells.values()])
-            return self.if_missing(x, forms.missing, found)
+            x, places = self.number(column, kind), forms.doubles or {0.0: -1}
+            found = self._mapped(x, np.array([*places]), [cells[k] for k in places.values()])
+            return self.if_missing(x, cells[forms.missing], found)
         texts = forms.trimmed | {x: k for k, x in enumerate(levels) if x is not None}
         if texts.setdefault("", forms.missing) != forms.missing:
             raise NotExportable(
@@ -163,7 +169,7 @@ class _Graph:
                 "Make them one, and train again.",
             )
         x = self._input(column, TensorProto.STRING)
-        return self._mapped(x, np.array([*texts], object), [*texts.values()])
+        return self._mapped(x, np.array([*texts], object), [cells[k] for k in texts.values()])
 
     def lookup(self, table: Table, w: Array, positions: dict[int, Any]) -> Any:
         if table.form is Form.DENSE:

@@ -6,7 +6,8 @@ from numbers import Integral
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.terms.axis import Axis
+from fsauc_dist.terms.axis import Axis, Form
+from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
 
 MAX_REASONS = 1000
@@ -25,6 +26,21 @@ class NamedTable:
     # The axes that name a row's step, if any. Each has a name for every position, rounded down,
     # and then one for position −1.
     steps: Sequence[tuple[Axis, Sequence[str]]]
+
+    @property
+    def folded(self) -> float:
+        """The mean, if SQL takes it out of each cell so that the cells read as they are printed."""
+        return self.mean if len(self.terms) == 1 and self.terms[0][0].form is Form.POINT else 0.0
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A score as SQL writes it: the base, and each of the encoding's tables less its mean."""
+
+    encoding: Encoding
+    terms: list[tuple[Table, Array, float]]
+    base: float
+    whole: bool
 
 
 def checked_count(reasons: int | None) -> int:

@@ -19,6 +19,7 @@ class Spellings:
         self._places = {level: k for k, level in enumerate(levels) if level is not None}
         self._padding = " " * max((len(x) - len(x.lstrip()) + 1 for x in self._places), default=1)
         self.missing = self._matcher.find(None)
+        self.boolean = all(truth(x) is not None for x in self._places if x.strip())
         if any("\0" in level for level in self._places):
             raise NotExportable("has a level with a NUL character", "Remove it, and train again.")
 
@@ -26,7 +27,7 @@ class Spellings:
     def trimmed(self) -> dict[str, int]:
         """Text without the spaces around it."""
         forms = [form for x in self._places for form in (x.strip(" "), by_value(x) or "")]
-        forms += _TRUTHS if all(truth(x) is not None for x in self._places if x.strip()) else []
+        forms += _TRUTHS if self.boolean else []
         # No level has this much padding, so the match is by value and never exact.
         found = {form: self._matcher.find(self._padding + form) for form in [*forms, ""]}
         return {form: k for form, k in found.items() if k >= 0}

@@ -5,56 +5,46 @@ An expression cannot name a value to use it twice. So a position stays a tree of
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from fsauc_dist.data.zones import LINKS, transitions
 from fsauc_dist.export.dialects import Dialect
-from fsauc_dist.export.language import Operand
+from fsauc_dist.export.language import Operand, refusing
 from fsauc_dist.export.spellings import Spellings
-from fsauc_dist.terms.axis import NotExportable
+from fsauc_dist.export.sql_text import Names, Value, case, literal, operand, readable
+from fsauc_dist.terms.axis import Axis
 
-Value = float | str  # a constant, or SQL
-_FAN = 16  # Segments of a curve that one CASE tries in turn
-
-
-def literal(value: Any) -> str:
-    """A number gets an exponent, which makes it a double and not a decimal."""
-    if isinstance(value, str | Operand):
-        return str(value)
-    text = repr(float(value))
-    text += "" if "e" in text else "e0"
-    return f"({text})" if text.startswith("-") else text
+_FAN = 16  # Ranges of a number that one CASE tries in turn
 
 
-def operand(code: str) -> Operand:
-    return Operand(code, lambda a, operator, b: operand(f"({literal(a)} {operator} {literal(b)})"))
+@dataclass(frozen=True)
+class Column(Operand):
+    """The reading of a numeric column, which steps can also compare as it is."""
 
-
-def total(terms: list[str]) -> str:
-    """Databases limit an expression's depth, so a long sum is bracketed in groups."""
-    while len(terms) > 100:
-        terms = [total(terms[k : k + 100]) for k in range(0, len(terms), 100)]
-    return "(" + "\n+ ".join(terms) + ")"
+    name: str
 
 
 @dataclass(frozen=True)
 class Guard:
-    """`then` if x is missing."""
+    """`then` if x is among the values or, if there are none, if it is missing."""
 
     x: Any
     then: Any
     otherwise: Any
+    values: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
-class Ramp:
-    """x's position among the knots, the first of which is cell `first`."""
+class Along:
+    """x's position among knots, or its range between edges. The first is cell `first`."""
 
     x: Any
-    knots: Sequence[float]
+    points: Sequence[float]
+    smooth: bool
     first: int = 0
 
-    def __add__(self, cells: int) -> "Ramp":
+    def __add__(self, cells: int) -> Self:
         return replace(self, first=self.first + cells)
 
 
@@ -71,44 +61,74 @@ class Match:
 class SqlLanguage:
     sql: Dialect
     qualifier: str = ""  # before each column's name
+    names: Names = field(default_factory=Names)
+    checks: list[str] = field(default_factory=list)  # Terms of the score that are 0, or fail
+
+    def position(self, axis: Axis) -> Any:
+        with refusing("SQL", axis.column):
+            return axis.express(self)
 
     def _column(self, column: str) -> str:
         return self.qualifier + self.sql.name(column)
 
     def number(self, column: str, kind: str) -> Any:
-        return operand(self.sql.as_number(self._column(column)))
+        x = self._column(column)
+        if kind == "duration":
+            return operand(self.sql.require_times("durations").days.format(x=x))
+        read = operand(self.sql.as_number(x))
+        return Column(read.code, read.write, x) if kind == "number" else read
 
     def seconds(self, column: str, zone: str | None) -> Any:
-        if zone:
-            raise NotExportable("has a time zone")
-        return operand(self.sql.as_seconds(self._column(column)))
+        x, times = self._column(column), self.sql.require_times("timestamps")
+        if zone is not None:
+            had = f"the time zone {zone}" if zone else "no time zone"
+            message = f"Column {column!r} had {had} in training, unlike here. Convert it."
+            wrong = (times.unzoned if zone else times.zoned).format(x=x)
+            fail = times.fail.format(x=x, message=self.sql.string(message))
+            self.checks.append(f"CASE WHEN {x} IS NOT NULL AND {wrong} THEN {fail} ELSE 0 END")
+        seconds = operand(times.seconds.format(x=x))
+        if not zone:
+            return seconds
+        changes, offsets = (a.tolist() for a in transitions(zone))
+        if not changes:
+            return seconds + offsets[0] if offsets[0] else seconds
+        if times.local:
+            return operand(times.local.format(x=x, zone=self.sql.string(LINKS.get(zone, zone))))
+        name = self.names(seconds.code)
+        offset = self.choose(Along(name, changes, False), 0, offsets.__getitem__)
+        return operand(self.names(f"{name} + {offset}"))
 
     def floor(self, x: Any) -> Any:
         return operand(f"FLOOR({x})")
 
     def remainder(self, x: Any, length: float) -> Any:
-        return x - self.floor(x / length) * length
+        n = round(length)
+        return operand(f"CAST((CAST({x} AS BIGINT) % {n} + {n}) % {n} AS {self.sql.double})")
+
+    def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any:
+        return Guard(self._operand(x), then, otherwise)
 
     def if_among(self, x: Any, results: Mapping[float, float], otherwise: Any) -> Any:
-        if results:
-            raise NotExportable("has special codes")
+        for result in reversed(dict.fromkeys(results.values())):
+            values = [value for value in results if results[value] == result]
+            otherwise = Guard(self._operand(x), result, otherwise, values)
         return otherwise
 
     def required(self, column: str, x: Any) -> Any:
         return x
 
     def rank(self, x: Any, edges: Sequence[float]) -> Any:
-        raise NotExportable("has steps")
-
-    def if_missing(self, x: Any, then: Any, otherwise: Any) -> Any:
-        return Guard(x, then, otherwise)
+        return Along(self._operand(x), edges, False)
 
     def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
-        return Ramp(x, knots)
+        return Along(self._operand(x), knots, True)
 
-    def level(self, column: str, levels: Sequence[str | None], kind: str) -> Any:
+    def _operand(self, x: Any) -> Any:
+        return x if isinstance(x, Operand) else operand(self.value(x))
+
+    def level(self, column: str, levels: Sequence[str | None], kind: str, cells: list[int]) -> Any:
         sql, x, forms = self.sql, self._column(column), Spellings(levels)
-        text = sql.as_text(x)
+        text, guarded = sql.as_text(x), forms.missing >= 0
         tries: list[tuple[str, dict[Any, int]]]
         if kind == "number":
             whole = sql.as_text(f"CAST({x} AS BIGINT)")
@@ -118,30 +138,53 @@ class SqlLanguage:
             fractions = {value: k for value, k in forms.doubles.items() if value % 1}
             tries = [(digits, forms.long), (x, forms.doubles), (sql.as_number(text), fractions)]
         else:
-            trimmed = f"TRIM({text})"
+            trimmed, places = f"TRIM({text})", forms.trimmed
             if all(level.isdigit() for level in levels if level):  # Gaps turn codes into floats.
                 trimmed = f"TRIM(REPLACE({trimmed} || ' ', '.0 ', ' '))"
-            tries = [(text, forms.exact), (trimmed, forms.trimmed)]
+            if forms.boolean:
+                trimmed, places = f"LOWER({trimmed})", {s.lower(): k for s, k in places.items()}
+            if guarded and places.get("") == forms.missing:
+                trimmed, guarded = f"COALESCE({trimmed}, '')", False
+            tries = [(text, forms.exact), (trimmed, places)]
         position: Any = -1
-        for key, cells in reversed(tries):
-            position = self.match(key, cells, position) if cells else position
-        return position if forms.missing < 0 else Guard(x, forms.missing, position)
+        for key, places in reversed(tries):
+            if places:
+                position = self.match(key, {s: cells[k] for s, k in places.items()}, position)
+        return Guard(x, cells[forms.missing], position) if guarded else position
 
     def match(self, key: str, cells: dict[Any, int], otherwise: Any) -> Any:
         return Match(key, cells, otherwise)
 
-    def constant(self, key: Any) -> str:
-        return self.sql.string(key) if isinstance(key, str) else literal(key)
+    def written(self, value: Value) -> str:
+        return readable(value, self.sql.exponent)
+
+    def value(self, position: Any) -> str:
+        """The position itself."""
+        match position:
+            case Guard(x, then, otherwise, ()) if otherwise is x:
+                return f"COALESCE({x}, {literal(then)})"
+            case Guard(_, then, otherwise):
+                lines = [f"WHEN {self._test(position)} THEN {self.value(then)}"]
+                return case(lines, self.value(otherwise))
+            case Match(_, _, otherwise):
+                position = replace(position, otherwise=self.value(otherwise))
+            case Operand(code):
+                return code
+        return self.written(self.choose(position, 0, float))
 
     def choose(self, position: Any, size: int, at: Callable[[int], Value]) -> Value:
         """`at` the position's cell, which may be −1, or between its values at two cells."""
         match position:
-            case Guard(x, then, otherwise):
+            case Guard(_, then, otherwise):
                 then, otherwise = (self.choose(p, size, at) for p in (then, otherwise))
-                return _case([(f"{x} IS NULL", then)], otherwise)
-            case Ramp(x, knots, first):
-                heights = [at(first + k) for k in range(len(knots))]
-                return _curve(x, list(zip(knots, heights, strict=True)))
+                return self._case([(self._test(position), then)], otherwise)
+            case Along(x, knots, True, first):
+                points = [(knot, at(first + k)) for k, knot in enumerate(knots)]
+                lines = [points[0][1], *map(_line, [x] * len(knots), points, points[1:])]
+                return self._ranges(f"{x} <=", knots, [*lines, points[-1][1]])
+            case Along(x, edges, False, first):
+                results = [at(first + k) for k in range(len(edges) + 1)]
+                return self._ranges(f"{self._compared(x)} <", edges, results)
             case Match(key, cells, otherwise):
                 return self._matched(key, cells, at, self.choose(otherwise, size, at))
             case str():  # A result that is written already
@@ -153,36 +196,51 @@ class SqlLanguage:
             return at(cell)
         return _line(literal(position), (cell, at(cell)), (cell + 1, at(cell + 1)))
 
+    def _compared(self, x: Any) -> str:
+        return self.sql.compared.format(x=x.name) if isinstance(x, Column) else str(x)
+
+    def _test(self, guard: Guard) -> str:
+        x, inner = guard.x, guard.otherwise
+        while isinstance(inner, Guard):
+            inner = inner.otherwise
+        plain = isinstance(x, Column) and isinstance(inner, Along) and not inner.smooth
+        if not guard.values:
+            return self.sql.missing.format(x=x.name) if plain else f"{x} IS NULL"
+        values = ", ".join(map(self.written, guard.values))
+        among = f"= {values}" if len(guard.values) == 1 else f"IN ({values})"
+        return f"{self._compared(x) if plain else x} {among}"
+
+    def _ranges(self, below: str, ends: Sequence[float], results: list[Value]) -> Value:
+        pairs = zip(ends, results, strict=False)
+        branches = [(f"{below} {self.written(end)}", result) for end, result in pairs]
+        if len(branches) > 2 * _FAN:
+            groups = [branches[k : k + _FAN] for k in range(0, len(branches), _FAN)]
+            branches = [(group[-1][0], self._case(group[:-1], group[-1][1])) for group in groups]
+        return self._case(branches, results[-1])
+
+    def _case(self, branches: list[tuple[str, Value]], otherwise: Value) -> Value:
+        if all(result == otherwise for _, result in branches):
+            return otherwise
+        lines = [f"WHEN {test} THEN {self.written(result)}" for test, result in branches]
+        return case(lines, self.written(otherwise))
+
     def _matched(
         self, key: str, cells: dict[Any, int], at: Callable[[int], Value], otherwise: Value
     ) -> Value:
-        groups: dict[int, list[str]] = {}
+        """A line for each cell."""
+        results = {cell: at(cell) for cell in set(cells.values())}
+        if len(results) < len(cells) and any(isinstance(x, str) for x in results.values()):
+            # A result that is SQL is written once, and not for each level or spelling.
+            own = {value: cell for value, cell in cells.items() if results[cell] != otherwise}
+            key = self.written(self._matched(key, own, float, -1))
+            cells = {cell: cell for cell in results}
+        lines: dict[int, list[str]] = {}
         for value, cell in cells.items():
-            groups.setdefault(cell, []).append(self.constant(value))
-        results = [(keys, at(cell)) for cell, keys in groups.items()]
-        results = [(keys, result) for keys, result in results if result != otherwise]
-        if len(groups) <= 3 < len(cells):  # Such as the many spellings of true and false
-            return _case([(f"{key} IN ({', '.join(ks)})", r) for ks, r in results], otherwise)
-        return _case([(k, result) for keys, result in results for k in keys], otherwise, f" {key}")
-
-
-def _case(branches: list[tuple[str, Value]], otherwise: Value, key: str = "") -> Value:
-    if all(result == otherwise for _, result in branches):
-        return otherwise
-    lines = [f"WHEN {test} THEN {literal(result)}" for test, result in branches]
-    gap = "\n    " if len(lines) > 1 else " "
-    return gap.join([f"CASE{key}", *lines, f"ELSE {literal(otherwise)} END"])
-
-
-def _curve(x: Any, points: list[tuple[float, Value]]) -> Value:
-    """Through the points, and flat beyond them."""
-    branches = [(f"{x} <= {literal(points[0][0])}", points[0][1])]
-    for k in range(1, len(points)):
-        branches.append((f"{x} <= {literal(points[k][0])}", _line(x, points[k - 1], points[k])))
-    if len(branches) > 2 * _FAN:
-        groups = [branches[k : k + _FAN] for k in range(0, len(branches), _FAN)]
-        branches = [(group[-1][0], _case(group[:-1], group[-1][1])) for group in groups]
-    return _case(branches, points[-1][1])
+            if (result := results[cell]) != otherwise:
+                constant = self.sql.string(value) if isinstance(value, str) else self.written(value)
+                lines.setdefault(cell, []).append(f"WHEN {constant} THEN {self.written(result)}")
+        ordered = [" ".join(lines[cell]) for cell in sorted(lines)]
+        return case(ordered, self.written(otherwise), key) if lines else otherwise
 
 
 def _line(x: Any, start: tuple[float, Value], stop: tuple[float, Value]) -> Value:

@@ -1,21 +1,24 @@
 """A score in steps that name their values, with what is large kept in lookup tables."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.export import sql
-from fsauc_dist.export.dialects import Dialect
-from fsauc_dist.export.language import Operand, blend, corners
-from fsauc_dist.export.sql_language import Guard, Match, Ramp, SqlLanguage, literal, operand
-from fsauc_dist.terms.axis import Axis
+from fsauc_dist.export.dialects import Dialect, Lists
+from fsauc_dist.export.language import blend, corners
+from fsauc_dist.export.parts import Formula
+from fsauc_dist.export.sql_language import Along, SqlLanguage
+from fsauc_dist.export.sql_text import operand, total
+from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.table import Table
 
 SMALL = 32  # Choices that a CASE makes sooner than a lookup would
-READ, DERIVE, LOCATE, FLOOR, SUM = range(5)  # A step may use the values of those before it.
+_LISTED = 1024  # Terms that are better in a constant list than behind a join
+_TABLES = 100  # that are summed at a time
 
 
 @dataclass
@@ -27,12 +30,17 @@ class Store:
     columns: dict[str, str]  # after the part and the key: their names and types
     parts: list[list[Sequence[Any]]] = field(default_factory=list)  # each as its columns
 
+    def add(self, *columns: Sequence[Any]) -> int:
+        self.parts.append([*columns])
+        return len(self.parts) - 1
+
 
 def stores(dialect: Dialect, prefix: str) -> dict[object, Store]:
-    """Levels by their type, and terms by their table's count of smooth axes."""
+    """Levels by their type, terms by their table's count of smooth axes, and the steps' names."""
     found: dict[object, Store] = {
         str: Store(f"{prefix}_texts", dialect.varchar, {"cell": "BIGINT"}),
         float: Store(f"{prefix}_numbers", dialect.double, {"cell": "BIGINT"}),
+        "steps": Store(f"{prefix}_steps", "BIGINT", {"step": dialect.varchar}),
     }
     for smooth in range(4):
         weights = {f"w{k}": dialect.double for k in range(2**smooth)}
@@ -45,94 +53,114 @@ class Plan(SqlLanguage):
 
     def __init__(self, dialect: Dialect, stored: dict[object, Store], joined: bool) -> None:
         super().__init__(dialect, "s.")
-        self._stored, self._joined = stored, joined
-        self._positions: dict[int, Any] = {}
-        self.values: list[dict[str, str]] = [{} for _ in range(SUM + 1)]  # by step: SQL to name
-        self.joins: list[list[str]] = [[] for _ in range(SUM + 1)]
+        self.stored, self._joined, self._lookups = stored, joined, 0
+        self._plain = SqlLanguage(dialect, self.qualifier, self.names, self.checks)
+        self._positions: dict[int, str] = {}
+        self._terms: dict[tuple[int, bytes, float], str] = {}
 
-    def _named(self, step: int, code: object) -> str:
-        names = self.values[step]
-        return names.setdefault(literal(code), f"fsauc_{step}_{len(names)}")
-
-    def _fetch(self, step: int, kind: object, rows: list[Any], key: str, value: str) -> str:
-        """`value`, in which @ stands for the row that has the key. NULL if none has."""
-        store = self._stored[kind]
-        store.parts.append(rows)
-        alias = f"t{sum(map(len, self.joins))}"
+    def fetch(self, store: Store, part: int, key: str, value: str) -> str:
+        """The name of `value`, in which @ stands for the row that has the key. NULL if none has."""
+        self._lookups += 1
+        alias = f"t{self._lookups}"
         table, value = f"{self.sql.name(store.name)} AS {alias}", value.replace("@", alias)
-        test = f"{alias}.part = {len(store.parts) - 1} AND {alias}.code = {key}"
-        if not self._joined:
-            return f"(SELECT {value} FROM {table} WHERE {test})"
-        self.joins[step].append(f"LEFT JOIN {table} ON {test}")
-        return value
+        test = f"{alias}.part = {part} AND {alias}.code = {key}"
+        if self._joined:
+            return self.names(value, f"LEFT JOIN {table} ON {test}")
+        return self.names(f"(SELECT {value} FROM {table} WHERE {test})")
 
     def number(self, column: str, kind: str) -> Any:
-        return operand(self._named(READ, super().number(column, kind)))
+        return operand(self.names(str(super().number(column, kind))))
 
     def seconds(self, column: str, zone: str | None) -> Any:
-        return operand(self._named(READ, super().seconds(column, zone)))
+        return operand(self.names(str(super().seconds(column, zone))))
 
-    def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
-        return Ramp(self._named(DERIVE, x), knots)
+    def _operand(self, x: Any) -> Any:
+        return operand(self.names(str(super()._operand(x))))
 
     def match(self, key: str, cells: dict[Any, int], otherwise: Any) -> Any:
-        key = self._named(READ, key)
+        key = self.names(key)
         if len(cells) <= SMALL:
             return super().match(key, cells, otherwise)
-        rows = [list(cells), list(cells.values())]
-        found = self._fetch(LOCATE, type(rows[0][0]), rows, key, "@.cell")
-        return operand(f"COALESCE({found}, {self._value(otherwise)})")
+        store = self.stored[type(next(iter(cells)))]
+        found = self.fetch(store, store.add([*cells], [*cells.values()]), key, "@.cell")
+        return operand(f"COALESCE({found}, {self.value(otherwise)})")
 
-    def _value(self, position: Any) -> str:
-        if isinstance(position, Guard):
-            then, otherwise = self._value(position.then), self._value(position.otherwise)
-            return f"CASE WHEN {position.x} IS NULL THEN {then} ELSE {otherwise} END"
-        if isinstance(position, Match):
-            position = replace(position, otherwise=self._value(position.otherwise))
-        whole = isinstance(position, Operand)
-        return literal(position if whole else self.choose(position, 0, float))
+    def value(self, position: Any) -> str:
+        """A planner would spend seconds on a branch for each of many knots."""
+        lists = self.sql.lists
+        if not (lists and isinstance(position, Along) and len(position.points) > SMALL // 4):
+            return super().value(position)
+        x, points = position.x, position.points
+        edges = _constant(lists, points[1:-1] if position.smooth else points)
+        rank = self.names(lists.rank.format(list=edges, x=x))
+        if not position.smooth:
+            return f"({position.first} + {rank})"
+        start, width = (_item(lists, values, rank) for values in (points, np.diff(points)))
+        return f"({position.first} + {rank} + LEAST(GREATEST(({x} - {start}) / {width}, 0), 1))"
 
-    def _position(self, axis: Axis) -> str:
+    def located(self, axis: Axis) -> str:
+        """The name of the axis's position."""
         if id(axis) not in self._positions:
-            self._positions[id(axis)] = self._named(LOCATE, self._value(sql.position(axis, self)))
+            self._positions[id(axis)] = self.names(self.value(self.position(axis)))
         return self._positions[id(axis)]
 
     def _cell(self, axis: Axis) -> str:
         """The cell at or before the position. NULL makes the key of an unseen level match none."""
-        x = self._position(axis)
-        cell = f"CASE WHEN {x} >= 0 THEN {x} END"
+        x = self.located(axis)
+        cell = f"NULLIF({x}, -1)"
         if axis.smooth:
             cell = f"CASE WHEN {x} < {axis.size - 2} THEN FLOOR({x}) ELSE {axis.size - 2} END"
-        return self._named(FLOOR, f"CAST({cell} AS BIGINT)")
+        return self.names(f"CAST({cell} AS BIGINT)")
 
-    def term(self, table: Table, w: Array) -> str:
-        if len(table.axes) == 1 and table.size <= SMALL and not table.smooth:
-            plain = SqlLanguage(self.sql, self.qualifier)
-            return sql.lookup(table, w, {id(a): sql.position(a, plain) for a in table.axes}, plain)
+    def term(self, table: Table, w: Array, mean: float = 0.0) -> str:
+        """The table's value, less the mean."""
+        known = id(table), w.tobytes(), mean
+        if known not in self._terms:
+            self._terms[known] = self._term(table, w, mean)
+        return self._terms[known]
+
+    def _term(self, table: Table, w: Array, mean: float) -> str:
         first, *others = *table.discrete, *table.smooth
+        few = not others and not first.smooth and len(first.known or w) <= SMALL
+        if few or table.form is not Form.POINT:
+            positions = {id(first): self._plain.position(first)}
+            return sql.lookup(table, w, mean, positions, self._plain)
         key = self._cell(first)
         for axis in others:
             key = f"({key} * {axis.size} + {self._cell(axis)})"
-        fractions = [f"({self._position(axis)} - {self._cell(axis)})" for axis in table.smooth]
-        weights = [f"@.w{k}" for k in range(2 ** len(fractions))]
-        value = blend(weights, fractions, lambda a, b, f: f"({a} * (1 - {f}) + {b} * {f})")
-        found = self._fetch(SUM, len(fractions), _boxes(table, w), key, value)
-        return f"COALESCE({found}, 0)"
+        fractions = [f"({self.located(axis)} - {self._cell(axis)})" for axis in table.smooth]
 
-    def terms(self, tables: Iterable[tuple[Table, Array]]) -> list[str]:
-        return [self.term(table, w) for table, w in tables]
+        def between(weights: list[str]) -> str:
+            return blend(weights, fractions, lambda a, b, f: f"({a} * (1 - {f}) + {b} * {f})")
+
+        lists = self.sql.lists
+        if lists and table.kept is None and table.size * 2 ** len(fractions) <= _LISTED:
+            found = between([_item(lists, w - mean, f"{key} + {k}") for k in corners(table)])
+        else:
+            store = self.stored[len(fractions)]
+            value = between([f"@.{name}" for name in store.columns])
+            found = self.fetch(store, store.add(*_boxes(table, w, mean)), key, value)
+        return f"COALESCE({found}, {self.written(-mean)})"
+
+    def score(self, formula: Formula) -> str:
+        terms = [sql.base(formula, self)]
+        for k, term in enumerate(formula.terms):
+            if k and not k % _TABLES:
+                terms = [self.names(total(terms))]
+                self.names.start_afresh()
+            terms.append(self.term(*term))
+        return total([*terms, *dict.fromkeys(self.checks)])
 
 
-class PostgresPlan(Plan):
-    def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
-        """PostgreSQL compiles a large query, and would spend seconds on a branch for each knot."""
-        x, lists = self._named(DERIVE, x), (knots[:-1], np.diff(knots))
-        starts, widths = (f"('{{{','.join(map(str, a))}}}'::float8[])" for a in lists)
-        k = f"GREATEST(width_bucket({x}, {starts}), 1)"
-        return operand(f"({k} - 1 + LEAST(GREATEST(({x} - {starts}[{k}]) / {widths}[{k}], 0), 1))")
+def _constant(lists: Lists, values: Sequence[float] | Array) -> str:
+    return lists.constant.format(items=",".join(repr(float(x)) for x in values))
 
 
-def _boxes(table: Table, w: Array) -> list[Any]:
+def _item(lists: Lists, values: Sequence[float] | Array, k: str) -> str:
+    return lists.item.format(list=_constant(lists, values), k=k)
+
+
+def _boxes(table: Table, w: Array, mean: float) -> list[Any]:
     """Each box between knots that is not all zero: its key, and the terms at its corners."""
     inner = (slice(None), *[slice(-1)] * len(table.smooth))
     lowest = np.arange(table.size).reshape(table.shape)[inner].ravel()
@@ -141,4 +169,4 @@ def _boxes(table: Table, w: Array) -> list[Any]:
     points = int(np.prod(table.shape[1:]))
     slices, within = np.divmod(lowest[used], points)
     keys = (slices if table.kept is None else table.kept[slices]) * points + within
-    return [keys.tolist(), *weights[:, used].tolist()]
+    return [keys.tolist(), *(weights[:, used] - mean).tolist()]

@@ -1,16 +1,16 @@
 """The score as statements that create lookup tables and a view."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.export.dialects import Dialect, dialect_named
-from fsauc_dist.export.sql_language import literal
-from fsauc_dist.export.sql_plan import Store, stores
+from fsauc_dist.export.parts import Formula, NamedTable
+from fsauc_dist.export.sql_plan import Plan, Store, stores
+from fsauc_dist.export.sql_reasons import reason_values
+from fsauc_dist.export.sql_text import finished, literal
 from fsauc_dist.export.sql_view import QUERIES
-from fsauc_dist.terms.encoding import Encoding
 
 _ROWS = 5000  # in one INSERT
 # These read numbers from a list in text many times sooner than from VALUES.
@@ -24,23 +24,28 @@ _NAME = re.compile(r'"((?:[^"]|"")+)"(?=\.|\Z)|([^.]+)')
 
 
 def to_sql_script(
-    encoding: Encoding,
-    w: Array,
-    intercept: float,
+    formula: Formula,
     source: str,
     dialect: str,
     view: str,
     column: str,
+    reasons: int,
+    parts: Mapping[str, NamedTable],
+    adverse: int,
 ) -> str:
     sql = dialect_named(dialect)
-    sql.check_distinct(encoding.columns)
+    sql.check_distinct(formula.encoding.columns)
     path = [quoted.replace('""', '"') or plain for quoted, plain in _NAME.findall(source)] or [""]
-    stored = stores(sql, f"fsauc_{view}")
-    _check_names(sql, encoding, path[-1], [view, *(s.name for s in stored.values())], column)
-    tables = [(table, w[span]) for table, span in encoding.spans()]
-    base = f"CAST({literal(intercept)} AS {sql.double})"
-    table = ".".join(map(sql.name, path))
-    query = QUERIES[dialect](sql, stored, tables, base, table, sql.name(column))
+    stored, (joined, shaped) = stores(sql, f"fsauc_{view}"), QUERIES[dialect]
+    plan = Plan(sql, stored, joined)
+    score, others = plan.score(formula), {}
+    if reasons:
+        score = plan.names(score)
+        others = reason_values(plan, parts, adverse, reasons, score)
+    _check_columns(sql, formula.encoding.columns, column, [*others])
+    _check_tables(sql, path[-1], [view, *(store.name for store in stored.values())])
+    outputs = {sql.name(name): code for name, code in ({column: score} | others).items()}
+    query = finished(shaped(plan, outputs, ".".join(map(sql.name, path))))
 
     statements = [f"DROP VIEW IF EXISTS {sql.name(view)}"]
     for store in stored.values():
@@ -49,12 +54,21 @@ def to_sql_script(
     return "".join(f"{statement};\n" for statement in statements)
 
 
-def _check_names(sql: Dialect, encoding: Encoding, source: str, own: list[str], score: str) -> None:
-    if sql.identity(score) in map(sql.identity, encoding.columns):
+def _check_columns(sql: Dialect, read: list[str], score: str, reasons: list[str]) -> None:
+    taken = {*map(sql.identity, read)}
+    if sql.identity(score) in taken | {*map(sql.identity, reasons)}:
         raise FsaucError(
-            f"The model reads a column named {score!r}, so the view cannot add one. "
+            f"The view has a column named {score!r} already, so it cannot add one. "
             "Name the new one with column=, or --column."
         )
+    if clashes := [name for name in reasons if sql.identity(name) in taken]:
+        raise FsaucError(
+            f"The model reads a column named {clashes[0]!r}, so the view cannot add its reasons. "
+            "Rename it, and train again."
+        )
+
+
+def _check_tables(sql: Dialect, source: str, own: list[str]) -> None:
     if len({*map(sql.identity, [source, *own])}) <= len(own):
         raise FsaucError(
             f"The view {own[0]!r}, its lookup tables and the source {source!r} need distinct "

@@ -1,78 +1,71 @@
 """A plan's steps as a query, in the shape that each database runs well.
 
-Every join is a left join on a unique key, so each row of the source appears once. OFFSET and
-DISTINCT stop a planner from merging steps, which would compute a value again at each use.
+Every join is a left join on a unique key, so each row of the source appears once. OFFSET stops a
+planner from merging steps, which would compute a value again at each use.
 """
 
 from collections.abc import Callable
 from functools import partial
 
-from fsauc_dist.core.jit import Array
-from fsauc_dist.export.dialects import Dialect
-from fsauc_dist.export.sql_language import total
-from fsauc_dist.export.sql_plan import SUM, Plan, PostgresPlan, Store
-from fsauc_dist.terms.table import Table
+from fsauc_dist.export.sql_plan import Plan
+from fsauc_dist.export.sql_text import subquery
 
-Tables = list[tuple[Table, Array]]
-Stores = dict[object, Store]
-_TABLES = 100  # in one subquery, whose columns are limited
+Outputs = dict[str, str]  # The view's own columns, by their quoted names
+_JOINS = 4  # in one step. The search for the best order of many would take most of the time.
 
 
-def _items(values: dict[str, str], *before: str) -> str:
-    return ",\n  ".join([*before, *(f"{code} AS {name}" for code, name in values.items())])
+def _items(outputs: Outputs, *before: str) -> str:
+    return ",\n  ".join([*before, *(f"{code} AS {name}" for name, code in outputs.items())])
 
 
-def _subqueries(
-    step: str, sql: Dialect, stored: Stores, tables: Tables, base: str, source: str, score: str
-) -> str:
+def _subqueries(dialect: str, plan: Plan, outputs: Outputs, source: str) -> str:
     """Indexed lookups for each row, to which SQLite's limit of 64 joins does not apply."""
-    sums = [base]
-    for start in range(0, len(tables), _TABLES):
-        plan = Plan(sql, stored, joined=False)
-        terms, inner = total(plan.terms(tables[start : start + _TABLES])), ""
-        for values in filter(None, plan.values):
-            items = _items(values, "v.*") if inner else _items(values)
-            inner = f"\nFROM ({step.format(items + inner)}) AS v"
-        sums.append(f"(SELECT {terms}{inner})" if inner else terms)
-    return f"SELECT s.*, {total(sums)} AS {score}\nFROM {source} AS s"
+    if len(outputs) == 1:
+        ((name, score),) = outputs.items()
+        return f"SELECT s.*, {subquery(plan.names, score, dialect)} AS {name}\nFROM {source} AS s"
+    if dialect != "sqlite":
+        row = subquery(plan.names, _items(outputs), dialect)
+        return f"SELECT s.*, v.*\nFROM {source} AS s CROSS JOIN LATERAL {row} AS v"
+    # SQLite has no LATERAL, but json_each may read the row. JSON itself would round a double.
+    exact = "CASE typeof({0}) WHEN 'real' THEN json(quote({0})) ELSE {0} END"
+    pairs = [exact.format(plan.names(code)) for code in outputs.values()]
+    arrays = [f"json_array({', '.join(pairs[k : k + 100])})" for k in range(0, len(pairs), 100)]
+    row = subquery(plan.names, f"json_array(json_array({', '.join(arrays)}))", dialect)
+    read = {n: f"json_extract(v.value, '$[{k // 100}][{k % 100}]')" for k, n in enumerate(outputs)}
+    return f"SELECT {_items(read, 's.*')}\nFROM {source} AS s CROSS JOIN json_each({row}) AS v"
 
 
-def _lateral(
-    sql: Dialect, stored: Stores, tables: Tables, base: str, source: str, score: str
-) -> str:
+def _lateral(plan: Plan, outputs: Outputs, source: str) -> str:
     """The source stays outside the steps, so a filter on the view can use its indexes."""
-    plan = PostgresPlan(sql, stored, joined=True)
-    lines = [f"SELECT s.*, {total([base, *plan.terms(tables)])} AS {score}", f"FROM {source} AS s"]
-    for step, (values, joins) in enumerate(zip(plan.values, plan.joins, strict=True)):
-        lines += joins
-        if values:
-            lines.append(f"CROSS JOIN LATERAL (SELECT {_items(values)} OFFSET 0) AS v{step}")
+    lines = [f"SELECT {_items(outputs, 's.*')}", f"FROM {source} AS s"]
+    for k, step in enumerate(plan.names.steps(outputs.values(), most_joins=1000)):
+        lines += [*step.joins, f"CROSS JOIN LATERAL (SELECT {step.items()} OFFSET 0) AS v{k}"]
     return "\n".join(lines)
 
 
-def _nested(
-    packed: bool, sql: Dialect, stored: Stores, tables: Tables, base: str, source: str, score: str
-) -> str:
+def _chained(packed: bool, plan: Plan, outputs: Outputs, source: str) -> str:
     """Each step adds columns. Without EXCLUDE, the source's own are `packed` into a struct."""
-    plan = Plan(sql, stored, joined=True)
-    terms = total([base, *plan.terms(tables)])
-    if packed:
-        source, kept = f"(SELECT *, struct(*) AS fsauc_row FROM {source})", "s.fsauc_row.*"
-    else:
-        names = ", ".join(name for values in plan.values for name in values.values())
-        kept = f"s.* EXCLUDE ({names})" if names else "s.*"
-    for values, joins in zip(plan.values, plan.joins, strict=True):
-        if values:
-            lines = [f"SELECT {_items(values, 's.*')}", f"FROM {source} AS s", *joins]
-            source = "(" + "\n".join(lines) + ")"
-    lines = [f"SELECT {kept}, {terms} AS {score}", f"FROM {source} AS s", *plan.joins[SUM]]
-    return "\n".join(lines)
+    steps = plan.names.steps(outputs.values(), _JOINS)
+    queries = [f"SELECT *{', struct(*) AS fsauc_row' * packed} FROM {source}"]
+    present: list[str] = []
+
+    def without(names: list[str]) -> str:
+        return f"s.* EXCLUDE ({', '.join(names)})" if names and not packed else "s.*"
+
+    for k, step in enumerate(steps):
+        items = step.items(without(sorted({*present} - {*step.carried})))
+        queries.append("\n".join([f"SELECT {items}", f"FROM fsauc_step{k} AS s", *step.joins]))
+        present = [*step.carried, *(value.name for value in step.values)]
+    items = _items(outputs, "s.fsauc_row.*" if packed else without(present))
+    named = ",\n".join(f"fsauc_step{k} AS ({query})" for k, query in enumerate(queries))
+    return f"WITH {named}\nSELECT {items}\nFROM fsauc_step{len(steps)} AS s"
 
 
-QUERIES: dict[str, Callable[[Dialect, Stores, Tables, str, str, str], str]] = {
-    "ansi": partial(_subqueries, "SELECT DISTINCT {}"),
-    "sqlite": partial(_subqueries, "SELECT {} LIMIT -1 OFFSET 0"),
-    "postgres": _lateral,
-    "duckdb": partial(_nested, False),
-    "spark": partial(_nested, True),
+# Whether lookups are joins, and the query
+QUERIES: dict[str, tuple[bool, Callable[[Plan, Outputs, str], str]]] = {
+    "ansi": (False, partial(_subqueries, "ansi")),
+    "sqlite": (False, partial(_subqueries, "sqlite")),
+    "postgres": (True, _lateral),
+    "duckdb": (True, partial(_chained, False)),
+    "spark": (True, partial(_chained, True)),
 }

@@ -55,8 +55,8 @@ class Language(Clock, Protocol):
     def interpolate(self, x: Any, knots: Sequence[float]) -> Any:
         """x's position among the knots, from 0 to the last one's number."""
 
-    def level(self, column: str, levels: Sequence[str | None], kind: str) -> Any:
-        """The place of the column's value among the levels, or −1."""
+    def level(self, column: str, levels: Sequence[str | None], kind: str, cells: list[int]) -> Any:
+        """The cell of the column's level. One that is not listed, at place −1, has the last."""
 
 
 class NotExportable(Exception):

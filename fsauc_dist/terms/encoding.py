@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.layout import Layout, assemble
+from fsauc_dist.core.layout import Bags, Layout, Located, assemble
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.packing import pack, unpack
@@ -151,7 +150,7 @@ class Encoding:
             return Rows(dense, no_terms(len(batch)))
         positions = self._positions(batch, marks, float if self.layout.smooth.any() else np.int32)
         bags = self._bags(batch, marks)
-        return Rows(dense, assemble(positions, self.layout, bags, self.sparse_terms))
+        return Located(dense, positions, self.layout, bags, self.sparse_terms)
 
     def locate(self, batch: Batch, marks: Marks) -> Rows:
         """A compact form: the dense terms and then the `layout`'s positions, beside the bags."""
@@ -182,7 +181,9 @@ class Encoding:
 
     @cached_property
     def _points(self) -> list[tuple[Table, int]]:
-        points = [pair for pair in self._sparse_starts if pair[0].form is Form.POINT]
+        points = [
+            pair for pair in self._sparse_starts if pair[0].form is Form.POINT and pair[0].size
+        ]
         return sorted(points, key=lambda pair: len(pair[0].smooth))
 
     @cached_property
@@ -207,7 +208,7 @@ class Encoding:
         parts += [table.slices(table.keys_of(found)) for table, _ in self._points if table.discrete]
         return np.array(parts, dtype).reshape(len(parts), rows)
 
-    def _bags(self, batch: Batch, marks: Marks) -> list[tuple[sp.csr_array, int]]:
+    def _bags(self, batch: Batch, marks: Marks) -> Bags:
         bags = (pair for pair in self._sparse_starts if pair[0].form is Form.BAG)
         return [(table.axes[0].bags(batch, marks), start) for table, start in bags]
 

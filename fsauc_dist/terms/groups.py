@@ -1,14 +1,15 @@
 """A category as flat steps: a cell for each group of its levels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.terms.axis import Marks
+from fsauc_dist.terms.axis import Axis, Marks
 from fsauc_dist.terms.levels import Levels
 
 
@@ -19,6 +20,13 @@ class Groups(Levels):
     @property
     def size(self) -> int:
         return max(self.groups) + 1
+
+    @property
+    def cells(self) -> list[int]:
+        return [*self.groups, -1]
+
+    def with_levels(self, levels: Iterable[str | None]) -> Axis:
+        return self
 
     def labels(self) -> Sequence[Any]:
         """
@@ -31,4 +39,8 @@ class Groups(Levels):
         return [None if None in own else ", ".join(own) for own in members]
 
     def positions(self, batch: Batch, marks: Marks) -> Array:
-        return np.array([*self.groups, -1], np.int32)[super().positions(batch, marks)]
+        return self._by_level[super().positions(batch, marks)]
+
+    @cached_property
+    def _by_level(self) -> Array:
+        return np.array(self.cells, np.int32)

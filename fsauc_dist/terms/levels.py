@@ -30,6 +30,11 @@ class Levels(Axis):
         return len(self.levels)
 
     @property
+    def cells(self) -> list[int]:
+        """Each level's, and then −1 for any other."""
+        return [*range(len(self.levels)), -1]
+
+    @property
     def known(self) -> Sequence[str | None]:
         return self.levels
 
@@ -81,7 +86,7 @@ class Levels(Axis):
     def express(self, language: Language) -> Any:
         if self.form is Form.BAG:
             return super().express(language)
-        return language.level(self.column, self.levels, self.kind)
+        return language.level(self.column, self.levels, self.kind, self.cells)
 
 
 def in_order(levels: Iterable[str | None]) -> list[str | None]:

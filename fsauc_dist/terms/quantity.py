@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ class Quantity(Numeric):
             positions[x == np.float64(value)] = cell
         return positions
 
-    @property
+    @cached_property
     def _code_cells(self) -> dict[float, int]:
         first = len(self.apart) - len(self.special)
         return {value: first + k for value, k in code_places(self.special).items()}

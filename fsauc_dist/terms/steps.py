@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array
+from fsauc_dist.core.jit import Array, jit
 from fsauc_dist.terms.axis import Language
 from fsauc_dist.terms.numeric import shortest
 from fsauc_dist.terms.quantity import Quantity
@@ -34,7 +35,23 @@ class Steps(Quantity):
         return super().term_name(label) if label is None else f"{self.name}={label}"
 
     def _among_ordinary(self, x: Array) -> Array:
-        return np.searchsorted(np.array(self.edges, float), x, "right").astype(np.int32)
+        return _rank(x, self._edges)
+
+    @cached_property
+    def _edges(self) -> Array:
+        return np.array(self.edges, float)
 
     def _express_ordinary(self, x: Any, language: Language) -> Any:
         return language.rank(x, self.edges)
+
+
+@jit
+def _rank(x: Array, edges: Array) -> Array:
+    ranks = np.zeros(len(x), np.int32)
+    for start in range(0, len(x), 1024):
+        values, out = x[start : start + 1024], ranks[start : start + 1024]
+        # Counting vectorises, and beats a search up to a few hundred edges.
+        for edge in edges:
+            for i in range(len(values)):
+                out[i] += values[i] >= edge
+    return ranks

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fsauc_dist.core.jit import Array
+from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.key_index import KeyIndex
+from fsauc_dist.errors import FsaucError
 from fsauc_dist.terms.axis import Axis, Form
 
-_DIRECT_LOOKUP = 2**21
+MAX_CELLS = 2**63 - 1  # of a table before any is dropped, as they are numbered in int64
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Table:
         return None if self.keys is None else np.frombuffer(self.keys, "<i8")
 
     def keeping(self, keys: Array) -> "Table":
+        self._check_numbered()
         return replace(self, keys=np.asarray(keys, "<i8").tobytes())
 
     @cached_property
@@ -73,26 +76,34 @@ class Table:
 
     def keys_of(self, positions: Mapping[int, Array]) -> Array:
         """Each row's combination of discrete cells or −1, from positions by each axis's `id`."""
-        found = positions[id(self.discrete[0])]
-        for axis in self.discrete[1:]:
-            cells = positions[id(axis)]
-            found = np.where((found < 0) | (cells < 0), -1, found * np.int64(axis.size) + cells)
-        return found
+        first, *others = self.discrete
+        if not others:
+            return positions[id(first)]
+        self._check_numbered()
+        keys = positions[id(first)].astype(np.int64)
+        for axis in others:
+            _extend(keys, positions[id(axis)], axis.size)
+        return keys
+
+    @cached_property
+    def numbered(self) -> bool:
+        """Whether its axes are few and short enough for every cell to have a number."""
+        return math.prod(axis.size for axis in self.axes) <= MAX_CELLS
+
+    def _check_numbered(self) -> None:
+        if not self.numbered:
+            raise FsaucError(
+                f"Table {self.name!r} has more than {MAX_CELLS:.0e} possible cells. "
+                "Cross fewer columns, or lower max_levels."
+            )
 
     def slices(self, keys: Array) -> Array:
         """The place of each combination among the slices, or −1."""
-        if self.kept is None:
-            return keys
-        if self.combinations <= _DIRECT_LOOKUP:
-            return self._places[keys]
-        places = np.searchsorted(self.kept[:-1], keys)
-        return np.where(self.kept[places] == keys, places, -1)
+        return keys if self._index is None else self._index.places(keys)
 
     @cached_property
-    def _places(self) -> Array:
-        places = np.full(self.combinations + 1, -1, np.int32)
-        places[self.kept] = np.arange(self.shape[0])
-        return places
+    def _index(self) -> KeyIndex | None:
+        return None if self.kept is None else KeyIndex(self.kept)
 
     def cells(self, terms: Array) -> list[Array]:
         """These terms' cells on each axis."""
@@ -111,3 +122,9 @@ class Table:
     def term_names(self, terms: Array) -> list[str]:
         pairs = zip(self.axes, self.labels(terms), strict=True)
         return list(map(" × ".join, zip(*(map(a.term_name, x) for a, x in pairs), strict=True)))
+
+
+@jit
+def _extend(keys: Array, cells: Array, size: int) -> None:
+    for i in range(len(keys)):
+        keys[i] = -1 if (keys[i] < 0) | (cells[i] < 0) else keys[i] * size + cells[i]
