@@ -133,6 +133,15 @@ def test_iceberg_inner_fields_follow_their_ids(tmp_path):
     assert values(table, "s")[1] is None
 
 
+def test_iceberg_files_with_no_ids_follow_the_name_mapping_and_the_defaults(tmp_path):
+    table = iceberg(tmp_path).catalog.create_table("n.added", rows().schema)
+    pq.write_table(rows(), tmp_path / "a.parquet")
+    table.add_files([str(tmp_path / "a.parquet")])
+    table.update_schema().rename_column("x0", "first").commit()
+    table.update_schema().add_column("rate", DoubleType(), default_value=0.5).commit()
+    assert values(table, "first", where=[("rate", "==", 0.5)]) == rows()["x0"].to_pylist()
+
+
 def test_earlier_versions_by_a_suffix(tmp_path):
     one, other = delta(tmp_path / "delta"), iceberg(tmp_path)
     first, expected = other.history()[0], sorted(rows(1)["x0"].to_pylist())

@@ -106,6 +106,7 @@ COLUMNS = [
         [*MOMENTS, "2024-07-01 00:00:00Z"],
     ),
     (pa.string(), ["", "2024-07-01", *map(str, TIMES)], "TIMESTAMP", MOMENTS[:5]),
+    (pa.time64("us"), [time.time() for time in TIMES], "TIME", ["06:30", datetime.time(7, 0, 1)]),
     (pa.duration("s"), [0, 90, 3600], "INTERVAL", ["01:00:00", datetime.timedelta(seconds=89.5)]),
 ]
 

@@ -5,7 +5,6 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -95,8 +94,10 @@ class DaskEngine(Engine):
                 self.client.run_on_scheduler(place_stranded)
 
     def _fetch(self, handle: Handle) -> Any:
-        self.wait(handle)  # A gather that is abandoned while it waits logs a traceback later.
-        gather = partial(self.client.gather, handle, direct=self._direct, asynchronous=True)
+        async def gather() -> Any:
+            await handle.exception()  # A gather that is abandoned as it waits logs a traceback.
+            return await self.client.gather(handle, direct=self._direct)
+
         try:
             return self._await(
                 handle, lambda timeout=None: self.client.sync(gather, callback_timeout=timeout)

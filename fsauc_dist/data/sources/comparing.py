@@ -126,7 +126,9 @@ def _neighbours(value: Any, dtype: pa.DataType) -> tuple[Any, Any]:
         return _whole_neighbours(_number(value), limits.min, limits.max)
     if types.is_timestamp(dtype) or types.is_date(dtype):
         nanoseconds = _instant(value, getattr(dtype, "tz", None))
-    elif types.is_duration(dtype) or types.is_time(dtype):
+    elif types.is_time(dtype):
+        nanoseconds = _span(datetime.time.fromisoformat(str(value)))
+    elif types.is_duration(dtype):
         nanoseconds = _span(value)
     else:
         return value, value
@@ -142,7 +144,7 @@ def _whole_neighbours(value: Decimal | Fraction, least: int, most: int) -> tuple
 
 
 def _number(value: Any) -> Decimal:
-    """A float means the digits that it prints as.
+    """A float with a fraction means the digits that it prints as.
 
     >>> _number(0.1) == _number(" 0.10") != _number("yes") == 1
     True
