@@ -13,6 +13,10 @@ class FsaucError(ValueError):
     """A problem that the user can fix. The command line prints it without a traceback."""
 
 
+class UnknownOption(FsaucError, TypeError):
+    """A keyword that a call does not have."""
+
+
 class PathNotFound(FsaucError, FileNotFoundError):
     """A file or folder that does not exist."""
 

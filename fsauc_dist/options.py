@@ -8,12 +8,12 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
-from fsauc_dist.errors import FsaucError, suggestion
+from fsauc_dist.errors import FsaucError, UnknownOption, suggestion
 
 Location = str | os.PathLike[str]
 MAX_ORDER = 5  # columns in a table
@@ -29,7 +29,7 @@ class Option:
     searchable: bool = False
     pilot: bool = False  # Whether fits that differ in it need pilots of their own
     shapes: bool = False  # Whether it decides the columns and tables, which an update keeps
-    solves: bool = False  # Whether only a linear model's own solvers have it
+    inherited: bool = True  # Whether an update takes it from the model
 
     def checked(self, name: str, value: Any) -> Any:
         """The value as a plain Python one, or an error that gives the option's range."""
@@ -207,7 +207,7 @@ class ModelKeywords:
     knots: int = _option(0, "N", "Spline knots for each number column.", "", _KNOTS, **_SHAPES)
     max_fpr: float | None = _option(None, "RATE", "Refine for the AUC up to this rate.", "", _RATE)
     solver: str = _option(
-        "fsauc", "NAME", "fsauc, or exact for narrow data.", "fsauc exact", solves=True
+        "fsauc", "NAME", "fsauc, or exact for narrow data.", "fsauc exact", inherited=False
     )
     refine: int | str = _option(
         "auto",
@@ -218,16 +218,16 @@ class ModelKeywords:
         convert=lambda x: 20 * x if isinstance(x, bool) else x,
     )
     l2: float | str = _option(
-        "auto", "RIDGE", "The ridge: auto, cv or a number.", "auto cv", _RIDGE, solves=True
+        "auto", "RIDGE", "The ridge: auto, cv or a number.", "auto cv", _RIDGE, inherited=False
     )
     radius: float | str = _option(
-        "auto", "R", "An L1 bound on the coefficients.", "auto", _POSITIVE, solves=True
+        "auto", "R", "An L1 bound on the coefficients.", "auto", _POSITIVE, inherited=False
     )
     step_size: float | str = _option(
-        "auto", "STEP", "The first step, or paper.", "auto paper", _POSITIVE, solves=True
+        "auto", "STEP", "The first step, or paper.", "auto paper", _POSITIVE, inherited=False
     )
     precondition: str = _option(
-        "auto", "NAME", "whiten, scale or none.", "auto whiten scale none", solves=True
+        "auto", "NAME", "whiten, scale or none.", "auto whiten scale none", inherited=False
     )
     passes: int | str = _option("auto", "N", "Passes over the rows.", "auto", _whole(1, 10_000))
     streams: int | str = _option(
@@ -243,10 +243,14 @@ class ModelKeywords:
         "",
         _SHARE,
         searchable=False,
-        solves=True,
+        inherited=False,
     )
     frozen: Names = _option(
-        None, "A,B", "In an update, tables that stay as they are.", convert=_columns, solves=True
+        None,
+        "A,B",
+        "In an update, tables that stay as they are.",
+        convert=_columns,
+        inherited=False,
     )
     seed: int = _option(0, "N", "Fixes the model.", "", _COUNT, pilot=True, searchable=False)
 
@@ -280,6 +284,12 @@ _NEEDS_TERMS = {
 }
 
 
+def check_names(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise UnknownOption(f"There is no option {name!r}.{suggestion(name, known)}")
+
+
 @dataclass(kw_only=True)
 class Options(ModelKeywords):
     """Checked, and as plain values."""
@@ -288,8 +298,9 @@ class Options(ModelKeywords):
 
     @classmethod
     def of(cls, label: str | None = None, **given: Any) -> "Options":
-        for name in given.keys() - MODEL_DEFAULTS.keys():
-            raise FsaucError(f"There is no option {name!r}.{suggestion(name, MODEL_DEFAULTS)}")
+        check_names(given, MODEL_DEFAULTS)
+        dropped = [k for k, v in given.items() if v is False and k != "positive"]
+        given |= {k: None for k in dropped if MODEL_DEFAULTS[k] is None}
         options = cls(label=label, **{k: DECLARED[k].checked(k, v) for k, v in given.items()})
         options._check_together()
         return options

@@ -9,9 +9,9 @@ import psutil
 
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.options import Options
-from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.training.fit import fit_dataset
-from fsauc_dist.training.progress import Progress
+from fsauc_dist.run.progress import Progress
 
 OPTIONS = {"passes": 1, "refine": 4}
 

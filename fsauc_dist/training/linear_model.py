@@ -20,7 +20,7 @@ from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.support import Support
 from fsauc_dist.training import settings
 from fsauc_dist.training.pilot import LinearStart, PilotMisled, take_pilot
-from fsauc_dist.training.progress import Progress
+from fsauc_dist.run.progress import Progress
 from fsauc_dist.training.refinement import Refined, Refinement, refine_model
 from fsauc_dist.training.run import Run, Solved
 from fsauc_dist.training.stages import run_stages

@@ -22,8 +22,8 @@ from fsauc_dist.options import Options
 from fsauc_dist.terms.design import design
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.training import diagnostics, settings
-from fsauc_dist.training.dataset import Dataset, check_usable
-from fsauc_dist.training.progress import Progress
+from fsauc_dist.run.dataset import Dataset, check_usable
+from fsauc_dist.run.progress import Progress
 from fsauc_dist.training.statistics import REFERENCE_ROWS, Measures, Statistics
 from fsauc_dist.training.survey import Survey
 from fsauc_dist.training.table_pilot import start_tables

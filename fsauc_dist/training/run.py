@@ -12,9 +12,9 @@ from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.support import Support
 from fsauc_dist.options import Options
 from fsauc_dist.terms.encoding import Encoding
-from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.training.pilot import Pilot
-from fsauc_dist.training.progress import Progress
+from fsauc_dist.run.progress import Progress
 from fsauc_dist.training.settings import resolve
 from fsauc_dist.training.state import Listener, TrainingState
 

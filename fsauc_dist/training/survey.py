@@ -17,9 +17,9 @@ from fsauc_dist.errors import FsaucError
 from fsauc_dist.options import Options
 from fsauc_dist.terms.encoding import batch_rows
 from fsauc_dist.training import settings
-from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.training.holding import richest
-from fsauc_dist.training.progress import Progress
+from fsauc_dist.run.progress import Progress
 from fsauc_dist.training.statistics import Measures, Statistics, StatisticsBuilder
 
 

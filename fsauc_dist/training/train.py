@@ -10,7 +10,7 @@ from fsauc_dist.data.row_sample import RowSample, column
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Training
 from fsauc_dist.training import diagnostics
-from fsauc_dist.training.effects import described
+from fsauc_dist.run.effects import described
 from fsauc_dist.training.linear_model import solve_linear
 from fsauc_dist.training.pilot import LinearStart
 from fsauc_dist.training.run import Run

@@ -15,7 +15,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from fsauc_dist import storage
-from fsauc_dist.training.progress import Progress
+from fsauc_dist.run.progress import Progress
 from fsauc_dist.tuning.resume import TuneStateStore
 from fsauc_dist.tuning.trial import REPORTS
 

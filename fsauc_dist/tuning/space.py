@@ -6,7 +6,7 @@ from ray import tune
 from ray.tune.search.sample import Categorical, Domain
 
 from fsauc_dist.options import Options
-from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.training.pilot import LinearStart, Pilot
 
 

@@ -21,10 +21,10 @@ from fsauc_dist.engines.session import (
 from fsauc_dist.errors import FsaucError, require, warn
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import Options
-from fsauc_dist.training.dataset import Dataset, Partitioned
+from fsauc_dist.run.dataset import Dataset, Partitioned
 from fsauc_dist.training.fit import fit_dataset
 from fsauc_dist.training.pilot import take_pilot
-from fsauc_dist.training.progress import Progress, show_progress
+from fsauc_dist.run.progress import Progress, show_progress
 from fsauc_dist.training.settings import pilot_key
 
 if TYPE_CHECKING:

@@ -17,9 +17,9 @@ from fsauc_dist.engines.task import one_blas_thread
 from fsauc_dist.errors import FsaucError, listing
 from fsauc_dist.options import DECLARED, Options
 from fsauc_dist.training import archive
-from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.training.pilot import Pilot, take_pilot
-from fsauc_dist.training.progress import Progress
+from fsauc_dist.run.progress import Progress
 from fsauc_dist.training.run import Run
 from fsauc_dist.training.settings import pilot_key
 from fsauc_dist.training.state import Listener, TrainingState

@@ -1,0 +1,1 @@
+"""What both trainers share: the opened data, progress, and the checks of its columns."""

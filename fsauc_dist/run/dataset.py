@@ -1,0 +1,195 @@
+"""The training data, opened: its partitions, and the columns to read from them."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import pyarrow as pa
+
+from fsauc_dist.data.columns import Kind, kind_of
+from fsauc_dist.data.reader import Reader, digest
+from fsauc_dist.data.scan import Scan
+from fsauc_dist.data.selection import Selection, find_label, select_features
+from fsauc_dist.data.sources.base import Expected, Partition, Source
+from fsauc_dist.data.sources.open import open_source, with_columns
+from fsauc_dist.engines.base import Engine
+from fsauc_dist.engines.session import Session
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.model.distributions import is_number
+from fsauc_dist.model.model import Model
+from fsauc_dist.options import HOLDOUT, Options
+from fsauc_dist.run.periods import Timeline
+
+
+@dataclass(frozen=True)
+class Partitioned:
+    place: str
+    stamp: str | None
+    partitions: list[Partition]
+    portable: bool
+
+    @classmethod
+    def of(cls, source: Source, columns: list[str]) -> "Partitioned":
+        return cls(source.place, source.stamp, source.partitions(columns), source.portable)
+
+    def identity(self, columns: list[str], engine: Engine) -> str:
+        """Files are known by their names, sizes and stamps. Other data costs a read."""
+        calls = ((partition, columns) for partition in self.partitions)
+        text = self.stamp or str(list(engine.map(_digest, calls)))
+        return hashlib.sha256(f"{columns}{text}".encode()).hexdigest()
+
+
+def _digest(partition: Partition, columns: list[str]) -> int:
+    return digest(partition.batches(columns, 32768))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    training: Partitioned
+    selection: Selection
+    reader: Reader
+    validation: Partitioned | None
+    init: Model | None = None  # The model that these rows update
+    timeline: Timeline | None = None
+
+    @classmethod
+    def open(
+        cls,
+        data: Any,
+        validation: Any,
+        options: Options,
+        session: Session,
+        init: Model | None = None,
+    ) -> "Dataset":
+        holdout = HOLDOUT.checked("validation", validation) if isinstance(validation, Real) else 0.0
+        source, selection, label = _select(data, options, session, init)
+        reader = Reader(
+            [*selection.columns, *filter(None, [options.offset])],
+            label,
+            options.weight,
+            options.group,
+            holdout,
+            options.seed,
+            labels=init and replace(init.labels, column=label),
+            time=options.time,
+        )
+        dataset = cls(Partitioned.of(source, reader.columns), selection, reader, None, init)
+        if options.time is not None:
+            scan = Scan(session.engine, enumerate(dataset.training.partitions))
+            timeline = Timeline.of(scan, reader, source.schema.field(options.time).type)
+            dataset = replace(dataset, timeline=timeline).until(None)
+        if validation is None or holdout:
+            return dataset
+        if label == "__label__":
+            if not isinstance(validation, tuple) or len(validation) != 2:
+                raise FsaucError("With labels as an array, pass validation=(data, labels).")
+            validation, _ = with_columns(validation[0], label=validation[1])
+        levels = dict.fromkeys(selection.categories, ())
+        held = open_source(validation, session, Expected(reader.features, reader.columns, levels))
+        names = dataset.validation_reader.columns
+        names += [n for n in reader.columns if n in held.schema.names]  # For a sweep's refit
+        return replace(dataset, validation=Partitioned.of(held, list(dict.fromkeys(names))))
+
+    @property
+    def validation_reader(self) -> Reader:
+        """For separate validation data, all of whose rows are held out."""
+        return replace(self.reader, holdout=1.0, group=None, time=None, held_from=None, until=None)
+
+    def until(self, time: float | None) -> "Dataset":
+        """Only the rows before a time. Any that are held out are the latest of those."""
+        assert self.timeline is not None
+        timeline, reader = self.timeline.before(time), replace(self.reader, until=time)
+        if reader.holdout and len(timeline.times):
+            if not len(cuts := timeline.cuts([1 - reader.holdout])):
+                raise FsaucError(
+                    f"Column {reader.time!r} has one time for every row, so no later rows can be "
+                    "held out. Leave time out, or pass other data as validation."
+                )
+            reader = replace(reader, held_from=float(cuts[0]))
+        return replace(self, reader=reader, timeline=timeline)
+
+    @property
+    def held_out(self) -> str:
+        """Which rows give the validation AUC."""
+        reader, timeline = self.reader, self.timeline
+        if timeline and reader.held_from is not None:
+            first, last = timeline.text(reader.held_from), timeline.text(timeline.times[-1])
+            return f"the latest {reader.holdout:.0%} of the rows: {reader.time} {first} to {last}"
+        if not reader.holdout:
+            return "separate data" if self.validation else ""
+        text = f"a random {reader.holdout:.0%} of the {'groups' if reader.group else 'rows'}"
+        dated = [
+            n for n, why in self.selection.left_out.items() if "timestamp" in why or "date" in why
+        ]
+        for name in [*self.selection.times, *dated][:1]:
+            text += f", which may flatter it. To hold out the latest, pass time={name!r}"
+        return text
+
+    def identity(self, engine: Engine) -> dict[str, Any]:
+        held: Any = self.reader.holdout
+        if self.validation:
+            held = self.validation.identity(self.validation_reader.columns, engine)
+        data = self.training.identity(self.reader.columns, engine)
+        init = self.init and hashlib.sha256(self.init.w.tobytes()).hexdigest()
+        return {"data": data, "validation": held, "init": init}
+
+
+def _select(
+    data: Any, options: Options, session: Session, init: Model | None
+) -> tuple[Source, Selection, str]:
+    """The source, its features and its label."""
+    roles = {role: getattr(options, role) for role in ("label", "weight", "group", "offset")}
+    named = [name for name in (*roles.values(), options.time) if name is not None]
+    categorical, features = options.categorical or [], options.features
+    exclude = options.exclude or []
+    if init:
+        source = init.open(data, session, Expected(named=named))
+        features, exclude = [n for n in init.encoding.columns if n != options.offset], []
+        categorical = [axis.column for axis in init.encoding.axes if axis.known is not None]
+    else:
+        grouped = [n for n, bins in (options.bins or {}).items() if isinstance(bins[0], list)]
+        categorical = [*categorical, *grouped]
+        named += [*categorical, *(features or ()), *exclude, *(options.monotone or ())]
+        source = open_source(data, session, Expected((), named, dict.fromkeys(categorical, ())))
+    roles["label"] = label = find_label(source, options.label, session.engine)
+    if options.time is not None:
+        source.require([options.time], "the time")
+        dtype = source.schema.field(options.time).type
+        if kind_of(dtype) not in (Kind.TIME, Kind.NUMBER, Kind.TEXT):
+            raise FsaucError(
+                f"Column {options.time!r} is {dtype}, so it cannot be the time. Use a timestamp, "
+                "a date or a number."
+            )
+        if kind_of(dtype) is not Kind.TIME and options.time not in (features if init else ()):
+            roles["time"] = options.time  # It has no cycles, and its value is never a feature.
+    crossed = {name.rpartition(".")[0] for cross in options.crosses or () for name in cross}
+
+    def timed(name: str) -> bool:
+        return options.terms != "linear" or name in crossed
+
+    if_empty = _column_types(init) if init else {}
+    selection = select_features(source, roles, features, exclude, categorical, timed, if_empty)
+    check_usable(selection.columns, selection, source.place)
+    selection.announced.update(source.notes)
+    return source, selection, label
+
+
+def _column_types(model: Model) -> dict[str, pa.DataType]:
+    """A type that each of the model's plain columns could have."""
+    types = {}
+    for axis in model.encoding.axes:
+        if axis.name != axis.column:
+            types[axis.column] = pa.timestamp("us")
+        elif axis.known is not None or is_number(axis):
+            types[axis.column] = pa.float64() if axis.known is None else pa.string()
+    return types
+
+
+def check_usable(columns: list[str], selection: Selection, place: str) -> None:
+    if not columns:
+        reasons = "; ".join(f"{name!r}: {why}" for name, why in selection.left_out.items())
+        raise FsaucError(
+            f"No column of {place} can be a feature{f' ({reasons})' if reasons else ''}. "
+            "Add columns of numbers or text."
+        )

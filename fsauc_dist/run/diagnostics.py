@@ -1,0 +1,187 @@
+"""Signs that a column will mislead the model, from a sample of each class's rows."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import Batch, hash_text, is_missing
+from fsauc_dist.data.reader import Chunk
+from fsauc_dist.data.row_sample import column
+from fsauc_dist.data.selection import Selection
+from fsauc_dist.errors import listing
+from fsauc_dist.options import Options
+
+SAMPLE_ROWS = 10_000  # of each class are plenty
+_LEAK_AUC = 0.99
+_LEAKS = "If it is known only after the outcome, it leaks the label: exclude it."
+_ID_NAME = re.compile(r"(^|[^A-Za-z])(?i:id|key|index)$|[a-z]I[dD]$")
+_CODE_NAME = re.compile(r"(^|[^A-Za-z])(?i:id|code|zip|zipcode|postcode)$|[a-z](I[dD]|Code)$")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"\s*(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){{1,2}}"
+    rf"|\d\d?[ -]{_MONTH}[ ,-]+(\d\d){{1,2}}|{_MONTH} \d\d?,? \d{{4}})([T ,].*)?",
+    re.IGNORECASE,
+)
+_DECIMAL = re.compile(r"\s*[+-]?\d*[.,]\d+\s*")
+
+
+@dataclass
+class Findings:
+    warnings: list[str] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)  # The columns that look like ids
+
+
+def inspect_columns(
+    chunks: Sequence[Chunk], counts: Array, selection: Selection, options: Options
+) -> Findings:
+    """`counts` are the rows of each class in all the data."""
+    found, batches = Findings(), [chunk.batch for chunk in chunks]
+    positive = column(chunks, "positive")
+    weight = (counts / np.maximum(np.bincount(positive, minlength=2), 1))[positive * 1]
+    few = np.concatenate([_spread(np.flatnonzero(positive == k), 1000) for k in (0, 1)])
+
+    def check(name: str, is_id: bool, ranking: Array | None, missing: Array) -> None:
+        if is_id:
+            found.ids.append(name)
+            found.warnings.append(
+                f"Column {name!r} looks like an id: no value repeats. Exclude it."
+            )
+        if counts.min() >= 20:
+            found.warnings += [*_leaks(name, ranking, few, missing, positive, weight)][:1]
+
+    for name in selection.columns:
+        if name in selection.left_out or name in selection.vectors:
+            continue
+        if name in selection.numbers:
+            x = np.concatenate([batch.numbers([name])[0] for batch in batches])
+            whole = np.array_equal(x[few], np.round(x[few]))
+            is_id = whole and _counts_rows(name, x[few], int(counts.sum()))
+            check(name, is_id, x, np.isnan(x))
+            found.warnings += [] if is_id else _odd_numbers(name, x, whole, selection, options)
+        elif name in selection.times:
+            x = np.concatenate([batch.seconds(name) for batch in batches])
+            check(name, False, x, np.isnan(x))
+        elif selection.categories[name] != "tokens":
+            hashes = [batch.map_text(name, batch.table[name], hash_text) for batch in batches]
+            levels = pd.factorize(np.concatenate(hashes))[0]
+            missing = np.concatenate([is_missing(batch.table[name]) for batch in batches])
+            rows, present = np.bincount(levels), int(np.count_nonzero(~missing))
+            rates = (np.bincount(levels, positive) / rows)[levels]
+            is_id = present >= 200 and len(rows) - missing.any() >= 0.999 * present
+            check(name, is_id, rates if len(rows) < len(levels) / 20 else None, missing)
+            found.warnings += _odd_levels(name, batches, selection)
+    return found
+
+
+def _spread(places: Array, most: int) -> Array:
+    return places[:: len(places) // most + 1]
+
+
+def _leaks(
+    name: str, ranking: Array | None, few: Array, missing: Array, positive: Array, weight: Array
+) -> Iterator[str]:
+    if ranking is not None:
+        x, y = np.nan_to_num(ranking[few].astype(float), nan=-np.inf), positive[few]
+        # An AUC near 1 needs nearly all of one class on one side of the other's median.
+        if y.any() and not y.all() and abs(np.sign(_ranks(x, np.median(x[~y]))[y]).mean()) > 0.9:
+            auc = (rankdata(x)[y].mean() - (y.sum() + 1) / 2) / (~y).sum()
+            if (auc := max(auc, 1 - auc)) >= _LEAK_AUC:
+                yield f"Column {name!r} alone gives an AUC of {auc:.3f}. {_LEAKS}"
+    if missing.any():
+        rare = positive if weight @ positive < weight.sum() / 2 else ~positive
+        usual = weight @ rare / weight.sum()
+        for rows, state in (~missing, "has a value"), (missing, "is missing"):
+            caught = np.count_nonzero(rows & rare)
+            share = weight @ (rows & rare) / max(weight @ rows, 1e-300)
+            if caught >= max(20, 0.05 * rare.sum()) and share >= min(0.75 + usual, 0.98):
+                yield (
+                    f"Where column {name!r} {state}, {share:.0%} of the rows are of the rarer "
+                    f"class, against {usual:.1%} of all. {_LEAKS}"
+                )
+
+
+def _ranks(x: Array, middle: float) -> Array:
+    return (x > middle).astype(int) - (x < middle)
+
+
+def _counts_rows(name: str, values: Array, rows: int) -> bool:
+    """Whole numbers that never repeat, and are either named as ids or packed as a counter is."""
+    if len(values) < 200 or len(np.unique(values)) < len(values):
+        return False
+    return bool(_ID_NAME.search(name)) or np.ptp(values) <= 2 * rows < len(values) ** 2 / 10
+
+
+def far_codes(values: Array, rows: Array) -> list[float]:
+    """Frequent values that stand well apart at an end of these, which are distinct and ascending.
+
+    >>> far_codes(np.r_[-9, -8, 0:50, 999], np.full(53, 20))
+    [-9.0, -8.0, 999.0]
+    """
+    frequent = max(rows.sum() / 1000, 10)
+    if len(values) < 8:
+        return []
+    codes: list[float] = []
+    low, high = values[[min(3, len(values) // 4), -1 - min(3, len(values) // 4)]]
+    for ends, counts in (values, rows), (values[::-1], rows[::-1]):
+        gaps = np.abs(np.diff(ends[:10]))
+        for k in 3, 2, 1:
+            apart = gaps[k - 1] > max(5 * gaps[k : k + 3].max(), (high - low) / 20)
+            if apart and counts[:k].sum() >= frequent:
+                codes += ends[:k][counts[:k] >= min(frequent, 3)].tolist()
+                break
+    return sorted(map(float, codes))
+
+
+def _odd_numbers(
+    name: str, x: Array, whole: bool, selection: Selection, options: Options
+) -> Iterator[str]:
+    named_as_code = whole and _CODE_NAME.search(name) and name not in selection.named
+    if named_as_code and len(np.unique(x)) > 2:
+        yield (
+            f"Column {name!r} is named like an id or a code, but is used as a quantity. "
+            f"If it is not one, pass categorical=[{name!r}]."
+        )
+    elif name in (options.monotone or ()) or (options.terms == "linear" and not options.knots):
+        known = (options.special or {}).get(name, [])
+        x = x[np.isfinite(x) & ~np.isin(x, np.array(known, x.dtype))]
+        if codes := [f"{code:g}" for code in far_codes(*np.unique(x, return_counts=True))]:
+            every = ", ".join([*(f"{code:g}" for code in known), *codes])
+            yield (
+                f"Column {name!r} often holds {' or '.join(codes)}, far from its other values. "
+                f"If that is a code and not a quantity, pass special={{{name!r}: [{every}]}}."
+            )
+
+
+def _odd_levels(name: str, batches: list[Batch], selection: Selection) -> Iterator[str]:
+    found = (batch.text(name, batch.table[name].unique()[:1000]) for batch in batches[:8])
+    levels = list(dict.fromkeys(level for text in found for level in text.drop_null().to_pylist()))
+    if selection.categories[name] == "text" and name not in selection.named | selection.announced:
+        for pattern, least, what, kind in (
+            (_DECIMAL, 20, "numbers", "a number"),
+            (_DATE, 0, "dates", "a timestamp"),
+        ):
+            odd = [level for level in levels[:100] if pattern.fullmatch(level)]
+            if len(odd) > max(len(levels[:100]) / 2, least):
+                yield (
+                    f"Column {name!r} is text, so it is used as categories, but it holds {what} "
+                    f"such as {listing(odd[:3])}. Cast it to {kind} if it is one, or else name "
+                    "it in categorical."
+                )
+    spellings: dict[str, str] = {}
+    for level in sorted(filter(None, levels)):
+        other = spellings.setdefault(
+            unicodedata.normalize("NFKC", " ".join(level.split()).casefold()), level
+        )
+        if other != level:
+            yield (
+                f"Column {name!r} has levels that differ only in case or spaces, such as "
+                f"{listing([other, level])}. Each has an effect of its own: "
+                "clean them if they are one."
+            )
+            return

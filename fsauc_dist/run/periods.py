@@ -1,0 +1,73 @@
+"""When the rows happened: a read of the time column alone."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import Kind, kind_of
+from fsauc_dist.data.reader import Chunk, Reader
+from fsauc_dist.data.scan import Scan
+
+_POINTS = 4096
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Some of the times, ascending, each with the rows from it up to the next."""
+
+    times: Array = field(default_factory=lambda: np.empty(0))
+    rows: Array = field(default_factory=lambda: np.empty(0))
+    dtype: pa.DataType | None = None
+
+    @classmethod
+    def of(cls, scan: Scan, reader: Reader, dtype: pa.DataType) -> "Timeline":
+        reader = replace(reader, features=[], group=None, labels=None)
+        return replace(scan.total(reader, partial(_Builder, reader)), dtype=dtype)
+
+    def merge(self, other: "Timeline") -> "Timeline":
+        times, places = np.unique(np.r_[self.times, other.times], return_inverse=True)
+        rows = np.bincount(places, np.r_[self.rows, other.rows], len(times))
+        if len(times) <= _POINTS:
+            return Timeline(times, rows)
+        share = (np.cumsum(rows) - rows) * _POINTS // rows.sum()
+        kept = np.union1d(np.flatnonzero(np.diff(share, prepend=-1)), [len(times) - 1])
+        return Timeline(times[kept], np.add.reduceat(rows, kept))
+
+    def before(self, time: float | None) -> "Timeline":
+        stop = len(self.times) if time is None else np.searchsorted(self.times, time)
+        return replace(self, times=self.times[:stop], rows=self.rows[:stop])
+
+    def cuts(self, shares: Array | list[float]) -> Array:
+        """The times before which about these shares of the rows lie, without repeats.
+
+        Rows with one time stay together, and each side of a cut has some.
+        """
+        before = np.cumsum(self.rows)[:-1] / self.rows.sum()
+        nearest = [np.abs(before - share).argmin() + 1 for share in shares if len(before)]
+        return self.times[np.unique(nearest).astype(int)]
+
+    def value(self, time: float) -> pd.Timestamp | float:
+        """As the column holds it."""
+        assert self.dtype is not None
+        if kind_of(self.dtype) is Kind.NUMBER:
+            return int(time) if time.is_integer() else float(time)
+        return pd.Timestamp(int(time), unit="s", tz=getattr(self.dtype, "tz", None))
+
+    def text(self, time: float) -> str:
+        return str(self.value(time)).removesuffix(" 00:00:00")
+
+
+class _Builder:
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._total = reader, Timeline()
+
+    def add(self, chunk: Chunk) -> None:
+        found = np.unique(self._reader.times(chunk.batch), return_counts=True)
+        self._total = self._total.merge(Timeline(*found))
+
+    def finish(self) -> Timeline:
+        return self._total

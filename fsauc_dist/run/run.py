@@ -1,0 +1,54 @@
+"""One fit in progress: what a trainer is given, and what it gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fsauc_dist.engines.base import Engine
+from fsauc_dist.errors import warn
+from fsauc_dist.model.model import Model
+from fsauc_dist.options import Options
+from fsauc_dist.run.dataset import Dataset
+from fsauc_dist.run.progress import Progress
+
+History = list[dict[str, Any]]
+
+
+class Journal:
+    """Keeps what a fit needs to resume. This one keeps nothing.
+
+    A record is any nest of dicts, lists, numbers, text, arrays and encodings.
+    """
+
+    def load(self, name: str) -> Any:
+        """The saved record, or None. That of `update` is called "journal"."""
+
+    def save(self, name: str, record: Any) -> None:
+        pass
+
+    def update(self, record: Any, history: History, planned: int, last: bool = False) -> None:
+        """Training could resume from here. The history will have at most `planned` rows.
+
+        The record may be passed over to save time, unless it is the `last` of a phase.
+        """
+
+
+@dataclass(frozen=True)
+class Run:
+    dataset: Dataset
+    options: Options
+    engine: Engine
+    progress: Progress = field(default_factory=Progress)
+    journal: Journal = field(default_factory=Journal)
+    said: list[str] = field(default_factory=list)
+
+    def warn(self, messages: list[str]) -> None:
+        """Give each warning once, as soon as it is known. The model keeps them."""
+        for message in messages:
+            if message not in self.said:
+                self.said.append(message)
+                warn(message)
+
+
+class Trained(NamedTuple):
+    model: Model
+    fingerprint: int  # of every row read, held out or not: see `reader.fingerprint`

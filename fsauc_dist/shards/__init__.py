@@ -1,0 +1,1 @@
+"""Rows as small integer codes that stay on the workers, and sums over them."""

@@ -1,0 +1,1 @@
+"""The trainer of models made of tables."""
