@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from scipy.stats import ortho_group
 
 from benchmarks.measure import print_row
-from fsauc_dist.core.block import BlockBuilder
-from fsauc_dist.core.coordinates import Coordinates
-from fsauc_dist.core.moments import MomentsBuilder
-from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.rows import Rows, no_terms
-from fsauc_dist.core.solver import Solver
+from fsauc_dist.linear.block import BlockBuilder
+from fsauc_dist.linear.coordinates import Coordinates
+from fsauc_dist.linear.moments import MomentsBuilder
+from fsauc_dist.linear.problem import Problem
+from fsauc_dist.linear.solver import Solver
 
 D, P, SEEDS, SIZES, CHUNK = 50, 0.1, 5, [10**4, 10**5, 10**6, 10**7], 10**4
 ROOT = ortho_group.rvs(D, random_state=0) * np.geomspace(

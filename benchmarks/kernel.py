@@ -12,13 +12,13 @@ from scipy import sparse as sp
 from sklearn.linear_model import SGDClassifier
 
 from benchmarks.measure import print_row, timed
-from fsauc_dist.core.block import BlockBuilder
-from fsauc_dist.core.coordinates import Coordinates
-from fsauc_dist.core.moments import MomentsBuilder
-from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.rows import Rows, no_terms
-from fsauc_dist.core.solver import Solver
-from fsauc_dist.training.settings import BLOCK_BYTES
+from fsauc_dist.linear.block import BlockBuilder
+from fsauc_dist.linear.coordinates import Coordinates
+from fsauc_dist.linear.moments import MomentsBuilder
+from fsauc_dist.linear.problem import Problem
+from fsauc_dist.linear.settings import BLOCK_BYTES
+from fsauc_dist.linear.solver import Solver
 
 
 def nanoseconds(functions: list[Any], rows: int) -> np.ndarray:

@@ -58,8 +58,8 @@ def small_blocks(monkeypatch):
     """Makes small data take the paths of large data: many partitions, windows and blocks."""
     for module in "parquet", "memory":
         monkeypatch.setattr(f"fsauc_dist.data.sources.{module}.PARTITION_BYTES", 2**16)
-    monkeypatch.setattr("fsauc_dist.training.settings.BLOCK_BYTES", 2**17)
-    monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**19)
+    monkeypatch.setattr("fsauc_dist.linear.settings.BLOCK_BYTES", 2**17)
+    monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**19)
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fsauc_dist.core.moments import MomentsBuilder
-from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.rows import Rows
+from fsauc_dist.linear.moments import MomentsBuilder
+from fsauc_dist.linear.problem import Problem
 
 ROOT = Path(__file__).parent.parent
 

@@ -10,8 +10,8 @@ import psutil
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.options import Options
 from fsauc_dist.run.dataset import Dataset
-from fsauc_dist.training.fit import fit_dataset
 from fsauc_dist.run.progress import Progress
+from fsauc_dist.training.fit import fit_dataset
 
 OPTIONS = {"passes": 1, "refine": 4}
 
@@ -37,13 +37,13 @@ def fit_watched(data, callback, engine="local", checkpoint=None, validation=None
 
 if __name__ == "__main__":
     import fsauc_dist.data.sources.parquet
+    import fsauc_dist.linear.holding
+    import fsauc_dist.linear.settings
     import fsauc_dist.training.checkpoint
-    import fsauc_dist.training.holding
-    import fsauc_dist.training.settings
 
     fsauc_dist.data.sources.parquet.PARTITION_BYTES = 2**16
-    fsauc_dist.training.settings.BLOCK_BYTES = 2**17
-    fsauc_dist.training.holding.PILOT_BYTES = 2**19
+    fsauc_dist.linear.settings.BLOCK_BYTES = 2**17
+    fsauc_dist.linear.holding.PILOT_BYTES = 2**19
     fsauc_dist.training.checkpoint._WRITE_SHARE = 1
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     data, checkpoint, engine, name, phase, count = sys.argv[1:]

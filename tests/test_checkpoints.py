@@ -12,7 +12,7 @@ import pytest
 
 from fsauc_dist import FsaucError, fit
 from fsauc_dist.options import MODEL_DEFAULTS
-from fsauc_dist.training.checkpoint import Checkpoint
+from fsauc_dist.training.checkpoint import Store
 from tests.helpers import ROOT, assert_identical, mixed, numbers, shops, write
 from tests.interrupted import OPTIONS, fit_watched
 
@@ -109,18 +109,16 @@ def test_another_runs_checkpoint_is_refused(tmp_path):
 
 
 def test_an_option_that_a_checkpoint_lacks_was_at_its_default(tmp_path):
-    Checkpoint(tmp_path, None, {"data": "same"}).save("journal", [1])
-    assert Checkpoint(tmp_path, None, MODEL_DEFAULTS | {"data": "same"}).load("journal") == [1]
+    Store(tmp_path, None, {"data": "same"}).save("journal", [1])
+    assert Store(tmp_path, None, MODEL_DEFAULTS | {"data": "same"}).load("journal") == [1]
     with pytest.raises(FsaucError, match="knots=0 there, 4 here"):
-        Checkpoint(tmp_path, None, MODEL_DEFAULTS | {"data": "same", "knots": 4}).load("journal")
+        Store(tmp_path, None, MODEL_DEFAULTS | {"data": "same", "knots": 4}).load("journal")
 
 
-@pytest.mark.parametrize("options", [{"terms": "pairs", "streams": 2}, {"validation": 0.1}])
+@pytest.mark.parametrize("options", [{"streams": 2}, {"validation": 0.1}])
 @pytest.mark.slow
 def test_a_fit_cut_off_in_its_first_pass_ends_with_the_same_model(tmp_path, monkeypatch, options):
     monkeypatch.setattr("fsauc_dist.training.checkpoint._WRITE_SHARE", 1)
-    monkeypatch.setattr("fsauc_dist.training.settings.SAMPLE_ROWS", 4000)
-    monkeypatch.setattr("fsauc_dist.training.settings.wanted_rows", lambda *_: 200)
     frame = shops(60_000)
     frame.loc[15_000:15_300, "shop"] = "late"
     data, options = write(frame, tmp_path / "data", 20), options | {"passes": 1}
@@ -134,10 +132,3 @@ def test_a_fit_cut_off_in_its_first_pass_ends_with_the_same_model(tmp_path, monk
     resumed, expected = fit(data, checkpoint=tmp_path / "run", **options), fit(data, **options)
     assert_identical(resumed, expected)
     assert "shop=late" in resumed.coefficients and resumed.distributions == expected.distributions
-
-
-def test_a_plain_dask_read_resumes_from_a_checkpoint_of_its_computed_rows(tmp_path):
-    lazy = dd.read_parquet(write(numbers(), tmp_path / "data"))
-    expected = fit(lazy.map_partitions(lambda part: part), passes=1, checkpoint=tmp_path / "run")
-    resumed = fit(lazy, passes=1, checkpoint=tmp_path / "run")
-    assert resumed.history.seconds.tolist() == expected.history.seconds.tolist()

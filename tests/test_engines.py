@@ -176,7 +176,7 @@ def test_a_ray_dataset(engine, tmp_path):
 
 
 def test_a_table_model_is_identical(engine, tmp_path, monkeypatch):
-    monkeypatch.setattr("fsauc_dist.training.settings.SAMPLE_ROWS", 4000)
+    monkeypatch.setattr("fsauc_dist.linear.settings.SAMPLE_ROWS", 4000)
     folder = write(shops(30_000).assign(w=lambda f: f.index % 3 + 1), tmp_path, 10)
     options = {"terms": "tables", "weight": "w", "streams": 2, "validation": 0.1}
     found = fit(folder, engine=engine, **options)

@@ -9,11 +9,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime, brentq, minimize
 
-from fsauc_dist.core import kernel, schedule
-from fsauc_dist.core.block import BlockBuilder
-from fsauc_dist.core.coordinates import Coordinates
-from fsauc_dist.core.projection import project
-from fsauc_dist.core.solver import Solver
+from fsauc_dist.linear import kernel, schedule
+from fsauc_dist.linear.block import BlockBuilder
+from fsauc_dist.linear.coordinates import Coordinates
+from fsauc_dist.linear.projection import project
+from fsauc_dist.linear.solver import Solver
 from tests.helpers import as_rows, problem_of
 
 

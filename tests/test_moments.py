@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import sparse as sp
 from scipy.optimize import approx_fprime
 
-from fsauc_dist.core import sample
-from fsauc_dist.core.moments import Moments
+from fsauc_dist.linear import sample
+from fsauc_dist.linear.moments import Moments
 from tests.helpers import as_rows, moments_of, problem_of
 
 

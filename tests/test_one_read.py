@@ -42,8 +42,7 @@ class Counting(AbstractFileSystem):
 
 @pytest.mark.parametrize("options", [{"refine": 0}, {}, {"terms": "tables"}, {"solver": "exact"}])
 def test_the_files_are_read_once_counted_at_the_source(tmp_path, monkeypatch, options):
-    monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**23)
-    monkeypatch.setattr("fsauc_dist.training.settings.wanted_rows", lambda *_: 200)
+    monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**23)
     fsspec.register_implementation("counting", Counting, clobber=True)
     folder, Counting.fetched = write(numbers(200_000, 16), tmp_path, 8), 0
     model = fit(f"counting://{folder}", passes=1, **options)
@@ -66,7 +65,7 @@ def test_the_final_statistics_and_gaps_are_exact(tmp_path):
 @pytest.fixture
 def one_rehearsal(monkeypatch):
     """Wide rows are calibrated by up to five more fits, which only rescale the weights."""
-    monkeypatch.setattr("fsauc_dist.training.settings.rehearsals", lambda problem: 1)
+    monkeypatch.setattr("fsauc_dist.linear.settings.rehearsals", lambda problem: 1)
 
 
 def in_one_file(number):
@@ -169,7 +168,7 @@ def test_a_lazy_frame_whose_middle_is_all_positive_is_read_again(tmp_path):
 
 @pytest.mark.slow
 def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch, one_rehearsal):
-    monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**23)
+    monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**23)
     frame = numbers(30_000, 300)
     frame.iloc[:, :-1] -= 0.85 * np.outer(frame.y, np.linspace(0.8, -0.4, 300))
     found, expected = (
@@ -180,8 +179,8 @@ def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch, one_r
 
 @pytest.mark.slow
 def test_wide_rows_do_not_repeat_the_noise_of_the_first(tmp_path, monkeypatch, one_rehearsal):
-    monkeypatch.setattr("fsauc_dist.training.holding.PILOT_BYTES", 2**22)
-    monkeypatch.setattr("fsauc_dist.training.settings.BLOCK_BYTES", 2**20)
+    monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**22)
+    monkeypatch.setattr("fsauc_dist.linear.settings.BLOCK_BYTES", 2**20)
     frame, truth = numbers(60_000, 260, rate=0.05), np.linspace(0.8, -0.4, 260)
     frame.iloc[:, :-1] -= 0.9 * np.outer(frame.y, truth)
     path, truth = write(frame, tmp_path, 40), truth / np.linalg.norm(truth)

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fsauc_dist
-from fsauc_dist.training.plan import BOTH, make_plan
-from fsauc_dist.training.windows import _ranks
+from fsauc_dist.linear.plan import BOTH, make_plan
+from fsauc_dist.linear.windows import _ranks
 from tests.helpers import assert_identical, numbers, write
 
 
@@ -91,7 +91,7 @@ def test_well_mixed_numbers_are_read_once(tmp_path, small_blocks, files, most):
 def test_decoding_ahead_does_not_change_the_model(tmp_path, small_blocks, monkeypatch):
     folder = write(numbers(30_000), tmp_path, 3)
     ahead = gap(folder)[1]
-    monkeypatch.setattr("fsauc_dist.training.stages._LARGEST_PREPARED", 0)
+    monkeypatch.setattr("fsauc_dist.linear.stages._LARGEST_PREPARED", 0)
     assert_identical(ahead, gap(folder)[1])
 
 

@@ -5,6 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from fsauc_dist.core.design import Design
+from fsauc_dist.core.logistic import RIDGES, Logistic, evidence
+from fsauc_dist.core.table_solver import PairwiseLoss, histograms_of
+from fsauc_dist.training.rungs import Rungs
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -12,20 +16,16 @@ from sklearn.metrics import roc_auc_score
 import fsauc_dist
 from fsauc_dist import FsaucError, fit
 from fsauc_dist.core import table_kernel
-from fsauc_dist.core.block import BlockBuilder
-from fsauc_dist.core.coordinates import Coordinates
-from fsauc_dist.core.design import Design
-from fsauc_dist.core.logistic import RIDGES, Logistic, evidence
-from fsauc_dist.core.table_solver import PairwiseLoss, histograms_of
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.sources.memory import frame_to_table
+from fsauc_dist.linear.block import BlockBuilder
+from fsauc_dist.linear.coordinates import Coordinates
 from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.number import Number
 from fsauc_dist.terms.table import Table
-from fsauc_dist.training.rungs import Rungs
 from tests.helpers import assert_identical, numbers, shops, write
 
 
@@ -226,8 +226,8 @@ def test_a_product_of_two_columns_among_a_hundred_others_is_found():
 @pytest.mark.parametrize("options", [{}, {"refine": 0}, {"streams": 4}, {"max_levels": 3}])
 @pytest.mark.slow
 def test_the_stages_improve_on_a_small_sample(tmp_path, small_blocks, monkeypatch, options):
-    monkeypatch.setattr("fsauc_dist.training.settings.SAMPLE_ROWS", 5000)
-    monkeypatch.setattr("fsauc_dist.training.settings.wanted_rows", lambda *_: 200)
+    monkeypatch.setattr("fsauc_dist.linear.settings.SAMPLE_ROWS", 5000)
+    monkeypatch.setattr("fsauc_dist.linear.settings.wanted_rows", lambda *_: 200)
     folder, test = write(shops(100_000), tmp_path, 25), shops(20_000, seed=1)
     options = {"terms": "pairs", "crosses": [("shop", "at.hour")]} | options
     model, start = (fit(folder, step_size=step, **options) for step in ("auto", 1e-9))

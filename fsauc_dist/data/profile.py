@@ -1,15 +1,13 @@
 """Levels, gaps, vector sizes and quantiles, as a mergeable result."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.rows import Rows, no_terms
-from fsauc_dist.core.sample import Reservoir, Sample
 from fsauc_dist.data.columns import Batch, ColumnError, hash_text
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.row_sample import RowSample
@@ -40,24 +38,23 @@ class Means:
 @dataclass(frozen=True)
 class CategoryProfile:
     levels: frozenset[str | None] | None  # None once there are too many to list
+    repeated: frozenset[str | None]  # Those that more than one row has, and missing
     nonzeros: int
-    distinct: bool | None  # Whether the first batch large enough to tell had no repeated value
     most: int  # levels
-    examples: tuple[str | None, ...] = ()  # from the first batch, like the next
-    alike: bool = False  # Whether two codes spell one value, as 1.1 and 1.10 do
+    alike: bool | None = None  # Whether two codes spell one value, as 1.1 and 1.10 do
     flaw: str = ""
 
     def merge(self, other: "CategoryProfile") -> "CategoryProfile":
-        levels = None
+        levels, repeated = None, frozenset[str | None]()
         if self.levels is not None and other.levels is not None:
             levels = self.levels | other.levels
+            repeated = self.repeated | other.repeated | (self.levels & other.levels)
         return CategoryProfile(
             levels if levels is not None and len(levels) <= self.most else None,
+            repeated,
             self.nonzeros + other.nonzeros,
-            other.distinct if self.distinct is None else self.distinct,
             self.most,
-            self.examples or other.examples,
-            self.alike if self.examples else other.alike,
+            other.alike if self.alike is None else self.alike,
             self.flaw or other.flaw,
         )
 
@@ -82,11 +79,11 @@ class VectorProfile:
 class Profile:
     rows: int = 0
     numbers: Means | None = None
-    sample: Reservoir = field(default_factory=Reservoir)  # of the numbers, for knots
+    sample: RowSample = field(default_factory=lambda: RowSample(0, 0.0))  # for knots
     categories: dict[str, CategoryProfile] = field(default_factory=dict)
     vectors: dict[str, VectorProfile] = field(default_factory=dict)
     gaps: frozenset[str] = frozenset()  # The numbers and vectors that have missing values
-    samples: Sequence[RowSample] = ()  # by class, if tables are to be chosen
+    samples: Sequence[RowSample] = ()  # by class
 
     @property
     def unlisted(self) -> frozenset[str]:
@@ -107,39 +104,31 @@ class Profile:
 
 
 class ProfileBuilder:
-    """`threshold` is the sample's so far, and `unlisted` columns already have too many levels."""
+    """`empty` has the samples to fill, and `unlisted` columns already have too many levels."""
 
     def __init__(
         self,
         reader: Reader,
         selection: Selection,
         max_levels: int,
-        samples: Sequence[RowSample],
-        threshold: float,
+        empty: Profile,
         unlisted: frozenset[str],
     ) -> None:
         self._reader, self._selection, self._unlisted = reader, selection, unlisted
-        self._max_levels, self._samples = max_levels, list(samples)
-        self._total = Profile(sample=Reservoir(threshold=threshold))
+        self._max_levels, self._empty, self._total = max_levels, empty, empty
 
     def add(self, chunk: Chunk) -> None:
         if not len(chunk := chunk.training):
             return
-        batch, selection, threshold = chunk.batch, self._selection, self._total.sample.threshold
-        means, sample = None, Reservoir(threshold=threshold)
+        batch, selection, empty, means = chunk.batch, self._selection, self._empty, None
         priority = self._reader.draw(chunk.position, "sample")
-        self._samples = [
-            s.add(chunk, priority, chunk.positive == k) for k, s in enumerate(self._samples)
-        ]
+        sample = empty.sample.add(chunk, priority, ~chunk.held_out)
+        samples = [s.add(chunk, priority, chunk.positive == k) for k, s in enumerate(empty.samples)]
         if selection.numbers:
             values = batch.numbers(selection.numbers)
             means = Means.of(values)
             if not np.isfinite(means.sums).all():
                 batch.check_finite(selection.numbers, values)
-            if threshold:
-                facts = chunk.weight, chunk.position, chunk.split_key, priority
-                rows = Sample(Rows(values, no_terms(len(batch))), *facts)
-                sample = sample.offered(rows, np.arange(len(rows)))
         categories = {
             n: _category(batch, n, n in self._unlisted, self._max_levels)
             for n in selection.categories
@@ -149,18 +138,18 @@ class ProfileBuilder:
         if means:
             gaps |= {selection.numbers[k] for k in np.flatnonzero(means.counts < len(batch))}
         self._total = self._total.merge(
-            Profile(len(batch), means, sample, categories, vectors, gaps)
+            Profile(len(batch), means, sample, categories, vectors, gaps, samples)
         )
         self._unlisted |= self._total.unlisted
 
     def finish(self) -> Profile:
-        return replace(self._total, samples=self._samples)
+        return self._total
 
 
 def profile_of(
     chunks: Iterable[Chunk], reader: Reader, selection: Selection, max_levels: int
 ) -> Profile:
-    builder = ProfileBuilder(reader, selection, max_levels, (), 0.0, frozenset())
+    builder = ProfileBuilder(reader, selection, max_levels, Profile(), frozenset())
     for chunk in chunks:
         builder.add(chunk)
     return builder.finish()
@@ -170,17 +159,19 @@ def _category(batch: Batch, name: str, unlisted: bool, most: int) -> CategoryPro
     _, flat = batch.flat(name)
     try:
         if unlisted:
-            return CategoryProfile(None, len(flat), None, most)
-        values = pc.unique(flat.cast(pa.float32()) if pa.types.is_float16(flat.type) else flat)
-        text = batch.text(name, values)
+            return CategoryProfile(None, frozenset(), len(flat), most)
+        counts = pc.value_counts(
+            flat.cast(pa.float32()) if pa.types.is_float16(flat.type) else flat
+        )
+        text = batch.text(name, counts.field("values"))
     except ColumnError:
-        return CategoryProfile(None, 0, False, most, flaw="it holds bytes that are not text")
-    present = len(flat) - flat.null_count
-    distinct = len(values) - values.null_count == present if present >= 200 else None
-    found = text[: most + 2].to_pylist()
+        return CategoryProfile(None, frozenset(), 0, most, flaw="it holds bytes that are not text")
     alike = len(pc.unique(hash_text(text, by_value=True))) < len(pc.unique(hash_text(text)))
-    listed = frozenset(found) if len(found) <= most else None
-    return CategoryProfile(listed, len(flat), distinct, most, tuple(found[:100]), alike)
+    if len(text) > most:
+        return CategoryProfile(None, frozenset(), len(flat), most, alike)
+    rows = dict(zip(text.to_pylist(), counts.field("counts").to_pylist(), strict=True))
+    repeated = frozenset(level for level, count in rows.items() if count > 1 or level is None)
+    return CategoryProfile(frozenset(rows), repeated, len(flat), most, alike)
 
 
 def _vector(batch: Batch, name: str) -> VectorProfile:

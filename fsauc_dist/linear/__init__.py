@@ -1,1 +1,1 @@
-"""The trainer of linear models: FSAUC itself."""
+"""Linear FSAUC: census → pilot → stages → refine → calibrate."""

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fsauc_dist.core.coordinates import WHITEN_LIMIT
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.profile import Profile
 from fsauc_dist.data.selection import NO_VALUES, Selection, leave_out
@@ -17,6 +16,9 @@ from fsauc_dist.terms.levels import Levels, in_order
 from fsauc_dist.terms.number import Gap, Number
 from fsauc_dist.terms.table import Table
 from fsauc_dist.terms.vector import SparseVector, Vector
+
+NO_REPEATS = "no value repeats"
+_SHORT_VECTOR = 256
 
 
 def design(
@@ -31,7 +33,9 @@ def design(
     nonzeros = 0.0
 
     if profile.numbers:
-        sample = profile.sample.finish().rows.dense if knots else None
+        chunks = profile.sample.finish().chunks if knots else []
+        parts = [chunk.batch.numbers(selection.numbers) for chunk in chunks]
+        sample = np.concatenate(parts, axis=1) if parts else None
         for k, (name, mean) in enumerate(
             zip(selection.numbers, profile.numbers.values().tolist(), strict=True)
         ):
@@ -52,7 +56,7 @@ def design(
             continue
         (size,) = vector.sizes
         check_vector_size(name, size)
-        if vector.means and (size <= WHITEN_LIMIT or vector.nonzeros > profile.rows * size / 4):
+        if vector.means and (size <= _SHORT_VECTOR or vector.nonzeros > profile.rows * size / 4):
             axes.append(Vector(name, vector.means.values().tolist()))
         else:
             axes.append(SparseVector(name, size))
@@ -65,11 +69,14 @@ def design(
         if category.flaw or (category.levels is not None and category.levels <= {None}):
             leave_out(selection, name, category.flaw or NO_VALUES)
             continue
+        if category.levels is not None and not category.repeated:
+            leave_out(selection, name, NO_REPEATS)
+            continue
         nonzeros += category.nonzeros / profile.rows
         if category.levels is None:
             hashed[name] = category.nonzeros
         else:
-            levels = in_order(category.levels)
+            levels = in_order(category.repeated)  # One row's level would give its label away.
             axes.append(Levels(name, levels, selection.categories[name]))
     tables = [Table((a,)) for a in sorted(axes + gaps, key=lambda a: a.form is not Form.DENSE)]
     for k, name in enumerate(hashed):

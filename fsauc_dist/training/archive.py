@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -10,11 +10,32 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse as sp
 
+from fsauc_dist.core.rows import Rows
+from fsauc_dist.data.census import Census
 from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.labels import Labels
+from fsauc_dist.data.reader import Chunk
+from fsauc_dist.data.row_sample import RowSample
+from fsauc_dist.linear.fitting import State
+from fsauc_dist.linear.kernel import Iterate
+from fsauc_dist.linear.moments import DenseMoments, Moments
+from fsauc_dist.linear.pilot import Pilot
+from fsauc_dist.linear.problem import Problem
+from fsauc_dist.linear.sample import Reservoir, Sample
+from fsauc_dist.linear.solver import StreamState
+from fsauc_dist.linear.statistics import Measures, Statistics
+from fsauc_dist.linear.term_sums import TermSums
 from fsauc_dist.terms.encoding import Encoding
-from fsauc_dist.training.schema import RECORDS
 
-_TAGS = {cls: tag for tag, (cls, _) in RECORDS.items()}
+VERSION = 3
+# The names of these classes and of their fields are the format. A new field needs a default.
+_RECORDS = {
+    cls.__name__: cls
+    for cls in (
+        *(Pilot, Census, Labels, Measures, Problem, Moments, DenseMoments, TermSums, Sample),
+        *(State, StreamState, Iterate, Statistics, Reservoir, Rows, RowSample, Chunk),
+    )
+}
 
 
 def pack(header: dict[str, Any], record: Any) -> bytes:
@@ -28,11 +49,9 @@ def pack(header: dict[str, Any], record: Any) -> bytes:
             return {"csr": plain([value.data, value.indices, value.indptr, value.shape])}
         if isinstance(value, Encoding):
             return {"encoding": value.to_dict()}
-        if tag := _TAGS.get(type(value)):
-            parts = (
-                [getattr(value, f.name) for f in fields(value)] if is_dataclass(value) else value
-            )
-            return {tag: dict(zip(RECORDS[tag][1].split(), map(plain, parts), strict=True))}
+        if _RECORDS.get(tag := type(value).__name__) is type(value):
+            names = [f.name for f in fields(value)] if is_dataclass(value) else value._fields
+            return {tag: {name: plain(getattr(value, name)) for name in names}}
         if isinstance(value, Batch):
             with pa.ipc.new_stream(sink := pa.BufferOutputStream(), value.table.schema) as writer:
                 writer.write_batch(value.table)
@@ -43,7 +62,10 @@ def pack(header: dict[str, Any], record: Any) -> bytes:
             return [plain(item) for item in value]
         return value.item() if isinstance(value, np.generic) else value
 
-    texts = {"header": json.dumps(header), "record": json.dumps(plain(record))}
+    texts = {
+        "header": json.dumps(header | {"version": VERSION}),
+        "record": json.dumps(plain(record)),
+    }
     arrays |= {name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items()}
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
@@ -54,8 +76,12 @@ def read_header(content: bytes) -> dict[str, Any]:
     return json.loads(np.load(io.BytesIO(content), allow_pickle=False)["header"].tobytes())
 
 
-def unpack(content: bytes, older: Mapping[str, Callable[..., Any]]) -> Any:
-    """`older` builds the records of earlier versions. Zip checksums catch any damaged byte."""
+def _record(tag: str, items: dict[str, Any]) -> Any:
+    return _RECORDS[tag](**items)
+
+
+def unpack(content: bytes, build: Callable[[str, dict[str, Any]], Any] = _record) -> Any:
+    """`build` makes a record from its name and fields. Zip checksums catch any damaged byte."""
     arrays = np.load(io.BytesIO(content), allow_pickle=False)
 
     def rich(value: Any) -> Any:
@@ -76,9 +102,6 @@ def unpack(content: bytes, older: Mapping[str, Callable[..., Any]]) -> Any:
             return Batch(pa.ipc.open_stream(stream.tobytes()).read_next_batch(), place)
         if tag == "encoding":
             return Encoding.from_dict(body)
-        items = {key: rich(item) for key, item in body.items()}
-        if tag in RECORDS:
-            return RECORDS[tag][0](*(items[name] for name in RECORDS[tag][1].split()))
-        return items if tag == "dict" else older[tag](**items)
+        return build(tag, {key: rich(item) for key, item in body.items()})
 
     return rich(json.loads(arrays["record"].tobytes()))

@@ -2,78 +2,148 @@
 
 import json
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 from fsauc_dist import storage
 from fsauc_dist.errors import FsaucError, PathNotFound
+from fsauc_dist.model import model_file
+from fsauc_dist.model.model import Model
 from fsauc_dist.options import MODEL_DEFAULTS
+from fsauc_dist.run.run import History, Journal, Run
 from fsauc_dist.training import archive
-from fsauc_dist.training.schema import VERSION
-from fsauc_dist.training.state import Listener, TrainingState
-from fsauc_dist.training.version1 import OLDER
+from fsauc_dist.training.archive import VERSION
+from fsauc_dist.training.stored import checkpoint as stored
 
 FORMAT = "fsauc_dist.checkpoint"
 _WRITE_SHARE = 0.05  # of the running time, at most
-_OTHER_DATA = "was made from other data, or its files have changed"
-_OTHER_VALIDATION = "was made with another validation set"
 
 
-class OtherData(FsaucError):
-    """The checkpoint's options are this run's, but its rows are not."""
-
-
-class Checkpoint(Listener):
-    """statistics.npz holds the pilot, and journal.npz the state as training goes on."""
+class Store:
+    """Named records in a folder, which belongs to the run with this identity."""
 
     def __init__(
         self, folder: storage.Location, options: storage.StorageOptions, identity: dict[str, Any]
     ) -> None:
         self._folder, self._options = folder, options
-        self._identity = json.loads(json.dumps(identity, default=str))
-        self._next_write = 0.0
+        self.identity = json.loads(json.dumps(identity, default=str))
 
-    def load(self, name: str) -> Any:
-        """The saved record, or None if there is none yet."""
-        path = storage.join(self._folder, f"{name}.npz")
-        advice = "Delete the folder to start again, or choose another."
+    def _path(self, name: str) -> str:
+        return storage.join(self._folder, f"{name}.npz")
+
+    def _refusal(self, name: str, problem: str) -> FsaucError:
+        return FsaucError(
+            f"The checkpoint {storage.redact(self._path(name))} {problem}. "
+            "Delete the folder to start again, or choose another."
+        )
+
+    @contextmanager
+    def parsing(self, name: str) -> Iterator[None]:
         try:
-            content = storage.read_bytes(path, self._options)
+            yield
+        except FsaucError:
+            raise
+        except Exception as error:  # Damage shows as an error from zip, NumPy, JSON or a field.
+            raise self._refusal(name, f"is damaged ({error})") from None
+
+    def read(self, name: str) -> tuple[dict[str, Any], bytes] | None:
+        """The file's header and content, if it is there."""
+        try:
+            content = storage.read_bytes(self._path(name), self._options)
         except PathNotFound:
             return None
-        try:
+        with self.parsing(name):
             header = archive.read_header(content)
-            problem = self._mismatch(header)
-            record = None if problem else archive.unpack(content, OLDER)
-        except Exception as error:  # Damage shows as an error from zip, NumPy, JSON or a field.
-            problem = f"is damaged ({error})"
-        if problem:
-            kind = OtherData if problem in (_OTHER_DATA, _OTHER_VALIDATION) else FsaucError
-            raise kind(f"The checkpoint {storage.redact(path)} {problem}. {advice}")
-        return record
+            if header["format"] != FORMAT:
+                raise self._refusal(name, "is not one of fsauc_dist's")
+            if (version := header["version"]) > VERSION:
+                raise self._refusal(
+                    name, f"has format version {version}, which needs a newer fsauc_dist"
+                )
+        return header, content
 
-    def _mismatch(self, header: dict[str, Any]) -> str | None:
-        if header["format"] != FORMAT:
-            return "is not one of fsauc_dist's"
-        if header["version"] > VERSION:
-            return f"has format version {header['version']}, which needs a newer fsauc_dist"
-        saved = (
-            MODEL_DEFAULTS | {"init": None} | header["identity"]
-        )  # An option added since was at its default.
-        differing = [name for name in saved if saved[name] != self._identity.get(name)]
-        if options := [name for name in differing if name not in ("data", "validation")]:
-            changes = (f"{n}={saved[n]!r} there, {self._identity.get(n)!r} here" for n in options)
-            return f"was made with other options: {'; '.join(changes)}"
+    def check(self, name: str, identity: dict[str, Any]) -> None:
+        saved = MODEL_DEFAULTS | {"init": None} | identity  # Later options were at their defaults.
+        own = MODEL_DEFAULTS | self.identity
+        differing = [key for key in saved if saved[key] != own.get(key)]
+        if options := [key for key in differing if key not in ("data", "validation")]:
+            changes = (f"{key}={saved[key]!r} there, {own.get(key)!r} here" for key in options)
+            raise self._refusal(name, f"was made with other options: {'; '.join(changes)}")
         if "data" in differing:
-            return _OTHER_DATA
-        return _OTHER_VALIDATION if differing else None
+            raise self._refusal(name, "was made from other data, or its files have changed")
+        if differing:
+            raise self._refusal(name, "was made with another validation set")
+
+    def load(self, name: str) -> Any:
+        if not (found := self.read(name)):
+            return None
+        with self.parsing(name):
+            self.check(name, found[0]["identity"])
+            return archive.unpack(found[1])
+
+    def save(self, name: str, record: Any, **header: Any) -> None:
+        content = archive.pack({"format": FORMAT, "identity": self.identity} | header, record)
+        storage.write_bytes(self._path(name), content, self._options, private=True)
+
+    def remove(self, name: str) -> None:
+        storage.remove_file(self._path(name), self._options)
+
+
+class Checkpoint(Journal):
+    """journal.npz holds the state as training goes on, and at last the model alone."""
+
+    def __init__(self, folder: storage.Location, options: storage.StorageOptions, run: Run) -> None:
+        identity = run.options.to_dict() | {"label": run.dataset.reader.label}
+        store = self._store = Store(folder, options, identity | run.dataset.identity(run.engine))
+        self._names, self._next_write = {"statistics"}, 0.0
+        self._records: dict[str, Any] = {}  # Those that are not to be read from their files
+        files = {name: found for name in ("statistics", "journal") if (found := store.read(name))}
+        older = {name: file[1] for name, file in files.items() if file[0]["version"] < VERSION}
+        for name, (header, _) in files.items():
+            with store.parsing(name):
+                saved = header["identity"]
+                store.check(
+                    name, stored.identity(saved, store.identity, run) if name in older else saved
+                )
+        journal = files.get("journal")
+        if journal and journal[0].get("finished"):
+            with store.parsing("journal"):
+                content = archive.unpack(journal[1]).tobytes()
+            self._records["model"] = Model(*model_file.loads(content, storage.redact(folder)))
+            store.remove("statistics")
+        elif older:
+            self._records = dict.fromkeys(older)
+            if "statistics" in older:
+                with store.parsing("statistics"):
+                    self._records |= stored.records(older["statistics"], older.get("journal"), run)
+            for name in sorted(older):
+                if self._records[name]:
+                    self.save(name, self._records[name])
+
+    def finished_model(self) -> Model | None:
+        return self._records.get("model")
+
+    def load(self, name: str) -> Any:
+        self._names.add(name)
+        return self._records[name] if name in self._records else self._store.load(name)
 
     def save(self, name: str, record: Any) -> None:
-        header = {"format": FORMAT, "version": VERSION, "identity": self._identity}
-        path = storage.join(self._folder, f"{name}.npz")
-        storage.write_bytes(path, archive.pack(header, record), self._options)
+        self._names.add(name)
+        self._records.pop(name, None)
+        self._store.save(name, record)
 
-    def update(self, state: TrainingState, stages: int, last: bool = False) -> None:
+    def update(self, record: Any, history: History, planned: int, last: bool = False) -> None:
         start = time.monotonic()
         if last or start >= self._next_write:
-            self.save("journal", state)
+            self.save("journal", record)
             self._next_write = start + (time.monotonic() - start) / _WRITE_SHARE
+
+    def finish(self, model: Model) -> None:
+        """The other records hold training rows, so they go."""
+        content = np.frombuffer(model_file.dumps(model), np.uint8)
+        self._store.save("journal", content, finished=True)
+        for name in self._names - {"journal"}:
+            self._store.remove(name)

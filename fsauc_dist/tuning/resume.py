@@ -13,7 +13,7 @@ import numpy as np
 from ray import tune
 
 from fsauc_dist import storage
-from fsauc_dist.training.checkpoint import Checkpoint
+from fsauc_dist.training.checkpoint import Store
 
 _RECORD = "sweep"
 _STATE_FILE = re.compile(r".+[-_]state-\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d\.(json|pkl)")
@@ -25,7 +25,7 @@ class TuneStateStore(tune.Callback):
     ) -> None:
         """Refuses a folder that holds another search."""
         self._options = options
-        self._store = Checkpoint(folder, options, identity)
+        self._store = Store(folder, options, identity)
         self._files: dict[str, np.ndarray] = self._store.load(_RECORD) or {}
         self._kept: list[tuple[str, str | None]] = []
 

@@ -5,29 +5,29 @@ from typing import Any
 from ray import tune
 from ray.tune.search.sample import Categorical, Domain
 
+from fsauc_dist.linear.pilot import Pilot
 from fsauc_dist.options import Options
 from fsauc_dist.run.dataset import Dataset
-from fsauc_dist.training.pilot import LinearStart, Pilot
 
 
 def default_space(
-    dataset: Dataset, pilot: Pilot, options: Options, fixed: dict[str, Any]
+    dataset: Dataset, pilot: Pilot | None, options: Options, fixed: dict[str, Any]
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The options that change the finished model, and the points to try first."""
-    if not isinstance(pilot.start, LinearStart):  # Tables choose their own ridges.
+    if pilot is None:  # Tables choose their own ridges.
         steps = {
             "step_size": tune.choice(["auto", 0.5, 1, 2, 8]),
             "passes": tune.choice(["auto", 2, 5]),
         }
         steps = {name: axis for name, axis in steps.items() if name not in fixed}
         return steps, [dict.fromkeys(steps, "auto")]
-    problem = pilot.start.problem
+    problem = pilot.problem
     ridge = problem.default_ridge
     axes: dict[str, tuple[Any, Any]] = {"l2": (tune.loguniform(ridge / 30, ridge * 100), ridge)}
     if dataset.selection.numbers and not options.moments_needed_by:
         axes["knots"] = tune.choice([0, 8, 16, 32]), 0
     # Refinement forgets where it started, unless it is off or has only a sample of wide data.
-    sampled = any(sample.threshold < 1 for sample in pilot.start.samples)
+    sampled = any(sample.threshold < 1 for sample in pilot.samples)
     unrefined = options.refine == "auto" and (
         options.radius != "auto" or (sampled and not problem.has_closed_form)
     )

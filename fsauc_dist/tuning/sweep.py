@@ -19,13 +19,15 @@ from fsauc_dist.engines.session import (
     ray_is_running,
 )
 from fsauc_dist.errors import FsaucError, require, warn
+from fsauc_dist.linear.holding import hold
+from fsauc_dist.linear.pilot import take_pilot
+from fsauc_dist.linear.settings import pilot_key
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import Options
 from fsauc_dist.run.dataset import Dataset, Partitioned
-from fsauc_dist.training.fit import fit_dataset
-from fsauc_dist.training.pilot import take_pilot
 from fsauc_dist.run.progress import Progress, show_progress
-from fsauc_dist.training.settings import pilot_key
+from fsauc_dist.run.run import Run
+from fsauc_dist.training.fit import fit_dataset
 
 if TYPE_CHECKING:
     from fsauc_dist.tuning.trial import Job
@@ -132,7 +134,7 @@ def sweep(
 
         job, first = _job(dataset, fixed, space or {}, session, bar), None
         if space is None:
-            space, first = default_space(dataset, job.pilots[pilot_key(base)], base, fixed)
+            space, first = default_space(dataset, job.pilots.get(pilot_key(base)), base, fixed)
             _foresee(job, space, session, bar)
         if not space:
             raise FsaucError("There is nothing to search. Pass a space, or fix fewer options.")
@@ -205,9 +207,7 @@ def _job(
             place=table.place,
         )
 
-    held = dataset.validation and portable(
-        dataset.validation, replace(dataset.reader, group=None).columns
-    )
+    held = dataset.validation and portable(dataset.validation, dataset.validation_reader.columns)
     table = portable(dataset.training, dataset.reader.columns)
     job = Job(replace(dataset, training=table, validation=held), fixed)
     _foresee(job, {"knots": fixed.get("knots", 0)} | space, session, bar)
@@ -223,14 +223,9 @@ def _foresee(job: "Job", space: dict[str, Any], session: Session, bar: Progress)
             options = job.options({"knots": knots})
         except FsaucError:
             continue  # The trials that draw this value will fail, and say why.
-        if pilot_key(options) not in job.pilots:
-            job.pilots[pilot_key(options)] = take_pilot(
-                job.dataset.held(options, session.engine),
-                options,
-                session.engine,
-                bar,
-                everything=True,
-            )
+        if not options.uses_tables and pilot_key(options) not in job.pilots:
+            run = Run(job.dataset, options, session.engine, bar)
+            job.pilots[pilot_key(options)] = take_pilot(run, hold(job.dataset, run.engine), True)
 
 
 def _ranked(trials: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -249,4 +244,6 @@ def _ranked(trials: pd.DataFrame, metric: str) -> pd.DataFrame:
 def _all_rows(dataset: Dataset) -> Dataset:
     extra = dataset.validation.partitions if dataset.validation else []
     table = replace(dataset.training, partitions=[*dataset.training.partitions, *extra])
-    return Dataset(table, dataset.selection, replace(dataset.reader, holdout=0.0), None)
+    return Dataset(
+        table, dataset.selection, replace(dataset.reader, holdout=0.0, held_from=None), None
+    )

@@ -11,20 +11,17 @@ from filelock import FileLock
 from ray import tune
 
 from fsauc_dist import storage
-from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.local import local_engine
 from fsauc_dist.engines.task import one_blas_thread
 from fsauc_dist.errors import FsaucError, listing
+from fsauc_dist.linear.holding import hold
+from fsauc_dist.linear.pilot import Pilot, take_pilot
+from fsauc_dist.linear.settings import pilot_key
 from fsauc_dist.options import DECLARED, Options
-from fsauc_dist.training import archive
 from fsauc_dist.run.dataset import Dataset
-from fsauc_dist.training.pilot import Pilot, take_pilot
-from fsauc_dist.run.progress import Progress
-from fsauc_dist.training.run import Run
-from fsauc_dist.training.settings import pilot_key
-from fsauc_dist.training.state import Listener, TrainingState
-from fsauc_dist.training.train import train
-from fsauc_dist.training.version1 import OLDER
+from fsauc_dist.run.run import History, Journal, Run
+from fsauc_dist.training import archive
+from fsauc_dist.training.fit import train
 
 # Trials differ in their number of stages, so each reports once for every ninth of its stages,
 # and a tenth time for its finished model. A scheduler then compares equal shares of work.
@@ -58,53 +55,57 @@ class Job:
 
 def fsauc_trial(config: dict[str, Any], job: Job) -> None:
     options = job.options(config)
-    state, reported, final = TrainingState(), 0, None
+    state, reported, final = None, 0, None
     if checkpoint := tune.get_checkpoint():
         with checkpoint.as_directory() as folder:
             content = Path(folder, "journal.npz").read_bytes()
         header = archive.read_header(content)
-        state, reported, final = archive.unpack(content, OLDER), header["reported"], header["final"]
-    reporter = _Reporter(reported)
+        reported, final = header["reported"], header["final"]
+        state = archive.unpack(content) if header.get("version") == archive.VERSION else None
+    reporter = _Reporter(reported, {"journal": state})
     if final is None:
         cpus = int(tune.get_context().get_trial_resources().head_cpus)
         with local_engine(max(cpus, 1)) as engine, one_blas_thread():
-            dataset = job.dataset.held(options, engine)
-            pilot = _pilot(job, dataset, options, engine)
-            run = Run(dataset, pilot, options, engine, state, reporter, Progress())
+            run = Run(job.dataset, options, engine, journal=reporter)
+            if not options.uses_tables:
+                reporter.records["statistics"] = _pilot(job, run)
             training = train(run).training
         final = {"auc": training.validation_auc, "partial_auc": training.validation_partial_auc}
-    reporter.report(REPORTS, state, final)
+    reporter.report(REPORTS, [], final)
 
 
-def _pilot(job: Job, dataset: Dataset, options: Options, engine: Engine) -> Pilot:
+def _pilot(job: Job, run: Run) -> Pilot:
     """From the driver or, for an encoding that it could not foresee, once on each machine."""
-    if pilot_key(options) in job.pilots:
-        return job.pilots[pilot_key(options)]
-    name = f"pilot-{job.token}-{hashlib.sha256(str(pilot_key(options)).encode()).hexdigest()}"
+    if pilot_key(run.options) in job.pilots:
+        return job.pilots[pilot_key(run.options)]
+    name = f"pilot-{job.token}-{hashlib.sha256(str(pilot_key(run.options)).encode()).hexdigest()}"
     path = Path(tune.get_context().get_trial_dir()).parent / f"{name}.npz"
     with FileLock(f"{path}.lock"):
         if not path.exists():
-            pilot = take_pilot(dataset, options, engine, Progress(), everything=True)
-            storage.write_bytes(path, archive.pack({}, pilot), None)
-    return archive.unpack(path.read_bytes(), {})
+            pilot = take_pilot(run, hold(run.dataset, run.engine), everything=True)
+            storage.write_bytes(path, archive.pack({}, pilot), None, private=True)
+    return archive.unpack(path.read_bytes())
 
 
-class _Reporter(Listener):
-    def __init__(self, reported: int) -> None:
-        self._reported = reported
+class _Reporter(Journal):
+    def __init__(self, reported: int, records: dict[str, Any]) -> None:
+        self._reported, self.records = reported, records
 
-    def update(self, state: TrainingState, stages: int, last: bool = False) -> None:
-        due = len(state.history) * (REPORTS - 1) // stages
+    def load(self, name: str) -> Any:
+        return self.records.get(name)
+
+    def update(self, record: Any, history: History, planned: int, last: bool = False) -> None:
+        due = len(history) * (REPORTS - 1) // planned
         for progress in range(self._reported + 1, due + 1):
-            stage = -(-progress * stages // (REPORTS - 1))
-            row = state.history[stage - 1]
+            stage = -(-progress * planned // (REPORTS - 1))
+            row = history[stage - 1]
             metrics = {
                 "auc": row["validation_auc"],
                 "partial_auc": row.get("validation_partial_auc"),
             }
-            self.report(progress, state if progress == due else None, metrics | {"stage": stage})
+            self.report(progress, record if progress == due else None, metrics | {"stage": stage})
 
-    def report(self, progress: int, state: TrainingState | None, metrics: dict[str, Any]) -> None:
+    def report(self, progress: int, state: Any, metrics: dict[str, Any]) -> None:
         self._reported = progress
         finished = progress == REPORTS
         result = metrics | {"validation_auc": metrics["auc"], "progress": progress}

@@ -24,9 +24,9 @@ from fsauc_dist.model.model import Model
 from fsauc_dist.model.old_versions import known_lineage
 from fsauc_dist.model.record import Training
 from fsauc_dist.model.support import Support
+from fsauc_dist.run.effects import described
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.reshape import interpolated, places, term_places
-from fsauc_dist.training.effects import described
 
 _STAGES = 4
 _LARGEST_RIDGE = 1e15

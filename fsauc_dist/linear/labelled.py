@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.pairwise import BINS, add_scores, row_slopes
-from fsauc_dist.core.problem import Problem, compact
 from fsauc_dist.core.roc import Roc, roc_in_memory
 from fsauc_dist.core.rows import Rows
-from fsauc_dist.core.sample import Sample
+from fsauc_dist.linear.pairwise import BINS, add_scores, row_slopes
+from fsauc_dist.linear.problem import Problem
+from fsauc_dist.linear.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -41,16 +41,15 @@ class Labelled:
     weight: Array
 
     @classmethod
-    def of(cls, sample: Sample, positive: bool, problem: Problem, factor: float = 1) -> "Labelled":
-        rows = compact(sample.rows, problem.slots, len(problem.live))
-        return cls(rows, np.full(len(sample), positive), sample.weight * factor)
-
-    @classmethod
     def standing_for_all(cls, samples: Sequence[Sample], problem: Problem) -> list["Labelled"]:
         """Each class's sample, weighted to stand for all of its rows."""
-        totals = problem.negative.weight, problem.positive.weight
         return [
-            cls.of(s, bool(k), problem, totals[k] / s.weight.sum()) for k, s in enumerate(samples)
+            cls(
+                problem.compact(s.rows),
+                np.full(len(s), bool(k)),
+                s.weight * (total / s.weight.sum()),
+            )
+            for k, (s, total) in enumerate(zip(samples, problem.weights, strict=True))
         ]
 
     def histograms(self, scores: Array) -> Array:

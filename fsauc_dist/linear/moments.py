@@ -6,7 +6,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array, jit, prefetch, widest_vectors
 from fsauc_dist.core.rows import Rows, no_terms
-from fsauc_dist.core.term_sums import TermCounter, TermSums
+from fsauc_dist.linear.term_sums import TermCounter, TermSums
 
 _FEW_TERMS = 256
 

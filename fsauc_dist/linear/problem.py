@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.moments import Moments
 from fsauc_dist.core.rows import Rows, no_terms
+from fsauc_dist.linear.moments import Moments
 
 # How much more a difference between neighbouring knots is penalised than a knot's own height.
 SMOOTHNESS = 8.0
@@ -52,7 +52,20 @@ class Problem:
 
     @property
     def default_ridge(self) -> float:
-        return self.ridge_for(min(self.negative.effective_rows, self.positive.effective_rows))
+        return self.ridge_for(self.rare_rows)
+
+    @property
+    def rare_rows(self) -> float:
+        return min(self.negative.effective_rows, self.positive.effective_rows)
+
+    @property
+    def weights(self) -> Array:
+        return np.array([self.negative.weight, self.positive.weight])
+
+    @property
+    def mean(self) -> Array:
+        """Each term's, over both classes."""
+        return self.weights @ self.means / self.weights.sum()
 
     def ridge_for(self, rare_rows: float) -> float:
         """Sparse terms are rare and unscaled, so the same ridge would press on them harder."""
@@ -150,6 +163,9 @@ class Problem:
         unit = self.unit[: self.dense_terms]
         total = sum(m.dense.scatter / m.weight for m in (self.negative, self.positive))
         return total / unit / unit[:, None]
+
+    def compact(self, rows: Rows) -> Rows:
+        return compact(rows, self.slots, len(self.live))
 
     def objective(self, w: Array, ridge: float) -> float:
         """L(w) plus the ridge."""

@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsauc_dist.core.block import Block
 from fsauc_dist.core.jit import Array, jit, prefetch
-from fsauc_dist.core.projection import project
-from fsauc_dist.core.schedule import Stage
+from fsauc_dist.linear.block import Block
+from fsauc_dist.linear.projection import project
+from fsauc_dist.linear.schedule import Stage
 
 
 class Constants(NamedTuple):

@@ -8,33 +8,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fsauc_dist.core.block import Block, BlockBuilder
-from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.solver import StageResult, Stages
 from fsauc_dist.data.reader import Chunk, Reader, changed
 from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.training.plan import BOTH, GOLDEN, Piece, Window
-from fsauc_dist.training.statistics import Measures, Statistics, StatisticsBuilder, Thresholds
+from fsauc_dist.linear.block import Block, BlockBuilder
+from fsauc_dist.linear.coordinates import Coordinates
+from fsauc_dist.linear.plan import BOTH, GOLDEN, Piece, Window
+from fsauc_dist.linear.solver import Solver, StageResult
+from fsauc_dist.linear.statistics import Measures, Statistics, StatisticsBuilder, Thresholds
 
 Advance = tuple[Any, list[StageResult], Statistics | None]
 
 
 @dataclass(frozen=True)
 class Stepping:
-    solver: Stages
+    solver: Solver
     coordinates: Coordinates
     mean_weights: Array  # by class. A class's weights are divided by it, which changes no AUC.
-    set_aside: Array | None = None  # Ascending positions of rows that the steps pass over
 
     def weights(self, chunk: Chunk) -> Array:
-        weight = chunk.weight / self.mean_weights.take(chunk.positive.view(np.uint8))
-        if self.set_aside is not None:
-            first = np.searchsorted(self.set_aside, chunk.position[0])
-            last = np.searchsorted(self.set_aside, chunk.position[-1], "right")
-            if last > first:
-                weight[np.isin(chunk.position, self.set_aside[first:last])] = 0
-        return weight
+        return chunk.weight / self.mean_weights.take(chunk.positive.view(np.uint8))
 
 
 @dataclass(frozen=True)
@@ -96,11 +89,11 @@ class _Decoder:
             for strand, rows in zip(strands, takes, strict=True):
                 for chunk in strand.take(rows):
                     encoded = (
-                        measurer.measured(chunk) if measurer else context.measures.rows(chunk.batch)
+                        measurer.add(chunk) if measurer else context.measures.rows(chunk.batch)
                     )
                     builder.add(encoded, chunk.positive, stepping.weights(chunk))
             block = builder.finish()
-            if measurer and context.measures.folds:
+            if measurer:
                 before, sums = sums, measurer.class_sums(block.dense.shape[1])
                 block = block._replace(class_sums=stepping.coordinates.of_sums(sums - before))
             yield block

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.problem import Problem
+from fsauc_dist.linear.problem import Problem
 
 WHITEN_LIMIT = 256
 

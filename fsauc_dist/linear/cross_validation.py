@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 from scipy.linalg import eigh
 
-from fsauc_dist.core.moments import Moments
-from fsauc_dist.core.problem import Problem
+from fsauc_dist.linear.moments import Moments
+from fsauc_dist.linear.problem import Problem
 
 FOLDS = 5
 

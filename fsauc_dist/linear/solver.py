@@ -1,19 +1,17 @@
 """FSAUC: stages of steps, each restarted from the mean of the one before."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core import schedule
-from fsauc_dist.core.block import Block
-from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.kernel import Constants, Iterate, block_scores, run_rows
-from fsauc_dist.core.problem import SMOOTHNESS, Problem
-from fsauc_dist.core.projection import project
+from fsauc_dist.linear import schedule
+from fsauc_dist.linear.block import Block
+from fsauc_dist.linear.coordinates import Coordinates
+from fsauc_dist.linear.kernel import Constants, Iterate, block_scores, run_rows
+from fsauc_dist.linear.problem import SMOOTHNESS, Problem
+from fsauc_dist.linear.projection import project
 
 UNSEEN_SCORES = np.linspace(-8, 8, 4097)  # The bins of `StreamState.unseen`
 
@@ -23,7 +21,7 @@ class StreamState:
     """Where one stream stands."""
 
     stage: int
-    rows: int  # seen in this stage or, if negative, to be passed over before it begins
+    rows: int  # seen in this stage
     positives: int
     iterate: Iterate
     # If the pilot did not see every row: `Block.class_sums` before this stage, and in it.
@@ -59,41 +57,8 @@ def quotas(rows: int, stages: int, streams: int, exact: bool) -> list[int]:
     return [share] * (stages - 1) + [max(rows - share * (stages - 1), 1) if exact else never]
 
 
-class Stages(ABC):
-    """What the solvers share. A stream's state has a `stage`, `rows`, `positives` and a `copy`."""
-
-    quotas: list[int]
-
-    @abstractmethod
-    def step(self, state: Any, block: Block, start: int, stop: int) -> None:
-        """Take block[start:stop] within one stage, changing the state's arrays in place."""
-
-    @abstractmethod
-    def end_stage(self, streams: Sequence[Any]) -> tuple[Any, StageResult]:
-        """Average the streams' iterates, and start the next stage there."""
-
-    def advance(self, state: Any, blocks: Iterable[Block]) -> tuple[Any, list[StageResult]]:
-        """Step through the blocks. The given state is left alone, so a retry starts afresh."""
-        state, ended = state.copy(), []
-        for block in blocks:
-            start = min(max(-state.rows, 0), len(block.positive))
-            state = replace(state, rows=state.rows + start)
-            while start < len(block.positive):
-                quota = self.quotas[state.stage]
-                stop = min(len(block.positive), start + quota - state.rows)
-                self.step(state, block, start, stop)
-                positives = state.positives + int(np.count_nonzero(block.positive[start:stop]))
-                state = replace(state, rows=state.rows + stop - start, positives=positives)
-                if state.rows == quota:
-                    state, result = self.end_stage([state])
-                    ended.append(result)
-                start = stop
-            del block  # Or it would stay in memory while the next is built.
-        return state, ended
-
-
 @dataclass(frozen=True)
-class Solver(Stages):
+class Solver:
     """The inputs that stay fixed while the `StreamState` changes."""
 
     stages: list[schedule.Stage]
@@ -167,6 +132,26 @@ class Solver(Stages):
         return StreamState(
             stage, 0, 0, iterate, sums, np.zeros((2, len(UNSEEN_SCORES))) if watching else None
         )
+
+    def advance(
+        self, state: StreamState, blocks: Iterable[Block]
+    ) -> tuple[StreamState, list[StageResult]]:
+        """Step through the blocks. The given state is left alone, so a retry starts afresh."""
+        state, ended = state.copy(), []
+        for block in blocks:
+            start = 0
+            while start < len(block.positive):
+                quota = self.quotas[state.stage]
+                stop = min(len(block.positive), start + quota - state.rows)
+                self.step(state, block, start, stop)
+                positives = state.positives + int(np.count_nonzero(block.positive[start:stop]))
+                state = replace(state, rows=state.rows + stop - start, positives=positives)
+                if state.rows == quota:
+                    state, result = self.end_stage([state])
+                    ended.append(result)
+                start = stop
+            del block  # Or it would stay in memory while the next is built.
+        return state, ended
 
     def end_stage(self, streams: Sequence[StreamState]) -> tuple[StreamState, StageResult]:
         stage, rows = streams[0].stage, sum(state.rows for state in streams)

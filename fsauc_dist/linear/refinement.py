@@ -9,17 +9,16 @@ import numpy as np
 
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.labelled import CentredScore, Labelled
-from fsauc_dist.core.pairwise import pair_loss
-from fsauc_dist.core.problem import compact
-from fsauc_dist.core.refine import Metric, refine, rough_covariance
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.scan import Scan
-from fsauc_dist.training import settings
-from fsauc_dist.training.pilot import LinearStart
-from fsauc_dist.training.run import Run
-from fsauc_dist.training.statistics import Measures
+from fsauc_dist.linear import settings
+from fsauc_dist.linear.descent import Metric, refine, rough_covariance
+from fsauc_dist.linear.fitting import Fitting
+from fsauc_dist.linear.labelled import CentredScore, Labelled
+from fsauc_dist.linear.pairwise import pair_loss
+from fsauc_dist.linear.problem import compact
+from fsauc_dist.linear.statistics import Measures
 
 _CHECK_SHARE = 0.25
 
@@ -33,27 +32,27 @@ class Refined:
 
 
 class Refinement:
-    def __init__(self, fit: Run, start: LinearStart, ridge_factor: int | None) -> None:
-        self.fit, self.start, self.options = fit, start, fit.options
+    def __init__(self, fit: Fitting, ridge_factor: int | None) -> None:
+        self.fit, self.options, (self.problem, self.samples) = fit, fit.run.options, fit.tamed
         self.ridge_factor = ridge_factor  # of the default ridge, once it has been chosen
 
     @cached_property
     def sample(self) -> list[Labelled]:
-        return Labelled.standing_for_all(self.start.samples, self.start.problem)
+        return Labelled.standing_for_all(self.samples, self.problem)
 
     @cached_property
     def few(self) -> list[Labelled]:
         """Enough of the sample to set up a search."""
-        most = int(np.clip(4 * len(self.start.problem.unit), 2000, 5000))
+        most = int(np.clip(4 * len(self.problem.unit), 2000, 5000))
         return [p.take(np.arange(0, len(p.rows), len(p.rows) // most + 1)) for p in self.sample]
 
     @cached_property
     def covariance(self) -> Array:
-        return rough_covariance(self.start.problem, Rows.concatenate([p.rows for p in self.few]))
+        return rough_covariance(self.problem, Rows.concatenate([p.rows for p in self.few]))
 
 
 def refine_model(job: Refinement, w: Array) -> Refined:
-    options, samples = job.options, job.start.samples
+    options, samples = job.options, job.samples
     if options.refine == 0:
         return Refined(w, "the solver's own: refinement is off")
     if options.refine != "auto":
@@ -83,8 +82,8 @@ def refine_model(job: Refinement, w: Array) -> Refined:
 
 def _split(job: Refinement) -> tuple[list[Labelled], list[Labelled]]:
     """The sample's rows to refine on and to check on, or nothing if a class is too small."""
-    draw = job.fit.dataset.reader.draw
-    checking = [draw(s.split_key, "check") < _CHECK_SHARE for s in job.start.samples]
+    draw = job.fit.run.dataset.reader.draw
+    checking = [draw(s.split_key, "check") < _CHECK_SHARE for s in job.samples]
     if not all(mask.any() and not mask.all() for mask in checking):
         return [], []
     pairs = list(zip(job.sample, checking, strict=True))
@@ -99,15 +98,15 @@ def _ridges(job: Refinement) -> list[float | None]:
     it would undo the refinement. So its choice must beat the default on held-out rows.
     """
     if job.options.l2 == "cv":
-        return [settings.ridge(job.options, job.start), None]
-    return [None if job.options.l2 == "auto" else settings.ridge(job.options, job.start)]
+        return [job.fit.ridge, None]
+    return [None if job.options.l2 == "auto" else job.fit.ridge]
 
 
 def _ridge(job: Refinement, w: Array) -> float | None:
     first, *others = _ridges(job)
     if first is None:
         job.ridge_factor = job.ridge_factor or _ridge_factor(job)
-        return job.ridge_factor * job.start.problem.default_ridge if job.ridge_factor > 1 else None
+        return job.ridge_factor * job.problem.default_ridge if job.ridge_factor > 1 else None
     kept, held = _split(job) if others else ([], [])
     return _best_refinement(job, kept, held, w)[1] if held else first
 
@@ -117,7 +116,7 @@ def _ridge_factor(job: Refinement) -> int:
 
     These fits start from nothing, since the solver's weights have seen the held rows.
     """
-    problem = job.start.problem
+    problem = job.problem
     kept, held = _split(job) if settings.may_overfit(problem, splines=False) else ([], [])
     if not held:
         return 1
@@ -138,32 +137,32 @@ def _best_refinement(
 
 
 def _score(job: Refinement, held: list[Labelled], w: Array) -> float:
-    return Labelled.roc(held, w, job.start.problem, job.options.max_fpr).partial_auc
+    return Labelled.roc(held, w, job.problem, job.options.max_fpr).partial_auc
 
 
 def _start(job: Refinement, w: Array, ridge: float) -> tuple[Array, Metric]:
     """w scaled to log-odds, and the coordinates in which to search from there."""
-    problem = job.start.problem
+    problem = job.problem
     slope, _ = calibrate(*Labelled.scored(job.few, CentredScore.of(w, problem)))
     return slope * w, Metric.build(problem, ridge, job.covariance)
 
 
 def _refine_on(job: Refinement, parts: list[Labelled], w: Array, ridge: float | None) -> Array:
-    problem = job.start.problem
+    problem = job.problem
 
     def objective(loss: str, w: Array) -> tuple[float, Array]:
         score = CentredScore.of(w, problem)
         scored = [(part, score(part.rows)) for part in parts]
         histograms = np.sum([part.histograms(scores) for part, scores in scored], axis=0)
         pairs = pair_loss(histograms, loss, job.options.max_fpr)
-        job.fit.progress.advance(1)
+        job.fit.run.progress.advance(1)
         gradients = [part.gradient(scores, pairs.slopes, score.centre) for part, scores in scored]
         return pairs.value, np.sum(gradients, axis=0)
 
     if ridge is None:  # The default rule, for the rows that are in hand
         ridge = problem.ridge_for(min(p.weight.sum() ** 2 / (p.weight @ p.weight) for p in parts))
     evaluations = 30 if sum(len(part.rows) for part in parts) < 50_000 else 20
-    job.fit.progress.phase("refining", evaluations, "evaluations")
+    job.fit.run.progress.phase("refining", evaluations, "evaluations")
     start, metric = _start(job, w, ridge)
     return refine(objective, start, problem, metric, ridge, evaluations, job.options.partial)
 
@@ -202,12 +201,12 @@ class _SumBuilder:
 
 def _refine_on_all(job: Refinement, w: Array, evaluations: int) -> Refined:
     """An evaluation reads the data twice: for the scores' histograms, then for the gradient."""
-    problem, state, numbers = job.start.problem, job.fit.state, count()
-    scan = Scan(job.fit.engine, list(enumerate(job.fit.dataset.partitions)))
+    problem, state, numbers = job.problem, job.fit.state, count()
+    scan = Scan(job.fit.run.engine, list(enumerate(job.fit.holding.partitions)))
 
     def total(score: CentredScore, slopes: Array | None = None) -> Array:
         start = partial(_SumBuilder, job.fit.pilot.measures, problem.slots, score, slopes)
-        return scan.total(job.fit.pilot.reader(job.fit.dataset.reader), start).value
+        return scan.total(job.fit.pilot.reader(job.fit.run.dataset.reader), start).value
 
     def objective(loss: str, w: Array) -> tuple[float, Array]:
         number = next(numbers)
@@ -215,15 +214,15 @@ def _refine_on_all(job: Refinement, w: Array, evaluations: int) -> Refined:
             score = CentredScore.of(w, problem)
             pairs = pair_loss(total(score), loss, job.options.max_fpr)
             state.evaluations.append((pairs.value, total(score, pairs.slopes)))
-            job.fit.listener.update(state, len(state.history), last=number + 1 == evaluations)
-        job.fit.progress.advance(1)
+            job.fit.save(len(state.history), last=number + 1 == evaluations)
+        job.fit.run.progress.advance(1)
         return state.evaluations[number]
 
     ridge = _ridge(job, w)
     ridge = problem.default_ridge if ridge is None else ridge
-    job.fit.progress.phase("refining", evaluations, "evaluations")
+    job.fit.run.progress.phase("refining", evaluations, "evaluations")
     start, metric = _start(job, w, ridge)
     refined = refine(objective, start, problem, metric, ridge, evaluations, job.options.partial)
     used = len(state.evaluations)
-    job.fit.add_reads(2 * used * job.fit.dataset.unheld_share(job.fit.pilot.census.counts))
+    job.fit.add_reads(2 * used * job.fit.holding.unheld_share(job.fit.pilot.census.counts))
     return Refined(refined, f"refined on all rows, in {used} evaluations", True)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fsauc_dist.core.coordinates import Coordinates
 from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch, widest_vectors
 from fsauc_dist.core.rows import Rows
+from fsauc_dist.linear.coordinates import Coordinates
 
 
 class Block(NamedTuple):

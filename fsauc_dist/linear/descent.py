@@ -9,8 +9,8 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.problem import Problem
 from fsauc_dist.core.rows import Rows
+from fsauc_dist.linear.problem import Problem
 
 # Gives a named loss and its gradient at w, in the user's units.
 Objective = Callable[[str, Array], tuple[float, Array]]

@@ -11,7 +11,8 @@ from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.row_sample import coalesced
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.engines.base import Engine, Handle
-from fsauc_dist.training.plan import GOLDEN
+from fsauc_dist.linear.plan import GOLDEN
+from fsauc_dist.run.dataset import Dataset
 
 PILOT_BYTES = 128 * 2**20  # of decoded rows
 _MOST_PARTITIONS = 512
@@ -55,12 +56,18 @@ def _coalesce(partition: HeldPartition) -> HeldPartition:
 
 @dataclass(frozen=True)
 class Holding:
+    sources: list[Partition]
     held: dict[int, Handle]  # by partition
     whole: frozenset[int]
     lanes: dict[int, int]
 
-    def in_place_of(self, partitions: list[Partition]) -> list[Any]:
-        return [self.held[k] if k in self.whole else part for k, part in enumerate(partitions)]
+    @property
+    def partitions(self) -> list[Any]:
+        return [self.held[k] if k in self.whole else part for k, part in enumerate(self.sources)]
+
+    def unheld_share(self, counts: Array) -> float:
+        """The share of the rows that a scan must read from their source."""
+        return 1 - float(counts[list(self.whole)].sum() / counts.sum())
 
     def coalesced(self, engine: Engine) -> "Holding":
         """For many passes over tiny files. Their rows' errors would no longer name them."""
@@ -77,9 +84,10 @@ def _spread(count: int) -> Iterable[int]:
     return dict.fromkeys([count - 1, 0, *between, *range(min(count, _MOST_PARTITIONS))])
 
 
-def hold(partitions: list[Partition], columns: list[str], engine: Engine, share: float) -> Holding:
-    """As many partitions as fit `share` times the budget, judged in waves by those before."""
-    budget, order = int(PILOT_BYTES * share), list(_spread(len(partitions)))[:_MOST_PARTITIONS]
+def hold(dataset: Dataset, engine: Engine) -> Holding:
+    """As many partitions as fit the budget, judged in waves by those before."""
+    partitions, columns = dataset.training.partitions, dataset.reader.columns
+    budget, order = PILOT_BYTES, list(_spread(len(partitions)))[:_MOST_PARTITIONS]
     held: dict[int, Handle] = {}
     lanes = {k: number % engine.workers for number, k in enumerate(order)}
     whole, used, count = set(), 0, 2
@@ -91,7 +99,9 @@ def hold(partitions: list[Partition], columns: list[str], engine: Engine, share:
             used += size
             whole |= {k} if is_whole else set()
         count = min(max(budget - used, 0) * len(held) // max(used, 1), 7 * len(held))
-    return Holding(dict(sorted(held.items())), frozenset(whole), {k: lanes[k] for k in whole})
+    return Holding(
+        partitions, dict(sorted(held.items())), frozenset(whole), {k: lanes[k] for k in whole}
+    )
 
 
 def richest(counts: Array, in_hand: dict[int, Array], wanted: int) -> list[int]:

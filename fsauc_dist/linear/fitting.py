@@ -1,0 +1,89 @@
+"""One linear fit in progress: what its phases share."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.linear import settings
+from fsauc_dist.linear.holding import Holding
+from fsauc_dist.linear.labelled import Labelled
+from fsauc_dist.linear.outliers import tamed
+from fsauc_dist.linear.pilot import Pilot
+from fsauc_dist.linear.problem import Problem
+from fsauc_dist.linear.sample import Sample
+from fsauc_dist.linear.solver import StreamState
+from fsauc_dist.linear.statistics import Statistics
+from fsauc_dist.run.run import History, Run
+
+
+@dataclass
+class State:
+    """What changes as training goes on. With the pilot, it is enough to resume."""
+
+    rounds: int = 0
+    streams: list[StreamState] = field(default_factory=list)
+    statistics: Statistics | None = None  # of the first pass so far, if the pilot did not see all
+    history: History = field(default_factory=list)
+    stage_weights: list[Array] = field(default_factory=list)  # for their gaps, if they have them
+    w: Array | None = None  # over all of the encoding's terms, after the last finished stage
+    solved: bool = False  # Whether that was the last stage
+    unseen: Array | None = None  # See `StreamState.unseen`.
+    # L-BFGS is deterministic, so it resumes by replaying the losses and gradients that it saw.
+    evaluations: list[tuple[float, Array]] = field(default_factory=list)
+    reads: float = 0.0  # by the stages
+
+
+@dataclass
+class Fitting:
+    run: Run
+    holding: Holding
+    pilot: Pilot  # Completed by the first pass, if it had not seen every row
+    state: State
+
+    def __post_init__(self) -> None:
+        pilot = self.pilot
+        facts = pilot.census, pilot.problem, pilot.samples, pilot.measured
+        self.settings = settings.resolve(self.run.options, *facts)
+
+    @property
+    def ridge(self) -> float:
+        l2, pilot = self.run.options.l2, self.pilot
+        return pilot.problem.default_ridge if l2 == "auto" else pilot.cv_ridge or float(l2)
+
+    @cached_property
+    def tamed(self) -> tuple[Problem, list[Sample]]:
+        """For refinement and calibration, which need not suffer from outliers as a square does."""
+        assert self.pilot.measured
+        return tamed(self.pilot.problem, self.pilot.samples)
+
+    def validation(self) -> list[Labelled]:
+        rows, problem = self.pilot.measures.rows, self.pilot.problem
+        return [
+            Labelled(problem.compact(rows(chunk.batch)), chunk.positive, chunk.weight)
+            for chunk in self.pilot.validation
+        ]
+
+    def add_reads(self, reads: float) -> None:
+        self.pilot = self.pilot.after(reads)
+
+    def save(self, stages: int, last: bool) -> None:
+        self.run.journal.update(self.state, self.state.history, stages, last)
+
+    def record(self, w: Array, row: dict[str, float], seconds: float, held: list[Labelled]) -> None:
+        """Note a finished stage. Its loss and gap wait for the moments of all the rows."""
+        if not np.isfinite(w).all():
+            raise FsaucError("Training diverged. Leave step_size and precondition at 'auto'.")
+        state, problem, max_fpr = self.state, self.pilot.problem, self.run.options.max_fpr
+        row = row | dict.fromkeys(("loss", "gap", "validation_auc"), math.nan)
+        if held:
+            roc = Labelled.roc(held, w, problem, max_fpr)
+            row["validation_auc"] = roc.auc
+            row |= {"validation_partial_auc": roc.partial_auc} if max_fpr else {}
+        state.history.append(row | {"seconds": seconds})
+        state.stage_weights += [w] * problem.has_closed_form
+        state.w = np.zeros(self.pilot.measures.encoding.terms)
+        state.w[problem.terms] = w
