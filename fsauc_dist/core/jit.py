@@ -1,11 +1,18 @@
 """The one way that loops are compiled."""
 
-from collections.abc import Callable
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import caching, cgutils, event, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -17,14 +24,97 @@ _FLAGS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contra
 
 
 def jit(function: Function) -> Function:
-    """Compile without the GIL, and cache on disk so that workers do not compile again.
+    """Compile at the first call, without the GIL, and once for each installation.
 
-    The cache misses an edit to a callee in another file: delete `__pycache__` after one.
+    The cache on disk is keyed by the source, callees in other files included. A read-only array,
+    as Arrow and Ray give, takes the code of a writable one: never write to an array that a task
+    was given.
     """
-    try:
-        return numba.njit(cache=True, **_FLAGS)(function)
-    except RuntimeError:  # No folder for the cache is writable, as in a read-only container.
-        return numba.njit(**_FLAGS)(function)
+    options = {"nopython": True, "no_cfunc_wrapper": True, **_FLAGS}
+    kernel = _Kernel(function, targetoptions=options)
+    with suppress(RuntimeError):  # No folder is writable, as in a read-only container.
+        kernel._cache = _SourceCache(function)
+    return kernel
+
+
+@contextmanager
+def on_compiling(tell: Callable[[bool], None]) -> Iterator[None]:
+    """Call `tell(True)` when this process starts to compile, and `tell(False)` when it stops.
+
+    A kernel from the cache calls nothing. The calls come from whichever thread needs the kernel,
+    once for each kernel, so a display should say it once:
+
+        with on_compiling(lambda busy: bar.update(task, note="compiling" * busy)):
+            ...
+    """
+
+    class Listener(event.Listener):
+        depth = 0  # A kernel compiles its callees as it goes, and one thread compiles at a time.
+
+        def on_start(self, _: Any) -> None:
+            self.depth += 1
+            if self.depth == 1:
+                tell(True)
+
+        def on_end(self, _: Any) -> None:
+            self.depth = max(self.depth - 1, 0)
+            if not self.depth:
+                tell(False)
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
+
+
+class _Kernel(CPUDispatcher):
+    @global_compiler_lock
+    def compile(self, given: tuple[Any, ...]) -> Any:
+        writable = tuple(map(_writable, given))
+        entry = super().compile(writable)
+        if given not in self.overloads:
+            result = self.overloads[writable]
+            self.add_overload(result._replace(signature=result.signature.replace(args=given)))
+        return entry
+
+
+def _writable(kind: Any) -> Any:
+    if isinstance(kind, types.Array):
+        return kind.copy(readonly=False)
+    if isinstance(kind, types.BaseTuple):
+        parts = [_writable(part) for part in kind]
+        return types.BaseTuple.from_types(parts, getattr(kind, "instance_class", None))
+    return kind
+
+
+class _SourceCache(caching.FunctionCache):
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """numba asks for this before each load and save, so it also picks the file.
+
+        Each signature has an index of its own, or two processes could swap their entries.
+        """
+        key = super()._index_key(signature, codegen)
+        own = hashlib.sha256(repr(key[:2]).encode()).hexdigest()[:12]
+        stamp = sorted({_digest(__file__), *_sources(self._py_func, set())})
+        name = f"{self._impl.filename_base}.{own}"
+        self._cache_file = caching.IndexDataCacheFile(self._cache_path, name, stamp)
+        return key
+
+
+def _sources(function: Any, met: set[Any]) -> Iterator[str]:
+    """What a kernel's code depends on: its file, its constants, and the same for its callees."""
+    met.add(function)
+    yield _digest(inspect.getfile(function))
+    for name, value in function.__globals__.items():
+        if isinstance(value, _Kernel) and value.py_func not in met:
+            yield from _sources(value.py_func, met)
+        elif isinstance(value, int | float) and name in function.__code__.co_names:
+            yield f"{name}={value}"
+        elif isinstance(value, type) and hasattr(value, "_fields"):
+            yield f"{name}={value._fields}"
+
+
+@cache
+def _digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
 @intrinsic
