@@ -189,7 +189,7 @@ def test_other_writers_files_are_encoded_as_pyarrow_reads_them(shared):
                 for row, value in zip(counts, values, strict=True):
                     tokens = (value or []) if axis.kind == "tokens" else [value]
                     tokens = {t.decode() if isinstance(t, bytes) else t for t in tokens}
-                    assert {axis.levels[j] for j in np.flatnonzero(row)} == tokens
+                    assert {axis.levels[j] for j in np.flatnonzero(row)} == tokens & {*axis.levels}
             assert not isinstance(axis, Vector)
 
 

@@ -119,7 +119,7 @@ def test_an_estimator_keeps_the_positive_class_of_its_first_model(labels, positi
     y = x.pop("y").map(dict(enumerate(labels)))
     model = fit(x.assign(y=y), positive=positive, passes=2)
     estimator = FSAUCClassifier(init=model).fit(x, y)
-    assert estimator.classes_[1] == positive
-    np.testing.assert_allclose(estimator.coef_[0], model.w, atol=0.05)
+    assert estimator.model_.labels.positive == positive
+    np.testing.assert_allclose(estimator.model_.w, model.w, atol=0.05)
     with pytest.raises(FsaucError, match="positive class of init"):
         FSAUCClassifier(init=model, positive=labels[0]).fit(x, y)

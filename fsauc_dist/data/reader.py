@@ -142,13 +142,14 @@ def changed(place: str) -> FsaucError:
 
 def digest(batches: Iterable[Batch]) -> int:
     """A sum of the rows' hashes. It ignores their order, which Dask's shuffles do not keep."""
-    total = 0
-    for batch in batches:
-        hashes = np.zeros(len(batch), np.uint64)
-        for name, array in zip(batch.table.schema.names, batch.table.columns, strict=True):
-            hashing.absorb(hashes, _words(batch, name, array))
-        total += int(hashes.sum())
-    return total % 2**63
+    return sum(int(row_hashes(b, b.table.schema.names).sum()) for b in batches) % 2**63
+
+
+def row_hashes(batch: Batch, columns: Iterable[str]) -> Array:
+    hashes = np.zeros(len(batch), np.uint64)
+    for name in columns:
+        hashing.absorb(hashes, _words(batch, name, batch.table[name]))
+    return hashes
 
 
 def fingerprint(batch: Batch, positive: Array, features: Iterable[str]) -> int:

@@ -57,6 +57,10 @@ class Timeline:
             return int(time) if time.is_integer() else float(time)
         return pd.Timestamp(int(time), unit="s", tz=getattr(self.dtype, "tz", None))
 
+    @property
+    def ends(self) -> tuple[pd.Timestamp | float, pd.Timestamp | float]:
+        return self.value(self.times[0]), self.value(self.times[-1])
+
     def text(self, time: float) -> str:
         return str(self.value(time)).removesuffix(" 00:00:00")
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fsauc_dist.core.jit import on_compiling
+
 
 class Progress:
     """Shows nothing."""
@@ -16,14 +18,14 @@ class Progress:
         pass
 
     def note(self, message: str) -> None:
-        """Say why there is more work than usual."""
+        """Say what a round found, or why there is more work than usual."""
 
 
 class _Bar(Progress):
     def __init__(self, bar: Any) -> None:
         self._bar = bar
         self._task = bar.add_task("opening", total=None, rate="")
-        self._unit, self._done = "", 0
+        self._unit, self._done, self._compiled = "", 0, False
 
     def phase(self, name: str, total: int, unit: str, done: int = 0) -> None:
         self._unit, self._done = unit, 0
@@ -34,6 +36,11 @@ class _Bar(Progress):
         rate = self._done / max(self._bar.tasks[0].elapsed, 1e-3)
         text = f"{rate:,.{0 if rate >= 100 else 1}f} {self._unit}/s"
         self._bar.update(self._task, advance=amount, description=name, rate=text)
+
+    def compiling(self, busy: bool) -> None:
+        if busy and not self._compiled:
+            self._compiled = True
+            self.note("Compiling the kernels. This happens once for each installation.")
 
     def note(self, message: str) -> None:
         self._bar.console.print(message, markup=False, highlight=False, soft_wrap=True)
@@ -62,4 +69,6 @@ def show_progress(wanted: bool | None) -> Iterator[Progress]:
     with progress.Progress(
         *columns, console=console, transient=transient, redirect_stdout=False
     ) as bar:
-        yield _Bar(bar)
+        shown = _Bar(bar)
+        with on_compiling(shown.compiling):
+            yield shown

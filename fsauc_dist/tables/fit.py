@@ -1,7 +1,230 @@
-"""A model made of tables: profile → shards → grow → stages → calibrate."""
+"""A model made of tables: read → shards → rounds → all the shards' rows → stages → calibrate."""
 
-from fsauc_dist.run.run import Run, Trained
+import math
+import time
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.gains import FOLDS
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.losses import Pairwise
+from fsauc_dist.core.roc import roc_in_memory
+from fsauc_dist.run.run import History, Run, Trained
+from fsauc_dist.shards import draws, sums
+from fsauc_dist.shards.shard import Shard
+from fsauc_dist.shards.split import by_period
+from fsauc_dist.shards.store import Store
+from fsauc_dist.tables import finish, prune, stages
+from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.grow import Grower
+from fsauc_dist.tables.ladder import Ladder
+from fsauc_dist.tables.model import finished_model
+from fsauc_dist.tables.prepared import Prepared
+from fsauc_dist.tables.steps import Stepper
+
+
+class F:
+    rounds = 4
+    rate = 4.0
+    small = 30000
+    first = (5, 5, 5)
+    its = (4, 5)
+    final = 10
+    enough = 2e-4
+    tolerance = 0.02
+    pairwise = 0
+    verbose = 0
+    worth = 0.5
+    stop = 0.0
+    periods = True
+    least = 1.0
+    per_row = 1e-4
+    recent = 0.0
 
 
 def fit_tables(run: Run) -> Trained:
-    raise NotImplementedError
+    return Trainer(run, Prepared.of(run)).train()
+
+
+@dataclass
+class State:
+    """With the draft, it is enough to resume."""
+
+    rounds: int = 0  # finished
+    grown: bool = False
+    settled: bool = False  # Whether the tables are final, and fitted to all the shards' rows
+    slope: float | None = 1.0  # of the labels on the scores. None: as the training rows show it.
+    stages: int = 0  # finished
+    excess: list[Array] = field(default_factory=list)  # The stages' sums
+    history: History = field(default_factory=list)
+
+
+class Trainer:
+    def __init__(self, run: Run, prepared: Prepared) -> None:
+        """The run may have only the earlier rows of those that were prepared."""
+        self.run, self.prepared, options = run, prepared, run.options
+        reader, timeline, start = run.dataset.reader, run.dataset.timeline, prepared.start
+        self.shards = prepared.shards
+        if timeline:
+            periods = timeline.before(reader.held_from).cuts(np.arange(1, FOLDS) / FOLDS)
+            # A group's rows must share a fold, and one period alone cannot be split.
+            folds = periods if len(periods) and options.group is None and F.periods else None
+            self.shards = self.shards.map(by_period, reader.until, folds)
+        self.checks = self.shards.map(draws.check_rows)
+        coder = replace(prepared.coder, reader=replace(prepared.coder.reader, until=reader.until))
+        self.draft = Draft.of(
+            run.engine, coder, [*map(copy, start.ladders)], start.anchor, self.shards
+        )
+        if options.l2 != "auto":
+            self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
+        size = self.draft.pull  # about twice the rare class's rows
+        self.enough, self.least_gain = F.enough * size, max(F.least, F.per_row * size)
+        self.rate = F.rate + F.small / size
+        held = [coder.unsplit(chunk) for chunk in prepared.reading.validation]
+        self.validation = Shard.concatenate(held) if held else None
+        order = {"tables": 5, "pairs": 2}.get(options.terms, 1)
+        self.max_order = (
+            order if options.max_order == "auto" or order == 1 else int(options.max_order)
+        )
+        self.cutting = options.terms == "steps" and not run.dataset.init
+        self.rounds = 3 if self.cutting else 1 + F.rounds * (self.max_order > 1)
+        self.stages = stages.planned(prepared.reading)
+        self.state, self._clock = State(), time.perf_counter()
+
+    def train(self) -> Trained:
+        run, draft = self.run, self.draft
+        if saved := run.journal.load("journal"):
+            self.state = State(**saved["state"])
+            draft.restore(saved["draft"])
+        state = self.state
+        run.progress.phase("growing tables", self.rounds, "rounds", done=state.rounds)
+        while not state.grown:
+            gained = self._round()
+            state.rounds += 1
+            state.grown = state.rounds == self.rounds or not gained
+            if gained:
+                self._record({"round": state.rounds})
+                row = state.history[-1]
+                run.progress.note(
+                    f"Round {state.rounds}: {row['tables']:,} tables of {row['cells']:,} cells, "
+                    f"held-out AUC {row['held_out_auc']:.4f}"
+                )
+            self._save()
+            run.progress.advance(1)
+        if not state.settled:
+            self._settle()
+            state.settled = True
+            self._save()
+        if self.stages:
+            run.progress.phase("streaming all the rows", self.stages, "stages", done=state.stages)
+        while state.stages < self.stages:
+            stages.run_stage(
+                draft, self.prepared.reading, self.shards, state.excess, state.stages, self.enough
+            )
+            state.stages += 1
+            self._record({"stage": state.stages})
+            self._save()
+            run.progress.advance(1)
+        model = finished_model(
+            run, self.prepared, draft, self.shards, state.slope, state.excess, state.history
+        )
+        return Trained(model, self.prepared.reading.survey.fingerprint)
+
+    def _draw(self) -> Store:
+        draft, seed = self.draft, [self.run.options.seed, self.state.rounds]
+        rate = min(self.rate, max(self.prepared.reading.limit / 4, 200_000) / max(draft.pull, 1e-9))
+        return self.shards.map(draws.draw, *draft.current(), draft.loss, rate, seed)
+
+    def _round(self) -> bool:
+        """Say whether it found anything."""
+        draft, options, number = self.draft, self.run.options, self.state.rounds
+        drawn = self._draw()
+        if self.cutting:
+            stepper = Stepper(draft, self.shards, options, self.prepared.start.ordered)
+            (stepper.exchange if number else stepper.add)(drawn, self.enough)
+            return True
+        grower = Grower(draft, self._crossable(), self.max_order, self.least_gain, options.seed)
+        if number:
+            found = grower.searched(drawn, number)
+            if F.verbose:
+                for p in found:
+                    print(
+                        "       ",
+                        p.table.name,
+                        [a.size for a in p.table.axes],
+                        p.table.size,
+                        len(p.table.smooth),
+                        round(p.gain),
+                        p.ridge,
+                    )
+            if sum(proposal.gain for proposal in found) <= F.stop * self.least_gain:
+                return False
+            draft.ladders += [Ladder.of(proposal.table, proposal.ridge) for proposal in found]
+        for turn, evaluations in enumerate(F.its if number else F.first):
+            if turn and options.terms != "steps":
+                draft.tune(drawn)
+            draft.solve(drawn, evaluations, self.enough)
+            if not (number or turn or self.run.dataset.init) and options.crosses:
+                named = [[draft.columns[name] for name in cross] for cross in options.crosses]
+                found = grower.named(self._draw(), named)
+                draft.ladders += [Ladder.of(p.table, p.ridge, named=True) for p in found]
+                draft.solve(drawn, evaluations, self.enough)
+        prune.drop_idle(draft, F.worth * self.least_gain)
+        return True
+
+    def _crossable(self) -> Array:
+        """In a cross, a monotone column could turn back, and a frozen one could move."""
+        options = self.run.options
+        barred = {*self.prepared.ids, *(options.monotone or ()), *(options.frozen or ())}
+        return np.array([binning.name not in barred for binning in self.draft.coder.binnings], bool)
+
+    def _settle(self) -> None:
+        """Cut the model down, and fit it to all the shards' rows, the check rows too."""
+        draft, options, plain = self.draft, self.run.options, self.draft.plain_count
+        if not options.knots:
+            draft.ladders[plain:] = [
+                prune.simplified(x, F.tolerance) for x in draft.ladders[plain:]
+            ]
+        drawn = self._draw() if options.max_tables or options.max_cells else self.shards
+        while prune.within_budget(draft, options.max_tables, options.max_cells):
+            draft.solve(drawn, 4, self.enough)
+        if options.offset is None and not self.run.dataset.init and draft.ridge is None:
+            self.state.slope = finish.held_out_slope(*self._checked())
+        if (options.partial or F.pairwise) and options.offset is None:
+            counts = self.shards.total(sums.score_histograms, *draft.current())[0]
+            draft.loss, self.state.slope = Pairwise.of(counts, options.max_fpr), None
+        draft.solve(self.shards, F.final, self.enough)
+
+    def _checked(self) -> tuple[Array, Array, Array]:
+        found = self.checks.map(draws.scored, *self.draft.current()).fetched()
+        scores, positive, weight = map(np.concatenate, zip(*found, strict=True))
+        return scores, positive, weight
+
+    def _record(self, row: dict[str, Any]) -> None:
+        draft, held, options = self.draft, self.validation, self.run.options
+        row |= {"tables": len(draft.ladders), "cells": sum(x.table.size for x in draft.ladders)}
+        row |= dict.fromkeys(("held_out_auc", "validation_auc"), math.nan)
+        if not self.state.settled:
+            scores, positive, weight = self._checked()
+            if 0 < positive.sum() < len(positive):
+                row["held_out_auc"] = float(
+                    roc_in_memory(scores, positive, weight.astype(float)).auc
+                )
+        if held is not None:
+            scores = draft.arranged()[0].scores(held, draft.current()[1])
+            roc = roc_in_memory(
+                scores, held.positive, held.weight.astype(float), options.max_fpr or 1.0
+            )
+            row["validation_auc"] = roc.auc
+            row |= {"validation_partial_auc": roc.partial_auc} if options.max_fpr else {}
+        before, self._clock = self._clock, time.perf_counter()
+        self.state.history.append(row | {"seconds": self._clock - before})
+        if F.verbose:
+            print(row, time.process_time())
+
+    def _save(self) -> None:
+        record = {"state": vars(self.state), "draft": self.draft.record()}
+        self.run.journal.update(record, self.state.history, self.rounds + self.stages)

@@ -10,6 +10,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.number import Gap
 from fsauc_dist.terms.table import Table
 
@@ -43,16 +44,19 @@ def _rekeyed(old: Table, new: Table) -> Array:
 
 
 def occurring(tables: list[Table], batch: Batch) -> list[Array]:
-    """The combinations of stepped cells that these rows have, in each table."""
+    """In each table, the combination of discrete cells of each row that has one."""
     axes = {id(axis): axis for table in tables for axis in table.discrete}
     positions = {key: axis.positions(batch, {}) for key, axis in axes.items()}
-    found = [np.unique(table.keys_of(positions)) for table in tables]
+    found = [table.keys_of(positions) for table in tables]
     return [keys[keys >= 0] for keys in found]
 
 
 def with_levels(encoding: Encoding, levels: Mapping[str, Any], gaps: Collection[str]) -> Encoding:
     """The same tables with room for more levels, and a gap's indicator for more columns."""
-    axes = {id(a): a.with_levels(levels.get(a.column) or ()) for a in encoding.axes}
+    axes = {
+        id(a): a if isinstance(a, Groups) else a.with_levels(levels.get(a.column) or ())
+        for a in encoding.axes
+    }
     tables = []
     for old in encoding.tables:
         table = replace(old, axes=tuple(axes[id(axis)] for axis in old.axes))

@@ -10,6 +10,7 @@ from fsauc_dist.data.sources.open import engine_for, with_columns
 from fsauc_dist.engines.session import Session, open_session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.linear.fit import fit_linear
+from fsauc_dist.model import lineage
 from fsauc_dist.model.model import Model, as_model
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Keywords, Location, Options, check_names
 from fsauc_dist.run.dataset import Dataset
@@ -100,4 +101,22 @@ def fit_dataset(
 def train(run: Run) -> Model:
     """The one place where a trainer is chosen."""
     trainer = fit_tables if run.options.uses_tables or run.dataset.init else fit_linear
-    return trainer(run).model
+    model, fingerprint = trainer(run)
+    init, timeline, digest = run.dataset.init, run.dataset.timeline, f"{fingerprint:016x}"
+    before = init.training.lineage if init else []
+    if run.options.decay and digest in (entry["digest"] for entry in before):
+        run.warn(
+            [
+                "The model has already been trained on these rows, so they now count twice. "
+                "Update it with new rows only, or pass decay=0 to let these replace the old ones."
+            ]
+        )
+    entry = lineage.entry(
+        "update" if init else "fit",
+        digest=digest,
+        rows=model.training.rows - round(run.options.decay * init.training.rows if init else 0),
+        times=timeline and timeline.before(run.dataset.reader.held_from).ends,
+        options=model.training.options,
+    )
+    own = {"warnings": run.said, "held_out": run.dataset.held_out, "lineage": [*before, entry]}
+    return replace(model, training=replace(model.training, **own))

@@ -10,7 +10,7 @@ from fsauc_dist.options import DECLARED, MODEL_DEFAULTS
 
 def update_options(model: Model, given: dict[str, Any]) -> dict[str, Any]:
     """An option at its default is inherited, and False leaves an optional one out."""
-    if model.distributions is None:
+    if model.support is None:
         raise FsaucError(
             "This model was stored in version 1, which does not say how many rows stand "
             "behind each term, so it cannot be updated. Train it again, once, without init."

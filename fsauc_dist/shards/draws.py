@@ -1,0 +1,35 @@
+"""The rows of a shard that a round works on: those with most to teach the model so far."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.losses import Loss
+from fsauc_dist.shards.shard import Shard
+from fsauc_dist.shards.split import CHECK
+from fsauc_dist.shards.sums import Tables
+
+
+def draw(
+    shard: Shard, number: int, tables: Tables, w: Array, loss: Loss, rate: float, seed: list[int]
+) -> Shard:
+    """Each row with a chance of `rate` · |G|, and weighted by one over that, so sums are unbiased.
+
+    A well-ranked row has a small G, and most rows of the common class are well ranked.
+    """
+    scores = tables.scores(shard, w)
+    pull = np.abs(loss(scores, shard.positive, shard.weight)[1])
+    chance = np.minimum(rate * (pull + np.float32(pull.sum() / (10 * len(pull) + 1))), 1)
+    lots = np.random.default_rng([*seed, number]).random(len(shard), np.float32)
+    index = np.flatnonzero((lots < chance) & (shard.fold != CHECK))
+    drawn = replace(shard, time=np.empty(0)).take(index)
+    return replace(drawn, weight=drawn.weight / chance[index], score=scores[index])
+
+
+def check_rows(shard: Shard, number: int) -> Shard:
+    return shard.take(np.flatnonzero(shard.fold == CHECK))
+
+
+def scored(shard: Shard, number: int, tables: Tables, w: Array) -> tuple[Array, Array, Array]:
+    return tables.scores(shard, w), shard.positive, shard.weight

@@ -1,0 +1,168 @@
+"""From a data set to its shards, in one read of the features."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.census import Census, count_labels
+from fsauc_dist.data.reader import Chunk, Reader
+from fsauc_dist.data.row_sample import column
+from fsauc_dist.data.scan import Scan
+from fsauc_dist.engines.base import Handle
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.run.run import Run
+from fsauc_dist.shards.coder import Coder, code_rows
+from fsauc_dist.shards.sample import Sampling, Survey, read_piece, survey_of
+from fsauc_dist.shards.split import are_counts
+from fsauc_dist.shards.store import Store, lane_of
+from fsauc_dist.terms.encoding import batch_rows
+
+SHARD_VALUES, MOST_ROWS, LEAST_ROWS = 64_000_000, 8_000_000, 20_000  # in all the shards
+_ROWS_A_SHARD, _MOST_SHARDS = 300_000, 256
+_SHOWN_VALUES, _VALIDATION_ROWS, _REFERENCE_ROWS = 2_000_000, 100_000, 10_000
+_MOST_PIECES = 1024
+
+
+def runs(count: int, most: int) -> list[range]:
+    """Up to `most` runs of neighbours, as equal as can be."""
+    ends = np.linspace(0, count, min(count, most) + 1).round().astype(int).tolist()
+    return [range(*pair) for pair in pairwise(ends)]
+
+
+@dataclass(frozen=True)
+class Reading:
+    run: Run
+    census: Census
+    sampling: Sampling
+    survey: Survey
+    limit: int  # rows in the shards
+    pieces: list[Handle]  # Emptied once they are coded
+
+    @classmethod
+    def of(cls, run: Run, most_levels: int) -> "Reading":
+        dataset, selection = run.dataset, run.dataset.selection
+        partitions, columns = dataset.training.partitions, selection.columns
+        census = _census(run, partitions, dataset.reader)
+        counts, holdout = census.counts.sum(axis=0), dataset.reader.holdout
+        if not counts.all():
+            raise FsaucError(
+                "A class has too few rows or groups for training. Split the data less."
+            )
+        width = len(columns) + 256 * len(selection.vectors)
+        limit = run.options.shard_rows
+        limit = np.clip(SHARD_VALUES // width, LEAST_ROWS, MOST_ROWS) if limit == "auto" else limit
+        shown = np.clip(_SHOWN_VALUES // width, 2 * _REFERENCE_ROWS, 100_000)
+        sampling = Sampling(
+            replace(dataset.reader, labels=census.labels, batch_rows=batch_rows(width / 4)),
+            columns,
+            [name for name, kind in selection.categories.items() if kind != "tokens"],
+            most_levels,
+            _rates(counts, int(limit)),
+            _rates(counts, shown),
+            _rates(counts * holdout / (1 - holdout) + 1, 2 * _VALIDATION_ROWS),
+        )
+        pieces, survey = _read(run, partitions, sampling)
+        if dataset.validation:
+            others, reader = dataset.validation.partitions, dataset.validation_reader
+            reader = replace(reader, labels=census.labels, batch_rows=sampling.reader.batch_rows)
+            rows = _census(run, others, replace(reader, holdout=0.0)).counts.sum(axis=0)
+            rates = _rates(rows, 2 * _VALIDATION_ROWS)
+            held = _read(run, others, replace(sampling, reader=reader, validated=rates))[1]
+            survey, sampling = (
+                replace(survey, validation=held.validation),
+                replace(sampling, validated=rates),
+            )
+        survey = replace(
+            survey, sample=survey.sample.finish(), validation=survey.validation.finish()
+        )
+        return cls(run, census, sampling, survey, int(limit), pieces)
+
+    @property
+    def counts(self) -> Array:
+        """The training rows of each class."""
+        return self.census.counts.sum(axis=0)
+
+    @cached_property
+    def counted(self) -> bool:
+        """Whether a row stands for as many as its weight."""
+        return self.reader.group is None and are_counts(self.sample, self.sampling.columns)
+
+    @property
+    def reader(self) -> Reader:
+        return replace(self.sampling.reader, digests=self.survey.digests)
+
+    @property
+    def sample(self) -> list[Chunk]:
+        """Rows from every partition: as many of each class as there are, within a bound."""
+        return list(self.survey.sample.chunks)
+
+    @cached_property
+    def reference(self) -> list[Chunk]:
+        """A uniform sample."""
+        rate = min(
+            _REFERENCE_ROWS / self.counts.sum(), *self.sampling.shown * self.survey.sample.rate
+        )
+        parts = (chunk[self.sampling.priority(chunk) < rate] for chunk in self.sample)
+        return [chunk for chunk in parts if len(chunk)]
+
+    def reference_before(self, time: float | None) -> list[Chunk]:
+        if time is None:
+            return self.reference
+        parts = (chunk[self.reader.times(chunk.batch) < time] for chunk in self.reference)
+        return [chunk for chunk in parts if len(chunk)]
+
+    @property
+    def validation(self) -> list[Chunk]:
+        """A bounded sample of the held-out rows, if any were asked for."""
+        chunks = list(self.survey.validation.chunks)
+        both = chunks and np.ptp(column(chunks, "positive") * 1)
+        if (self.reader.holdout or self.run.dataset.validation) and not both:
+            raise FsaucError("The validation rows do not have both classes. Hold out more rows.")
+        return chunks
+
+    def shards(self, coder: Coder) -> Store:
+        """Their bounds depend on the rows alone, never on the workers."""
+        engine, ends = self.run.engine, np.cumsum([0, *self.survey.kept])
+        count = min(2 * math.ceil(ends[-1] / (2 * _ROWS_A_SHARD)), _MOST_SHARDS)
+        count = count if ends[-1] * len(coder.binnings) > 50_000 else 1
+        shared, handles = engine.share(coder), []
+        for k, rows in enumerate(runs(int(ends[-1]), count)):
+            first, stop = np.searchsorted(ends, [rows.start + 1, rows.stop]) - [1, 0]
+            span = (int(row - ends[first]) for row in (rows.start, rows.stop))
+            lane = lane_of(k, count, engine)
+            handles.append(
+                engine.submit(code_rows, shared, *span, *self.pieces[first:stop], lane=lane)
+            )
+        self.pieces.clear()
+        return Store(engine, handles)
+
+
+def _rates(counts: Array, rows: int) -> Array:
+    """Each class has half of these rows, and whatever the other leaves."""
+    return np.minimum((rows - np.minimum(counts, rows // 2)[::-1]) / np.maximum(counts, 1), 1)
+
+
+def _census(run: Run, partitions: list[Any], reader: Reader) -> Census:
+    lazy = any(partition.computed for partition in partitions)
+    found = list(count_labels(Scan(run.engine, enumerate(partitions)), reader, grouped=not lazy))
+    return Census.of(found, run.options.positive, run.dataset.training.place, reader.labels)
+
+
+def _read(run: Run, partitions: list[Any], sampling: Sampling) -> tuple[list[Handle], Survey]:
+    engine, groups = run.engine, runs(len(partitions), _MOST_PIECES)
+    run.progress.phase("reading", len(groups), "parts")
+    shared, pieces = engine.share(sampling), []
+
+    def calls() -> Any:
+        for numbers in groups:
+            own = (partitions[k] for k in numbers)
+            pieces.append(engine.submit(read_piece, shared, list(numbers), *own))
+            yield (pieces[-1],)
+            run.progress.advance(1)
+
+    return pieces, reduce(Survey.merge, engine.map(survey_of, calls()))

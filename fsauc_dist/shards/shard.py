@@ -1,0 +1,52 @@
+"""Some rows, coded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.rows import Rows, no_terms
+
+
+@dataclass(frozen=True)
+class Shard:
+    codes: Array  # (binnings, rows)
+    plain: Rows  # Terms that have no codes: straight lines, standardised, and lists and hashes
+    positive: Array
+    weight: Array  # float32, like the next
+    offset: Array  # Added to the tables' sum
+    fold: Array  # uint8
+    time: Array  # or no values, if the rows have no time
+    score: Array | None = None  # In a draw, by the model that drew it
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def __sizeof__(self) -> int:  # Dask spills by this.
+        return self.codes.nbytes + self.plain.dense.nbytes + 12 * self.plain.sparse.nnz
+
+    def take(self, index: Array) -> "Shard":
+        """The rows at these ascending places, which may repeat."""
+        by_row = self.positive, self.weight, self.offset, self.fold
+        return Shard(
+            self.codes.take(index, axis=1),
+            Rows(self.plain.dense.take(index, axis=1), _sparse_rows(self.plain, index)),
+            *(array.take(index) for array in by_row),
+            self.time.take(index) if len(self.time) else self.time,
+        )
+
+    @staticmethod
+    def concatenate(parts: Sequence["Shard"]) -> "Shard":
+        if len(parts) == 1:
+            return parts[0]
+        joined: dict[str, Any] = {"plain": Rows.concatenate([part.plain for part in parts])}
+        for name, first in vars(parts[0]).items():
+            if isinstance(first, np.ndarray):
+                joined[name] = np.concatenate([getattr(part, name) for part in parts], axis=-1)
+        return Shard(**joined)
+
+
+def _sparse_rows(rows: Rows, index: Array) -> Any:
+    return rows.sparse[index] if rows.sparse.shape[1] else no_terms(len(index))

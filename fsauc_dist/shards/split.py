@@ -1,0 +1,103 @@
+"""Each row's fold. Rows that are not separate facts share one, so none can vouch for another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fsauc_dist.core import hashing
+from fsauc_dist.core.gains import FOLDS
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.reader import Chunk, Reader, row_hashes
+from fsauc_dist.data.row_sample import column
+from fsauc_dist.shards.shard import Shard
+
+CHECK = FOLDS  # The fold of the rows on which no table is chosen, so that they can judge them all
+_CHECK_ROWS, _CHECK_SHARE = 100_000, 0.1
+_FEW_PATTERNS = 20  # Rows that are as often equal as this are not copies.
+
+
+@dataclass(frozen=True)
+class Split:
+    """By `group`, or else by a hash of the row's codes, so that copies stay together.
+
+    Where columns have few values, rows are equal by chance. Those are dealt one by one, or a table
+    over all the columns could never be learnt.
+    """
+
+    check_share: float
+    surprises: list[Array] | None  # By column and code, −ln of its share. None if no row is a copy.
+    least_surprise: float  # A row with less would have twins by chance.
+    counts: bool  # Whether a weight is a number of rows, which can then be dealt one by one
+
+    @classmethod
+    def of(cls, sample: Shard, class_rows: Array, grouped: bool, counts: bool) -> "Split":
+        """`sample` is uniform within each class."""
+        total, classes = class_rows.sum(), sample.positive.view(np.uint8)
+        stands_for = (class_rows / np.maximum(np.bincount(classes, minlength=2), 1))[classes]
+        pattern = pd.factorize(_hashes(sample))[0]
+        twins = np.bincount(pattern, stands_for)[pattern] - stands_for
+        surprises = None
+        if not grouped and np.average(twins > _FEW_PATTERNS, weights=stands_for) < 0.5:
+            shares = (np.bincount(codes, stands_for) / total for codes in sample.codes)
+            surprises = [-np.log(share + 1 / total).astype(np.float32) for share in shares]
+        return cls(min(_CHECK_SHARE, _CHECK_ROWS / total), surprises, np.log(total / 2), counts)
+
+    def dealt(self, shard: Shard, chunk: Chunk, reader: Reader) -> Shard:
+        if self.counts:
+            return self._thinned(shard, chunk, reader.seed)
+        keys = chunk.split_key
+        if self.surprises is not None:
+            surprise = np.full(len(shard), 10.0 * len(shard.plain.dense), np.float32)
+            for codes, by_code in zip(shard.codes, self.surprises, strict=True):
+                surprise += by_code.take(codes, mode="clip")
+            keys = np.where(surprise > self.least_surprise, _hashes(shard), keys)
+        draw = (reader.draw(keys, "fold") - self.check_share) / (1 - self.check_share)
+        return replace(shard, fold=np.where(draw < 0, CHECK, draw * FOLDS).astype(np.uint8))
+
+    def _thinned(self, shard: Shard, chunk: Chunk, seed: int) -> Shard:
+        shares = [(1 - self.check_share) / FOLDS] * FOLDS + [self.check_share]
+        rng = np.random.default_rng([seed, int(chunk.position[0])])
+        dealt = rng.multinomial(np.ceil(chunk.weight).astype(np.int64), shares)
+        rows, fold = np.nonzero(dealt)
+        weight = shard.weight[rows] * dealt[rows, fold] / dealt.sum(axis=1)[rows]
+        return replace(shard.take(rows), weight=weight.astype("f4"), fold=fold.astype(np.uint8))
+
+
+def by_period(shard: Shard, number: int, until: float | None, cuts: Array | None) -> Shard:
+    """The rows before a time, with the periods between the `cuts` as their folds."""
+    if until is not None:
+        shard = shard.take(np.flatnonzero(shard.time < until))
+    if cuts is None:
+        return shard
+    period = np.searchsorted(cuts, shard.time, "right").astype(np.uint8)
+    return replace(shard, fold=np.where(shard.fold == CHECK, shard.fold, period))
+
+
+def _hashes(shard: Shard) -> Array:
+    hashes = np.zeros(len(shard), np.uint64)
+    for words in (*shard.codes, *shard.plain.dense.view(np.uint32)):
+        hashing.absorb(hashes, words.astype(np.uint64))
+    if (sparse := shard.plain.sparse).shape[1]:
+        spread = sparse.data * hashing.uniform(sparse.indices.astype(np.uint64), np.uint64(0))
+        rows = np.repeat(np.arange(len(shard)), np.diff(sparse.indptr))
+        hashing.absorb(hashes, np.bincount(rows, spread, len(shard)).view(np.uint64))
+    return hashes
+
+
+def are_counts(sample: Sequence[Chunk], features: list[str]) -> bool:
+    """Grouped rows have whole weights, a row at most for each class, and often one for both."""
+    weight, positive = column(sample, "weight"), column(sample, "positive")
+    if not (np.array_equal(weight, np.round(weight)) and 1 < weight.max() < 2**53):
+        return False
+    pattern, patterns = pd.factorize(
+        np.concatenate([row_hashes(c.batch, features) for c in sample])
+    )
+    rows, weights = (
+        np.bincount(2 * pattern + positive, own, 2 * len(patterns)).reshape(-1, 2)
+        for own in (None, weight)
+    )
+    rare = weights[:, weights.sum(axis=0).argmin()]
+    once = np.count_nonzero(rows) > 0.9 * len(weight)
+    return bool(once and rare @ rows.all(axis=1) > 0.3 * rare.sum())

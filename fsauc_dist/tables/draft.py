@@ -1,0 +1,192 @@
+"""A model in training, and the reductions that fit its weights and its ridges."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.descent import descend
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.lookup import CodedAxis, CodedTable
+from fsauc_dist.core.losses import Loss, Pairwise, logistic
+from fsauc_dist.engines.base import Engine, Handle
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.shards import sums
+from fsauc_dist.shards.coder import Coder
+from fsauc_dist.shards.store import Store
+from fsauc_dist.tables.ladder import Ladder, joined, joined_basis
+from fsauc_dist.tables.metric import Metric
+from fsauc_dist.tables.ridges import tune_ridges
+from fsauc_dist.terms.axis import Axis
+from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.table import Table
+
+TUNED_CELLS = 2**12  # A larger cross keeps the ridge with which it was chosen.
+_TUNED_PLAIN = 2**18
+
+
+@dataclass(frozen=True)
+class Correction:
+    """What rows beyond the shards add to the loss, by cell: a quadratic about these weights."""
+
+    w: Array
+    descent: Array
+    curvature: Array
+    doubt: float  # The share of each ridge that was due to the shards being a sample
+
+
+@dataclass(eq=False)
+class Draft:
+    """The ladders of the coder's plain tables come first, in their order."""
+
+    engine: Engine
+    coder: Coder
+    ladders: list[Ladder]
+    intercept: float
+    anchor: tuple[float, float]  # The first intercept, and any old rows' curvature behind it
+    rare_rows: float  # The rarer class's weight
+    pull: float  # Σ|G| over the rows last fitted
+    ridge: float | None = None  # for every parameter, if the user has fixed it
+    loss: Loss = logistic
+    scale: float = 0.5  # of L-BFGS's first step
+    _axes: dict[int, tuple[Axis, CodedAxis]] = field(default_factory=dict)
+    _shared: tuple[list[Table], sums.Tables, Handle] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        engine: Engine,
+        coder: Coder,
+        ladders: list[Ladder],
+        anchor: tuple[float, float] | None,
+        shards: Store,
+    ) -> "Draft":
+        *weights, offsets = shards.total(sums.class_totals)[0].tolist()
+        if not all(weights):
+            raise FsaucError(
+                "A class has too few rows or groups for training. Split the data less."
+            )
+        anchor = anchor or (math.log(weights[1] / weights[0]) - offsets / sum(weights), 0.0)
+        pull = 2 * math.prod(weights) / sum(weights)
+        return cls(engine, coder, ladders, anchor[0], anchor, min(weights), pull)
+
+    def record(self) -> dict[str, Any]:
+        """What changes in training, for a journal."""
+        return {
+            "tables": Encoding([one.table for one in self.ladders]),
+            "ladders": [vars(one) | {"table": None} for one in self.ladders],
+            "numbers": [self.intercept, self.pull, self.scale],
+            "loss": getattr(self.loss, "table", None),
+        }
+
+    def restore(self, record: dict[str, Any]) -> None:
+        pairs = zip(record["tables"].tables, record["ladders"], strict=True)
+        self.ladders = [Ladder(**own | {"table": table}) for table, own in pairs]
+        self.intercept, self.pull, self.scale = record["numbers"]
+        self.loss = logistic if record["loss"] is None else Pairwise(record["loss"])
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        """Each binning's number, by name."""
+        return {binning.name: k for k, binning in enumerate(self.coder.binnings)}
+
+    @cached_property
+    def plain_count(self) -> int:
+        return sum(not table.shared for table in self.coder.plain.tables)
+
+    def coded(self, axis: Axis) -> CodedAxis:
+        if id(axis) not in self._axes:
+            column = self.columns[axis.name]
+            positions = self.coder.binnings[column].positions(axis).astype(np.float32)
+            self._axes[id(axis)] = axis, CodedAxis(column, positions, axis.size, axis.smooth)
+        return self._axes[id(axis)][1]
+
+    def arranged(self) -> tuple[sums.Tables, Handle]:
+        """Put the ladders in the order of their cells, and share their tables if those changed."""
+        plain = self.plain_count
+        self.ladders[plain:] = sorted(self.ladders[plain:], key=lambda one: not _is_tuned(one))
+        tables = [ladder.table for ladder in self.ladders[plain:]]
+        if not self._shared or [*map(id, tables)] != [*map(id, self._shared[0])]:
+            coded = [CodedTable([*map(self.coded, t.axes)], t.kept, t.size) for t in tables]
+            terms, tuned = self.coder.plain.terms, sum(map(_is_tuned, self.ladders[plain:]))
+            found = sums.Tables(coded, terms, tuned, terms <= _TUNED_PLAIN)
+            self._shared = tables, found, self.engine.share(found)
+        return self._shared[1:]
+
+    def current(self) -> tuple[Handle, Array]:
+        """The tables and their weights, for a task."""
+        shared = self.arranged()[1]
+        weights = [[self.intercept], *(ladder.weights for ladder in self.ladders)]
+        return shared, np.concatenate(weights, dtype=np.float32)
+
+    def by_ladder(self, cells: Array) -> list[Array]:
+        """Values by cell, without the intercept's."""
+        return np.split(cells, np.cumsum([1, *(one.table.size for one in self.ladders)]))[1:-1]
+
+    def solve(
+        self, store: Store, evaluations: int, enough: float, correction: Correction | None = None
+    ) -> None:
+        """Fit all the weights together."""
+        shared, ladders = self.arranged()[1], self.ladders
+        basis = joined_basis(ladders)
+        across = basis.T
+
+        start = joined(ladders, "parameters", self.intercept - self.anchor[0])
+        penalties = joined(ladders, "penalties")
+        if self.ridge is not None:
+            penalties[1:] = self.ridge
+        base, memory = (
+            joined(ladders, "base", self.anchor[0]),
+            joined(ladders, "memory", self.anchor[1]),
+        )
+        # Old rows and rows beyond the shards add ½ stiffness · m² − push · m, where m = w − base.
+        stiffness, push, centre = memory, np.zeros_like(memory), start * np.float32(0)
+        if correction:
+            stiffness = memory + correction.curvature
+            push = correction.descent + correction.curvature * (correction.w - base)
+            centre = start * np.float32(correction.doubt)
+        held = bool(stiffness.any() or push.any())
+
+        def evaluate(point: Array, bend: bool = False) -> Any:
+            moved, pulled = basis @ point, penalties * (point - centre)
+            totals, descent, *rest = store.total(
+                sums.gradient, shared, base + moved, self.loss, bend
+            )
+            loss, self.pull = totals[0] + _dot(pulled, point - centre) / 2, float(totals[1])
+            if held:
+                loss += _dot(moved, stiffness * moved / 2 - push)
+                descent = descent + push - stiffness * moved
+            return float(loss), pulled - across @ descent, *rest
+
+        *known, curvature = evaluate(start, bend=True)
+        means = curvature / (curvature[0] + stiffness[0] + np.float32(1e-3))
+        means[: 1 + self.coder.plain.measurements] = 0
+        metric = Metric(ladders, basis, curvature + stiffness).inverse(penalties, across @ means)
+        point, self.scale = descend(
+            evaluate, start, (known[0], known[1]), metric, self.scale, evaluations, enough
+        )
+        self.intercept = self.anchor[0] + float(point[0])
+        parts = np.split(point, np.cumsum([1, *(len(one.parameters) for one in ladders)]))[1:-1]
+        for k, (own, bends) in enumerate(zip(parts, self.by_ladder(curvature), strict=True)):
+            ladders[k].parameters, ladders[k].curvature = own, bends
+            ladders[k] = ladders[k].tied() if ladders[k].sign else ladders[k]
+
+    def fold_sums(self, store: Store) -> tuple[list[Ladder], Array]:
+        """The ladders that are small enough, and G and H by fold for their cells."""
+        tables, plain = self.arranged()[0], self.plain_count
+        (found,) = store.total(sums.by_fold, *self.current(), self.loss)
+        return self.ladders[0 if tables.plain_folded else plain : plain + tables.folded], found
+
+    def tune(self, store: Store) -> None:
+        if self.ridge is None:
+            tune_ridges(self.ladders, *self.fold_sums(store))
+
+
+def _dot(a: Array, b: Array) -> float:
+    return float(np.sum(a * b, dtype=float))
+
+
+def _is_tuned(ladder: Ladder) -> bool:
+    return len(ladder.table.axes) == 1 or ladder.table.size <= TUNED_CELLS

@@ -1,0 +1,93 @@
+"""The last touches to a fitted draft: what a value never met gets, and true probabilities."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from fsauc_dist.core.calibration import calibrate
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.losses import BIN_SCORES
+from fsauc_dist.shards import sums
+from fsauc_dist.shards.store import Store
+from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.ladder import Ladder
+from fsauc_dist.terms.axis import Axis, Form
+
+_SLOPE_SPREAD = 0.05  # How far a well-regularised fit's slope is expected to be from 1
+POOL = False
+
+
+def held_out_slope(scores: Array, positive: Array, weight: Array) -> float:
+    """The slope of the labels on these scores, believed as far as the rows allow."""
+    if not (0 < positive.sum() < len(positive) and np.ptp(scores)):
+        return 1.0
+    slope, shift = calibrate(scores.astype(float), positive, weight.astype(float))
+    p = expit(slope * scores + shift)
+    bend = weight * p * (1 - p) + 1e-30
+    precision = bend @ (scores - np.average(scores, weights=bend)) ** 2
+    return float(1 + (slope - 1) * precision / (precision + _SLOPE_SPREAD**-2))
+
+
+def centre(draft: Draft, rows: list[Array], total: float) -> None:
+    """Let a value that training never met score as the average row does.
+
+    It adds nothing from any cross, so its column's own table also makes up for their means. Rows
+    that have a cell keep their scores.
+    """
+    ladders, lost = draft.ladders, dict[str, float]()
+    for ladder, own in zip(ladders, rows, strict=True):
+        if len(ladder.table.axes) > 1 and len(ladder.parameters):
+            mean = ladder.weights @ own / total
+            if own.sum() > 0.9999 * total and ladder.table.kept is None:
+                _shift(draft, ladder, mean * (own > 0), mean)
+            else:
+                for axis in ladder.table.axes:
+                    lost[axis.name] = lost.get(axis.name, 0) + mean
+    for ladder, own in zip(ladders, rows, strict=True):
+        table, axis = ladder.table, ladder.table.axes[0]
+        if (
+            len(table.axes) == 1
+            and table.form is Form.POINT
+            and len(ladder.parameters)
+            and own.any()
+        ):
+            if POOL and own.sum() < 0.99 * total:
+                continue
+            mean = ladder.weights @ own / own.sum() + lost.get(axis.name, 0) * (
+                own.sum() > 0.9999 * total
+            )
+            unmet = (own == 0) & (ladder.memory == 0)
+            unmet[_ordinary(axis)] = False
+            _shift(draft, ladder, np.where(unmet, ladder.weights, mean), mean)
+
+
+def _ordinary(axis: Axis) -> slice:
+    """The cells of a number's values, which lie on its curve even if they have no rows."""
+    return slice(len(getattr(axis, "apart", range(axis.size))), None)
+
+
+def _shift(draft: Draft, ladder: Ladder, by_cell: Array, mean: float) -> None:
+    ladder.base = ladder.base - by_cell
+    draft.intercept += float(mean)
+
+
+def calibrated(draft: Draft, shards: Store, slope: float | None) -> tuple[float, float]:
+    """The slope and intercept with which the mean probability is the class rate.
+
+    With no `slope`, it is fitted to the training rows.
+    """
+    scales = draft.coder.class_scales
+    counts = shards.total(sums.score_histograms, *draft.current())[0] / scales[:, None]
+    scores = BIN_SCORES - np.log(scales[1] / scales[0])
+    if slope is None:
+        positive, met = np.repeat([False, True], len(scores)), counts.ravel() > 0
+        slope = calibrate(np.tile(scores, 2)[met], positive[met], counts.ravel()[met])[0]
+    rare = int(counts.sum(axis=1).argmin())
+
+    def excess(shift: float) -> float:
+        return (
+            counts.sum(axis=0) @ expit((2 * rare - 1) * (slope * scores + shift))
+            - counts[rare].sum()
+        )
+
+    return slope, slope * draft.intercept + brentq(excess, -1e4, 1e4)

@@ -1,0 +1,169 @@
+"""A table as it is trained: a sum of *rungs*, coarse to fine, each with a ridge of its own.
+
+A curve's rungs have ever more of its knots, which makes it smooth where rows are few. A category's
+coarse rung is a curve over how common a level is, so a rare level leans on others as rare.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+from scipy.optimize import isotonic_regression
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.terms.binning import spread
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.table import Table
+
+Rung = tuple[sp.csr_array, float]  # From its parameters to the table's cells, and its first ridge
+_BY_CELL = "base", "memory", "curvature", "earlier"
+LOOSE_RIDGE = 1.0
+CURVE = {4: 3.0, 16: 12.0, 64: 100.0, 256: 1000.0}  # Each rung's segments, and its first ridge
+
+
+@dataclass(eq=False)
+class Ladder:
+    """Its weights are base + basis @ parameters."""
+
+    table: Table
+    basis: sp.csr_array | None  # None if each cell is a parameter
+    ends: Array  # of each rung's parameters
+    ridges: Array  # by rung
+    parameters: Array
+    loose: Array  # The parameters that stand out too far for their rung's ridge
+    base: Array
+    memory: Array  # By cell, the curvature of earlier rows, which holds the weight at its base
+    curvature: Array  # by cell, over the rows last fitted
+    earlier: Array  # (cells, 2): the earlier rows that still count, and their positives
+    sign: int = 0  # of a monotone table
+    named: bool = False  # The user asked for it, so it is never dropped.
+
+    @classmethod
+    def of(cls, table: Table, rungs: Sequence[Rung] | float, **rest: Any) -> "Ladder":
+        """A bare ridge stands for one rung of the table's own cells."""
+        basis, ends, ridges = None, [table.size], [rungs]
+        if isinstance(rungs, Sequence):
+            parts = [part for part, _ in rungs]
+            basis = sp.hstack(parts or [sp.csr_array((table.size, 0))], "csr", np.float32)
+            ends, ridges = np.cumsum([part.shape[1] for part in parts]), [r for _, r in rungs]
+        count = table.size if basis is None else basis.shape[1]
+        parameters, loose = np.zeros(count, np.float32), np.zeros(count, bool)
+        by_cell = {name: np.zeros(table.size) for name in _BY_CELL}
+        by_cell["earlier"] = np.zeros((table.size, 2))
+        ends, ridges = np.array(ends, int), np.array(ridges, float)
+        return cls(table, basis, ends, ridges, parameters, loose, **by_cell | rest)
+
+    @property
+    def weights(self) -> Array:
+        return self.base + (self.parameters if self.basis is None else self.basis @ self.parameters)
+
+    @property
+    def penalties(self) -> Array:
+        """The ridge of each parameter."""
+        ridges = np.repeat(self.ridges, np.diff(self.ends, prepend=0))
+        return np.where(self.loose, np.minimum(ridges, LOOSE_RIDGE), ridges)
+
+    def worths(self) -> Array:
+        """By cell, about how many nats would be lost without its weight."""
+        w, bend = self.weights, self.curvature + self.memory
+        if self.table.kept is None:
+            w = w - w @ bend / max(bend.sum(), 1e-30)
+        return w**2 * bend / 2
+
+    def mapped(self, table: Table, matrix: sp.csr_array, sums: sp.csr_array) -> "Ladder":
+        """With other cells. `matrix` takes the weights there, and `sums` what adds up by cell."""
+        basis = matrix if self.basis is None else matrix @ self.basis
+        moved = {name: sums @ getattr(self, name) for name in _BY_CELL} | {
+            "base": matrix @ self.base
+        }
+        return replace(self, table=table, basis=basis.astype(np.float32), **moved)
+
+    def within(self, table: Table, cells: Array) -> "Ladder":
+        """With only these of its cells."""
+        by_cell = {name: getattr(self, name)[cells] for name in _BY_CELL}
+        if self.basis is not None:
+            return replace(self, table=table, basis=self.basis[cells], **by_cell)
+        own = {"parameters": self.parameters[cells], "loose": self.loose[cells]}
+        return replace(self, table=table, ends=np.array([len(cells)]), **by_cell, **own)
+
+    def tied(self) -> "Ladder":
+        """A monotone table with the cells that turn back tied together, from now on."""
+        w, size = self.weights, self.table.size
+        if self.table.axes[0].measured:
+            kept = identity(1) * bool(w[0] * self.sign >= 0)
+            return self.mapped(self.table, kept, identity(1))
+        order = ordered_cells(self.table)
+        mass = (self.curvature + self.memory)[order] + 1e-3
+        blocks = isotonic_regression(w[order], weights=mass, increasing=self.sign > 0).blocks
+        block = np.arange(size) + len(blocks)
+        block[order] = np.repeat(np.arange(len(blocks) - 1), np.diff(blocks))
+        shares = np.ones(size)
+        shares[order] = mass / np.add.reduceat(mass, blocks[:-1])[block[order]]
+        member = sp.csr_array((np.ones(size), (np.arange(size), block)))
+        return self.mapped(self.table, sp.csr_array(member @ (member.T * shares)), identity(size))
+
+
+def ordered_cells(table: Table) -> Array:
+    """Those of a one-column table that a monotone effect runs along."""
+    axis: Any = table.axes[0]
+    if axis.known is None:
+        return np.arange(len(axis.apart), axis.size)
+    return np.flatnonzero([label is not None for label in axis.labels()])
+
+
+def identity(size: int, cells: Array | None = None) -> sp.csr_array:
+    """A parameter for each of these cells, or for every one."""
+    cells = np.arange(size) if cells is None else cells
+    starts = np.searchsorted(cells, np.arange(size + 1))
+    parts = np.ones(len(cells), np.float32), np.arange(len(cells)), starts
+    return sp.csr_array(parts, shape=(size, len(cells)))
+
+
+def hats(x: Array, knots: Array, before: int = 0) -> sp.csr_array:
+    """The shares of the knots in each of x, after so many cells that have none."""
+    at = np.interp(x, knots, np.arange(len(knots)))
+    left = np.minimum(at.astype(int), max(len(knots) - 2, 0))
+    shares = np.column_stack([1 - (at - left), at - left]).ravel()
+    columns = np.column_stack([left, np.minimum(left + 1, len(knots) - 1)]).ravel()
+    starts = np.r_[np.zeros(before, int), 2 * np.arange(len(x) + 1)]
+    return sp.csr_array((shares, columns, starts), shape=(before + len(x), len(knots)))
+
+
+def curve_rungs(axis: Knots, rows: Array) -> list[Rung]:
+    """`rows` are those nearest to each knot."""
+    knots, apart = np.array(axis.knots), len(axis.apart)
+    rungs = [(identity(axis.size, np.arange(apart)), 3.0)] if apart else []
+    for segments, ridge in CURVE.items():
+        coarse = knots[spread(rows, segments, trim=False)]
+        rungs.append((hats(knots, coarse, apart), ridge))
+        if len(coarse) == len(knots):
+            break
+    return rungs
+
+
+def level_rungs(rows: Array) -> list[Rung]:
+    """`rows` are each level's."""
+    sizes = np.log(np.maximum(rows, 1))
+    knots = np.unique(np.linspace(sizes.min(), sizes.max(), 1 if len(rows) < 50 else 4))
+    return [(hats(sizes, knots), 3.0), (identity(len(rows)), 3.0)]
+
+
+def joined_basis(ladders: Sequence[Ladder]) -> sp.csr_array:
+    """From the intercept and all the parameters to the intercept and all the cells."""
+    values, columns, counts, first = [np.ones(1, np.float32)], [np.zeros(1, np.int32)], [[0, 1]], 1
+    for ladder in ladders:
+        size, basis = len(ladder.parameters), ladder.basis
+        values.append(np.ones(size, np.float32) if basis is None else basis.data)
+        columns.append(first + (np.arange(size) if basis is None else basis.indices))
+        counts.append(np.ones(size, np.int32) if basis is None else np.diff(basis.indptr))
+        first += size
+    starts = np.cumsum(np.concatenate(counts), dtype=np.int32)
+    parts = np.concatenate(values), np.concatenate(columns, dtype=np.int32), starts
+    return sp.csr_array(parts, shape=(len(starts) - 1, first))
+
+
+def joined(ladders: Sequence[Ladder], name: str, intercept: float = 0.0) -> Array:
+    """An array of each ladder's, after a value for the intercept."""
+    return np.concatenate([[intercept], *(getattr(one, name) for one in ladders)], dtype=np.float32)

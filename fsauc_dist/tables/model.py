@@ -1,0 +1,159 @@
+"""The model that a fitted draft stands for, and the record of its training."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.roc import Roc, roc_in_memory
+from fsauc_dist.data.reader import Chunk
+from fsauc_dist.data.row_sample import column
+from fsauc_dist.model.model import Model
+from fsauc_dist.model.record import Training
+from fsauc_dist.model.support import Support
+from fsauc_dist.run.effects import described
+from fsauc_dist.run.run import History, Run
+from fsauc_dist.shards import sums
+from fsauc_dist.shards.store import Store
+from fsauc_dist.tables import finish, stages
+from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.prepared import Prepared
+from fsauc_dist.terms.axis import Axis
+from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.number import Offset
+from fsauc_dist.terms.table import Table
+
+
+def finished_model(
+    run: Run,
+    prepared: Prepared,
+    draft: Draft,
+    shards: Store,
+    slope: float | None,
+    excess: list[Array],
+    history: History,
+) -> Model:
+    options, reading, init = run.options, prepared.reading, run.dataset.init
+    by_class = np.array(shards.total(sums.class_weights, *draft.current()), float)
+    by_class += np.sum(excess, axis=0)[2:] if excess and options.terms == "steps" else 0
+    by_class /= draft.coder.class_scales[:, None]
+    if not reading.counted:  # Rows are counted with weights of mean 1.
+        by_class *= reading.counts.sum() / reading.survey.weights[0].sum()
+    counts, old = reading.counts, np.zeros(2)
+    if init:
+        old = options.decay * np.array(
+            [init.training.rows - init.training.positives, init.training.positives]
+        )
+    rows = draft.by_ladder(np.column_stack([by_class.sum(axis=0), by_class[1]]))
+    rows = [own + ladder.earlier for own, ladder in zip(rows, draft.ladders, strict=True)]
+    total = by_class[:, 0].sum() + (options.decay * init.purified.total if init else 0)
+
+    finish.centre(draft, [own[:, 0] for own in rows], total)
+    slope, intercept = (1.0, draft.intercept) if init else finish.calibrated(draft, shards, slope)
+    encoding, w, intercept, support = _in_users_units(draft, rows, total, slope, intercept)
+    counts = np.array([counts.sum() + round(old.sum()), round(counts[1] + old[1])])
+    ridges = [ridge for one in draft.ladders for ridge in one.ridges] or [0.0]
+    passes = stages.passes(reading)
+    lazy = any(partition.computed for partition in run.dataset.training.partitions)
+    loss = "pairwise" if options.partial and options.offset is None else "logistic"
+    on = (
+        "on every row"
+        if not passes
+        else f"on {sum(reading.survey.kept):,} rows, and corrected by all"
+    )
+    training = Training(
+        options=replace(options, label=reading.census.labels.column, positive=None).to_dict(),
+        rows=int(counts[0]),
+        positives=int(counts[1]),
+        l2=float(draft.ridge or np.median(ridges)) / draft.rare_rows,
+        passes=max(passes, 1),
+        streams=1,
+        reads=1.0 + passes + lazy,
+        kept=f"tables {'updated' if init else 'fitted'} {on}, by L-BFGS on the {loss} loss",
+        validation_auc=None,
+        validation_partial_auc=None,
+        left_out=init.training.left_out if init else _left_out(prepared, encoding),
+        warnings=list(run.said),
+        effects=[],
+        history=history,
+    )
+    support = support if options.terms == "steps" else replace(support, positives=None)
+    pinned = {name: init.purified.parts[name].mean for name in options.frozen or () if init}
+    labels = reading.census.labels
+    model = Model(encoding, w, intercept, labels, training, support, pinned=pinned)
+    if roc := _validated(model, reading.validation, options.max_fpr):
+        partial = roc.partial_auc if options.max_fpr else None
+        model = replace(
+            model,
+            training=replace(training, validation_auc=roc.auc, validation_partial_auc=partial),
+        )
+    reference = reading.reference_before(run.dataset.reader.until)
+    if init and old.any():
+        return described(model, reference, init.distributions, old.sum() / counts[0])
+    return described(model, reference)
+
+
+def _left_out(prepared: Prepared, encoding: Encoding) -> dict[str, str]:
+    selection = prepared.start.selection
+    unused = (name for name in selection.columns if name not in encoding.columns)
+    return dict.fromkeys(unused, "it did not earn a table") | selection.left_out
+
+
+def _validated(model: Model, held: list[Chunk], max_fpr: float | None) -> Roc | None:
+    if not held:
+        return None
+    rows = model.batch_rows
+    parts = [chunk[k : k + rows] for chunk in held for k in range(0, len(chunk), rows)]
+    scores = np.concatenate([model.scorer.scores(model.encoding.encode(c.batch)) for c in parts])
+    return roc_in_memory(scores, column(held, "positive"), column(held, "weight"), max_fpr or 1.0)
+
+
+def _in_users_units(
+    draft: Draft, rows: list[Array], total: float, slope: float, intercept: float
+) -> tuple[Encoding, Array, float, Support]:
+    """Each column's own table comes first, and then the crosses by their worth."""
+    coder, plain, ladders = draft.coder, draft.plain_count, draft.ladders
+
+    def place(k: int) -> tuple[int, float]:
+        axes = ladders[k].table.axes
+        return (0, draft.columns[axes[0].name]) if not axes[1:] else (1, -ladders[k].worths().sum())
+
+    order = [*range(plain), *sorted(range(plain, len(ladders)), key=place)]
+    by_term = np.hstack(
+        [
+            [ladders[k].weights * slope, ladders[k].curvature + ladders[k].memory, *rows[k].T]
+            for k in order
+        ]
+    )
+    d, units = coder.plain.dense_terms, coder.standardiser
+    by_term[0, :d] *= units.scale
+    with np.errstate(over="ignore", divide="ignore"):
+        by_term[1, :d] = np.minimum(by_term[1, :d] / units.scale**2, 1e38)
+    by_term[2:, : coder.plain.measurements] = [[total], [0]]
+    intercept -= float(units.centre @ by_term[0, :d])
+
+    tables = [*coder.plain.tables, *_sharing_axes([ladders[k].table for k in order[plain:]])]
+    ridges = iter(float(ladders[k].ridges[-1:].sum()) or 1.0 for k in order)
+    rungs: list[list[tuple[list[None], float]]] = []
+    for table in tables:
+        rungs.append(rungs[-1] if table.shared else [([None] * len(table.smooth), next(ridges))])
+    if coder.offset is not None:
+        tables.insert(len(coder.plain.dense), Table((Offset(coder.offset),)))
+        rungs.insert(len(coder.plain.dense), [([], 1.0)])
+        by_term = np.insert(by_term, d, [1, 0, total, 0], axis=1)
+    nonzeros = coder.plain.nonzeros + sum(2 ** len(one.table.smooth) for one in ladders[plain:])
+    curvature, mass, positives = by_term[1:].clip(0).astype(np.float32)
+    support = Support(mass, curvature, rungs, positives)
+    return Encoding(tables, nonzeros), by_term[0].copy(), float(intercept), support
+
+
+def _sharing_axes(tables: list[Table]) -> list[Table]:
+    """Equal axes as one object, which is then stored and read once."""
+    known: dict[tuple[str, int], list[Axis]] = {}
+
+    def shared(axis: Axis) -> Axis:
+        alike = known.setdefault((axis.name, axis.size), [])
+        alike += [] if axis in alike else [axis]
+        return alike[alike.index(axis)]
+
+    return [replace(table, axes=tuple(map(shared, table.axes))) for table in tables]

@@ -1,0 +1,65 @@
+"""Checks of the columns that the options name."""
+
+from collections.abc import Collection
+
+from fsauc_dist.data.selection import Selection
+from fsauc_dist.errors import FsaucError, listing, suggestion
+from fsauc_dist.options import Options
+from fsauc_dist.terms.dates import DATE_PARTS
+
+
+def check_before_reading(selection: Selection, options: Options) -> None:
+    parts = [f"{name}.{part}" for name in selection.times for part in DATE_PARTS]
+    simple = [name for name, kind in selection.categories.items() if kind != "tokens"]
+    crossable, crosses = [*selection.numbers, *simple, *parts], options.crosses or ()
+    for name in selection.columns:
+        axes = name.split(" × ")
+        chosen = options.terms in ("pairs", "tables") and set(axes) <= set(crossable)
+        if name in parts or (len(axes) > 1 and (chosen or axes in map(list, crosses))):
+            raise FsaucError(
+                f"Column {name!r} has the name of a table that is made from other columns. "
+                "Rename it, or exclude it."
+            )
+    check_named(selection, options, crossable, crossable)
+    for name, bins in (options.bins or {}).items():
+        levels = [level for group in bins for level in group] if isinstance(bins[0], list) else []
+        if name in simple and not levels:
+            raise FsaucError(
+                f"{name!r} is a category, so its bins are groups: [['a', 'b'], ['c']]."
+            )
+        if None in levels or len(set(levels)) < len(levels) or [] in bins:
+            raise FsaucError(
+                f"The bins of {name!r} must name each level once, in groups that are not empty. "
+                "Missing values have a step of their own: leave None out."
+            )
+    asked = len(crosses) + len(options.bins or ())
+    if options.max_tables is not None and asked > options.max_tables:
+        raise FsaucError(f"crosses and bins name {asked} tables. Raise max_tables to that.")
+
+
+def check_named(
+    selection: Selection, options: Options, usable: Collection[str], ordered: Collection[str]
+) -> None:
+    """`usable` names can be a table's axes, and of those the `ordered` can be monotone."""
+    roles = "label", "weight", "group", "offset", "time"
+    reasons = {getattr(options, role): f"it is the {role}" for role in roles}
+    for option, names, choices in (
+        ("crosses", [name for cross in options.crosses or () for name in cross], usable),
+        ("bins", options.bins or (), usable),
+        ("monotone", options.monotone or (), ordered),
+        ("special", options.special or (), selection.numbers),
+    ):
+        for name in names:
+            if name not in choices:
+                why = reasons.get(name, "there is no such feature")
+                if name in selection.columns:
+                    why = "it is a timestamp or a list"
+                if selection.categories.get(name, "tokens") != "tokens":
+                    why = "it is a category" + ", and has no order" * (option == "monotone")
+                if name.rpartition(".")[0] in selection.times:
+                    why = "the rows give it no table"
+                hint = suggestion(name, choices) or f" The choices are {listing(choices, 20)}."
+                hint = hint if choices else " It takes plain columns, not lists or sparse rows."
+                raise FsaucError(
+                    f"{option} cannot use {name!r}: {selection.left_out.get(name, why)}.{hint}"
+                )

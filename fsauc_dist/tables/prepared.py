@@ -1,0 +1,57 @@
+"""A data set, read and coded. A backtest trains all its models on one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fsauc_dist.run.dataset import check_usable
+from fsauc_dist.run.diagnostics import inspect_columns
+from fsauc_dist.run.run import Run
+from fsauc_dist.shards.coder import Coder
+from fsauc_dist.shards.reading import Reading
+from fsauc_dist.shards.shard import Shard
+from fsauc_dist.shards.split import Split
+from fsauc_dist.shards.store import Store
+from fsauc_dist.tables import names
+from fsauc_dist.tables.prior import frozen_spans, updated_start
+from fsauc_dist.tables.start import Start, most_levels, new_start
+from fsauc_dist.terms.binning import NumberBinning
+
+
+@dataclass(frozen=True)
+class Prepared:
+    reading: Reading
+    start: Start
+    coder: Coder
+    shards: Store
+    ids: list[str]  # Columns that were warned of as ids, which are never crossed
+
+    @classmethod
+    def of(cls, run: Run) -> "Prepared":
+        options, init = run.options, run.dataset.init
+        if init:
+            frozen_spans(init, options.frozen)
+        else:
+            names.check_before_reading(run.dataset.selection, options)
+        reading = Reading.of(run, most_levels(options))
+        start = updated_start(reading, init) if init else new_start(reading)
+        found = inspect_columns(reading.sample, reading.counts, run.dataset.selection, options)
+        if not init:
+            run.warn(found.warnings)
+            usable = [binning.name for binning in start.binnings]
+            check_usable(
+                [*usable, *start.plain.columns], start.selection, run.dataset.training.place
+            )
+            numbers = [b.name for b in start.binnings if isinstance(b, NumberBinning)]
+            ordered = [*start.selection.numbers, *numbers, *start.ordered]
+            names.check_named(start.selection, options, usable, ordered)
+
+        # Unless they are counts, a class's weights add up to its effective number of rows.
+        totals, squares = reading.survey.weights
+        scales = np.ones(2) if reading.counted else totals / squares
+        tables = start.binnings, start.plain, start.standardiser
+        coder = Coder(reading.reader, *tables, options.offset, scales, 1 / reading.sampling.kept)
+        sample = Shard.concatenate([coder.unsplit(chunk) for chunk in reading.sample])
+        split = Split.of(sample, reading.counts, options.group is not None, reading.counted)
+        coder = replace(coder, split=split)
+        return cls(reading, start, coder, reading.shards(coder), found.ids)

@@ -1,0 +1,157 @@
+"""What an update starts from: the old model's tables, each held in place by its old rows."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.lookup import MAX_SMOOTH
+from fsauc_dist.data.profile import profile_of
+from fsauc_dist.errors import FsaucError, listing, suggestion
+from fsauc_dist.model.model import Model
+from fsauc_dist.shards.coder import Standardiser
+from fsauc_dist.shards.reading import Reading
+from fsauc_dist.tables.ladder import Ladder, Rung, curve_rungs, identity
+from fsauc_dist.tables.search import MAX_CELLS
+from fsauc_dist.tables.start import Start, binning_of, common_levels, most_levels
+from fsauc_dist.terms.axis import Axis, Form
+from fsauc_dist.terms.binning import Binning
+from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.levels import Levels
+from fsauc_dist.terms.number import Offset
+from fsauc_dist.terms.reshape import occurring, paired, term_places, with_levels, with_slices
+from fsauc_dist.terms.table import Table
+
+
+def frozen_spans(model: Model, names: Any) -> set[int]:
+    """The first terms of these tables."""
+    parts = model.purified.parts
+    for name in names or ():
+        if name not in parts:
+            hint = suggestion(name, parts) or f" It has {listing(parts, 20)}."
+            raise FsaucError(f"frozen cannot use {name!r}: the model has no such table.{hint}")
+    return {span.start for name in names or () for _, span in parts[name].spans}
+
+
+def updated_start(reading: Reading, model: Model) -> Start:
+    options, old, support = reading.run.options, model.encoding, model.support
+    assert support is not None
+    frozen = frozen_spans(model, options.frozen)
+    encoding = _widened(reading, old, frozen)
+    by_term = np.zeros((4, encoding.terms))
+    positives = support.rows * 0 if support.positives is None else support.positives
+    by_term[:, term_places(old, encoding)] = (
+        _with_frozen_as_shown(model, options.frozen or ()),
+        *(options.decay * own for own in (support.curvature, support.rows, positives)),
+    )
+    ridges, still = np.ones(len(encoding.tables)), np.zeros(len(encoding.tables), bool)
+    ridges[paired(old, encoding)] = [rungs[-1][1] for rungs in support.rungs]
+    still[paired(old, encoding)] = [span.start in frozen for _, span in old.spans()]
+
+    start = Start(reading.run.dataset.selection)
+    tables = [t for t in encoding.tables if not isinstance(t.axes[0], Offset)]
+    shared = {id(t) for a, b in zip(tables, tables[1:], strict=False) if b.shared for t in (a, b)}  # noqa: RUF007
+    plain = [t for t in tables if id(t) in shared or not _has_codes(t)]
+    start.plain = Encoding(
+        plain, old.nonzeros if any(t.form is not Form.DENSE for t in plain) else 0
+    )
+    start.standardiser = units = Standardiser.of(start.plain, reading.sample)
+    start.binnings = _binnings(reading, [t for t in tables if not any(t is p for p in plain)])
+
+    signs, named = options.monotone or {}, {" × ".join(c) for c in options.crosses or ()}
+    made = {}
+    for k, (table, span) in enumerate(encoding.spans()):
+        w, memory, *counts = by_term[:, span]
+        rungs = [] if still[k] else _rungs(table, w, memory, float(ridges[k]))
+        ordered = len(table.axes) == 1 and (table.form is Form.POINT or table.axes[0].measured)
+        sign = signs.get(table.name, 0) * (ordered and not still[k])
+        own = {"base": w, "memory": memory, "earlier": np.column_stack(counts), "sign": sign}
+        made[id(table)] = Ladder.of(table, rungs, named=table.name in named, **own)
+    start.ladders = [made[id(t)] for t in plain if not t.shared]
+    start.ladders += [made[id(t)] for t in tables if not any(t is p for p in plain)]
+
+    intercept = model.intercept
+    for ladder, (_, span) in zip(start.ladders, start.plain.spans(), strict=False):
+        if ladder.table.form is Form.DENSE:
+            intercept += ladder.base @ units.centre[span]
+            ladder.base, ladder.memory = (
+                ladder.base / units.scale[span],
+                ladder.memory * units.scale[span] ** 2,
+            )
+    rate = model.training.positives / model.training.rows
+    start.anchor = float(intercept), options.decay * model.training.rows * rate * (1 - rate)
+    return start
+
+
+def _with_frozen_as_shown(model: Model, names: Any) -> Array:
+    """A frozen table keeps, as its own, what the crosses showed in it."""
+    purified, w = model.purified, model.w.copy()
+    starts = frozen_spans(model, names)
+    for part in purified.parts.values():
+        table, span = part.spans[0]
+        for a, ((_, host), gift) in part.taken.items():
+            if host.start in starts or span.start in starts:
+                w[host] += gift
+                w[span] -= part.moved[a][table.cells(np.arange(table.size))[a]]
+    return w
+
+
+def _widened(reading: Reading, old: Encoding, frozen: set[int]) -> Encoding:
+    """With room for the new rows' levels, gaps and combinations of levels."""
+    selection, sample = reading.run.dataset.selection, reading.sample
+    tokens = [name for name, kind in selection.categories.items() if kind == "tokens"]
+    others = selection.among([*selection.numbers, *selection.vectors, *tokens])
+    profile = profile_of(sample, reading.reader, others, most_levels(reading.run.options))
+    levels: dict[str, Any] = {name: found.repeated for name, found in profile.categories.items()}
+    levels |= {name: common_levels(reading, name) for name in reading.survey.levels}
+    still = {a.column for table, span in old.spans() if span.start in frozen for a in table.axes}
+    levels = {name: own for name, own in levels.items() if name not in still}
+    encoding = with_levels(old, levels, profile.gaps - still)
+    sliced = [table for table in encoding.tables if table.kept is not None]
+    found = [
+        np.concatenate(x) for x in zip(*(occurring(sliced, c.batch) for c in sample), strict=True)
+    ]
+    for k, table in enumerate(sliced):
+        keys, rows = np.unique(found[k], return_counts=True)
+        grows = all(a.known is not None and a.column not in still for a in table.discrete)
+        found[k] = keys[(rows > 1) & grows]
+    return with_slices(encoding, found, MAX_CELLS)
+
+
+def _has_codes(table: Table) -> bool:
+    points = all(axis.form is Form.POINT and axis.listed for axis in table.axes)
+    return points and len(table.smooth) <= MAX_SMOOTH
+
+
+def _binnings(reading: Reading, tables: list[Table]) -> list[Binning]:
+    """Fine enough for every old axis."""
+    by_name: dict[str, list[Any]] = {}
+    for axis in {id(axis): axis for table in tables for axis in table.axes}.values():
+        by_name.setdefault(axis.name, []).append(axis)
+    binnings = []
+    for axes in by_name.values():
+        first: Axis = axes[0]
+        if isinstance(first, Levels):
+            levels = list(dict.fromkeys(level for axis in axes for level in axis.levels))
+            axis = (
+                first
+                if type(first) is Levels and first.levels == levels
+                else Levels(first.column, levels, first.kind)
+            )
+            binnings.append(Binning(axis, np.ones(axis.size + 1)))
+        else:
+            edges = [edge for axis in axes for edge in getattr(axis, "edges", ())]
+            binnings.append(binning_of(first, reading, edges))
+    return binnings
+
+
+def _rungs(table: Table, w: Array, memory: Array, ridge: float) -> list[Rung]:
+    """Of the change to a table. The first scales the old weights, which may have gone stale."""
+    axis, rungs = table.axes[0], [(identity(table.size), ridge)]
+    if table.form is Form.DENSE:
+        return [(identity(table.size), 1.0)]
+    if len(table.axes) == 1 and isinstance(axis, Knots):
+        rungs = curve_rungs(axis, np.ones(len(axis.knots)))
+    return [(sp.csr_array(w[:, None]), 4.0), *rungs]

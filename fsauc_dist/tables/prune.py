@@ -1,0 +1,123 @@
+"""Dropping the tables, slices, levels and knots that do not earn their place."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.ladder import Ladder, hats, identity
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.levels import Levels
+from fsauc_dist.terms.table import Table
+
+IDLE_SHARE = 0.01  # Of a table's worth. Its least cells, up to this much, go.
+
+
+def drop_idle(draft: Draft, least_worth: float) -> None:
+    """Of the chosen crosses, those of little worth, and the idle slices of the others."""
+    kept = []
+    for ladder in draft.ladders:
+        if len(ladder.table.axes) > 1 and len(ladder.parameters) and not ladder.named:
+            worths = _by_slice(ladder)
+            if worths.sum() < least_worth:
+                continue
+            if ladder.table.kept is not None:
+                order = np.argsort(worths, kind="stable")
+                idle = np.searchsorted(np.cumsum(worths[order]), IDLE_SHARE * worths.sum())
+                ladder = _with_slices(ladder, np.sort(order[idle:]))
+        kept.append(ladder)
+    draft.ladders = kept
+
+
+def _by_slice(ladder: Ladder) -> Array:
+    return ladder.worths().reshape(ladder.table.shape[0], -1).sum(axis=1)
+
+
+def _with_slices(ladder: Ladder, slices: Array) -> Ladder:
+    table, axis = ladder.table, ladder.table.axes[0]
+    grid = math.prod(table.shape[1:])
+    if len(slices) == table.shape[0]:
+        return ladder
+    if len(table.axes) == 1 and type(axis) is Levels:
+        smaller = Table((replace(axis, levels=[axis.levels[k] for k in slices]),))
+    else:
+        smaller = table.keeping(slices if table.kept is None else table.kept[slices])
+    return ladder.within(smaller, (slices[:, None] * grid + np.arange(grid)).ravel())
+
+
+def simplified(ladder: Ladder, tolerance: float) -> Ladder:
+    """A one-column table without the knots, or the rare levels, that are each worth less."""
+    axis = ladder.table.axes[0]
+    if len(ladder.table.axes) > 1 or not len(ladder.parameters):
+        return ladder
+    if type(axis) is Levels:
+        worths, bend = ladder.worths(), ladder.curvature + ladder.memory
+        if worths.sum() < 1 and not ladder.sign:  # Then its levels could only give rows away.
+            return _with_slices(ladder, np.flatnonzero(bend >= min(bend.sum() / 500, bend.max())))
+    if not isinstance(axis, Knots):
+        return ladder
+    apart, knots = len(axis.apart), np.array(axis.knots)
+    w, bend = ladder.weights[apart:], np.cumsum((ladder.curvature + ladder.memory)[apart:])
+    kept = np.arange(len(knots))
+    for turn in range(16):
+        # Every other inner knot is tried, against the true curve between its two neighbours.
+        tried = np.arange(1 + turn % 2, len(kept) - 1, 2)
+        others = np.delete(kept, tried)
+        errors = np.cumsum(
+            (w - np.interp(knots, knots[others], w[others])) ** 2 * np.diff(bend, prepend=0)
+        )
+        kept = np.delete(
+            kept, tried[errors[kept[tried + 1]] - errors[kept[tried - 1]] < 2 * tolerance]
+        )
+    if len(kept) == len(knots):
+        return ladder
+    from scipy import sparse as sp
+
+    sums = sp.block_diag([identity(apart), hats(knots, knots[kept]).T], "csr")
+    cells = np.r_[:apart, apart + kept]
+    table = Table((replace(axis, knots=knots[kept].tolist()),))
+    return ladder.mapped(table, sp.csr_array(identity(axis.size, cells).T), sums)
+
+
+def within_budget(draft: Draft, most_tables: int | None, most_cells: int | None) -> bool:
+    """Go part of the way, so that a refit can make up for what has gone. Say if any has."""
+    ladders, plain = draft.ladders, draft.plain_count
+    fixed = [k < plain or one.named or not len(one.parameters) for k, one in enumerate(ladders)]
+    names = {one.table.name for one in ladders[:plain]}
+    count = len(names) + len(ladders) - plain
+    if most_tables is not None and count > most_tables and not all(fixed):
+        worths = [
+            math.inf if own else one.worths().sum() for one, own in zip(ladders, fixed, strict=True)
+        ]
+        going = np.argsort(worths, kind="stable")[
+            : min(-(-(count - most_tables) // 2), fixed.count(False))
+        ]
+        draft.ladders = [one for k, one in enumerate(ladders) if k not in going]
+        return True
+    cells = sum(one.table.size for one in ladders)
+    if most_cells is None or cells <= most_cells or all(fixed):
+        return False
+    free = [one for one, own in zip(ladders, fixed, strict=True) if not own]
+    # A table of steps or of one curve is a whole, and goes whole.
+    divisible = [len(one.table.axes) > 1 or type(one.table.axes[0]) is Levels for one in free]
+    worths = [
+        _by_slice(x) if d else x.worths().sum()[None] for x, d in zip(free, divisible, strict=True)
+    ]
+    costs = np.concatenate(
+        [np.full(len(w), x.table.size // len(w)) for x, w in zip(free, worths, strict=True)]
+    )
+    order = np.argsort(np.concatenate(worths) / costs, kind="stable")
+    going = np.searchsorted(np.cumsum(costs[order]), cells - max(most_cells, cells // 3)) + 1
+    stays = np.ones(len(order), bool)
+    stays[order[:going]] = False
+    parts = dict(zip(free, np.split(stays, np.cumsum([*map(len, worths)])[:-1]), strict=True))
+    draft.ladders = [
+        one
+        if one not in parts or parts[one].all()
+        else _with_slices(one, np.flatnonzero(parts[one]))
+        for one in ladders
+        if one not in parts or parts[one].any()
+    ]
+    return True

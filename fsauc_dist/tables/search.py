@@ -1,0 +1,256 @@
+"""A worker's search for new tables, among the rows of a round's draw.
+
+A *chain* starts from a table or a bare axis. It multiplies that by the axis that gains most on
+held-out folds, takes a Newton step on the product, and goes on from there.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.gains import gains_of_split, split
+from fsauc_dist.core.jit import Array
+from fsauc_dist.core.lookup import MAX_SMOOTH
+from fsauc_dist.core.losses import Loss
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.shards.shard import Shard
+from fsauc_dist.terms.axis import Axis
+from fsauc_dist.terms.binning import Binning, NumberBinning
+from fsauc_dist.terms.table import Table
+
+MAX_CELLS = 2**21  # in a cross
+WHOLE_CELLS = 2**10  # A larger cross keeps only the slices that have rows.
+Cuts = dict[int, Array]  # A table of steps: by column, each code's cell or −1
+
+
+class K:
+    first = (4, 8)
+    sizes = (4, 8, 24)
+    columns = 16
+    step = 0.7
+    hats = 3.0
+    ridge = 2.0
+    jitter = 1.0
+    screen = 16
+    deep = 5
+    top = 3
+
+
+@dataclass(frozen=True)
+class Proposal:
+    table: Table
+    gain: float
+    ridge: float
+
+
+@dataclass(frozen=True)
+class Brief:
+    loss: Loss
+    chances: Array  # By column, of its being tried. It is zero for one that may not be crossed.
+    max_order: int
+    least_gain: float
+    ridge: float | None  # if the user has fixed it
+    smooth: bool  # Whether a cross may be a curve along its numbers
+
+
+@dataclass(frozen=True)
+class _Parent:
+    cuts: Cuts
+    order: Array  # The rows, cell by cell
+    bounds: Array
+
+
+def search(
+    binnings: list[Binning], brief: Brief, starts: list[Cuts | None], seed: list[int], *draws: Shard
+) -> list[Proposal]:
+    """A chain from each start. None starts from the column that a screen of all pairs favours."""
+    rows = _Rows(binnings, brief, Shard.concatenate(draws), seed)
+    return [proposal for start in starts for proposal in rows.chain(start)]
+
+
+def named_cross(
+    binnings: list[Binning], brief: Brief, columns: list[int], seed: list[int], *draws: Shard
+) -> list[Proposal]:
+    """The table of these columns, as fine as gains most."""
+    rows, found = _Rows(binnings, brief, Shard.concatenate(draws), seed), []
+    name = " × ".join(binnings[column].name for column in columns)
+    for cells in 4, 8, 16, 32, 64:
+        cuts = {column: rows.cut(column, cells, 0.0) for column in columns}
+        if _fits(cuts):
+            *others, last = cuts.items()
+            parent = rows.parent(dict(others))
+            gain, ridge = rows.weigh(parent, rows.in_order(parent), *last)
+            table = rows.table(rows.child(parent, *last), always_smooth=True)
+            found += [Proposal(table, gain, min(ridge, 100.0))] * (table.size <= MAX_CELLS)
+    if not found:
+        raise FsaucError(
+            f"The cross {name!r} would have over {MAX_CELLS:,} terms, which is the limit. "
+            "Cross fewer columns, or columns with fewer levels."
+        )
+    return [max(found, key=lambda proposal: max(proposal.gain, 1))]
+
+
+class _Rows:
+    def __init__(self, binnings: list[Binning], brief: Brief, rows: Shard, seed: list[int]) -> None:
+        assert rows.score is not None
+        self._binnings, self._brief, self._rows = binnings, brief, rows
+        self._rng, self._scores = np.random.default_rng(seed), rows.score.copy()
+        self._sums = np.empty((len(rows), 3), np.float32)  # G, H and the fold
+        self._sums[:, 2] = rows.fold
+        self._derive()
+        tried = 4.0 ** np.arange(6) if brief.ridge is None else np.array([brief.ridge])
+        self._ridges = tried.astype(np.float32)
+        self._cuts: dict[tuple[int, int], Array] = {}
+
+    def _derive(self) -> None:
+        _, g, h = self._brief.loss(self._scores, self._rows.positive, self._rows.weight)
+        self._sums[:, 0], self._sums[:, 1] = g, h
+
+    def cut(self, column: int, cells: int, shift: float | None = None) -> Array:
+        """Its edges are shifted at random, so tables over one column do not share their steps."""
+        binning = self._binnings[column]
+        if not isinstance(binning, NumberBinning):
+            cells = 0
+        if (column, cells) not in self._cuts:
+            found = np.r_[: binning.axis.size, -1]
+            if isinstance(binning, NumberBinning):
+                found = np.arange(binning.axis.size)
+                if len(binning.ranks) > cells:
+                    shift = self._rng.uniform(-0.5, 0.5) * K.jitter if shift is None else shift
+                    own = (binning.ranks * cells + shift).astype(int).clip(0, cells - 1)
+                    found[binning.apart + 1 :] = binning.apart + np.cumsum(np.diff(own) > 0)
+            self._cuts[column, cells] = found.astype(np.int32)
+        return self._cuts[column, cells]
+
+    def parent(self, cuts: Cuts) -> _Parent:
+        count = len(self._rows)
+        parent = _Parent({}, np.arange(count, dtype=np.uint32), np.array([0, count]))
+        for column, cells in cuts.items():
+            parent = self.child(parent, column, cells)
+        return parent
+
+    def child(self, parent: _Parent, column: int, cells: Array) -> _Parent:
+        rows = split(parent.order, parent.bounds, self._rows.codes[column], cells)
+        if column in parent.cuts:
+            rises = (np.diff(cells) > 0) | (np.diff(parent.cuts[column]) > 0)
+            cells = np.r_[0, np.cumsum(rises)].astype(np.int32)
+        return _Parent(parent.cuts | {column: cells}, *rows)
+
+    def in_order(self, parent: _Parent) -> Array:
+        return self._sums.take(parent.order, axis=0)
+
+    def weigh(self, parent: _Parent, sums: Array, column: int, cells: Array) -> tuple[float, float]:
+        """The gain of one more axis, and its ridge."""
+        codes = self._rows.codes[column]
+        gains = gains_of_split(parent.order, parent.bounds, codes, cells, sums, self._ridges)
+        return float(gains[best := gains.argmax()]), float(self._ridges[best])
+
+    def chain(self, start: Cuts | None) -> Iterator[Proposal]:
+        self._cuts, partners = {}, list[int]()
+        if start is None:
+            first, *partners = self._screened()
+            start = {first: np.empty(0)}
+        bare = {
+            c: self.cut(c, self._rng.choice(K.first)) for c, own in start.items() if not len(own)
+        }
+        parent = self.parent(start | bare)
+        for _ in range(self._brief.max_order + 1):
+            sums = self.in_order(parent)
+            weighed = list(self._children(parent, sums, partners))
+            weighed.sort(key=lambda x: -x[0])
+            gain, ridge, column, cells = weighed[0] if weighed else (0, 0, 0, 0)
+            if gain <= self._brief.least_gain + K.deep * (len(parent.cuts) - 1):
+                return
+            if len(parent.cuts) == 1:
+                seen = {column}
+                for other in weighed:
+                    if (
+                        other[2] not in seen
+                        and len(seen) < K.top
+                        and other[0] > self._brief.least_gain
+                    ):
+                        seen.add(other[2])
+                        yield Proposal(
+                            self.table(self.child(parent, *other[2:])), other[0], other[1] * K.ridge
+                        )
+            parent = self.child(parent, column, cells)
+            if (table := self.table(parent)).size > MAX_CELLS:
+                return
+            yield Proposal(table, gain, ridge * K.ridge)
+            g, h, _ = np.add.reduceat(self.in_order(parent), parent.bounds[:-1]).T
+            step = (K.step * g / (h + ridge)).clip(-1, 1)
+            self._scores[parent.order] += step.repeat(np.diff(parent.bounds))
+            self._derive()
+
+    def _children(self, parent: _Parent, sums: Array, partners: list[int]) -> Iterator[Any]:
+        chances = self._brief.chances.copy()
+        for column in parent.cuts:  # Only a number can be used again, more finely.
+            again = len(parent.cuts) > 1 and isinstance(self._binnings[column], NumberBinning)
+            chances[column] *= again
+        if len(parent.cuts) >= self._brief.max_order:
+            chances *= np.isin(np.arange(len(chances)), list(parent.cuts))
+        lots = np.argsort(-chances / self._rng.exponential(size=len(chances)))[: K.columns]
+        for column in dict.fromkeys([*partners, *lots.tolist()]):
+            before, size = -math.inf, int(parent.cuts[column].max()) if column in parent.cuts else 1
+            for count in K.sizes if chances[column] else ():
+                cells = self.cut(
+                    column, count * size if size < 3 else 2 * size * count // K.sizes[0]
+                )
+                if not _fits(parent.cuts | {-1: cells}):
+                    break
+                gain, ridge = self.weigh(parent, sums, column, cells)
+                yield gain, ridge, column, cells
+                if gain < before or cells[-1] in (-1, len(cells) - 1):
+                    break
+                before = gain
+
+    def _screened(self) -> list[int]:
+        """The pair whose product explains most of the residuals, then the first's next partners."""
+        columns = np.flatnonzero(self._brief.chances)
+        every = slice(0, None, math.ceil(len(self._rows) * len(columns) ** 2 / 5e8) or 1)
+        g, h, _ = self._sums[every].T
+        x = np.array([self.cut(c, 4, 0.0).take(self._rows.codes[c, every]) for c in columns], "f4")
+        self._cuts = {}
+        x -= (x @ h / (h.sum() + 1e-30))[:, None]
+        gradient, x = (x * g) @ x.T, x**2
+        chi_square = gradient**2 / ((x * h) @ x.T + 1)
+        np.fill_diagonal(chi_square, 0)
+        first = chi_square.max(axis=1).argmax()
+        return columns[[first, *np.argsort(-chi_square[first])[:3]]].tolist()
+
+    def table(self, parent: _Parent, always_smooth: bool = False) -> Table:
+        """With curves along up to two of its numbers, unless most of their cells would be empty."""
+        cuts = parent.cuts if always_smooth else dict(sorted(parent.cuts.items()))
+        numbers = [c for c in cuts if _has_ranges(self._binnings[c], cuts[c])]
+        numbers.sort(key=lambda c: -int(cuts[c].max()))
+        if self._brief.smooth and numbers:
+            table = self._table(parent, cuts, numbers[:MAX_SMOOTH])
+            if always_smooth or table.size <= K.hats * len(parent.bounds) + 400:
+                return table
+        return self._table(parent, cuts, [])
+
+    def _table(self, parent: _Parent, cuts: Cuts, smooth: Sequence[int]) -> Table:
+        axes: list[Axis] = []
+        keys, members = np.zeros(len(parent.bounds) - 1, np.int64), parent.order[parent.bounds[:-1]]
+        for column, cells in cuts.items():
+            binning: Any = self._binnings[column]
+            if column in smooth:
+                axes.append(binning.curve(cells))
+            else:
+                axes.append(binning.steps(cells) if cells[-1] >= 0 else binning.axis)
+                keys = keys * axes[-1].size + cells[self._rows.codes[column, members]]
+        table = Table(tuple(axes))
+        whole = table.size <= WHOLE_CELLS or not table.discrete
+        return table if whole else table.keeping(np.unique(keys))
+
+
+def _has_ranges(binning: Binning, cells: Array) -> bool:
+    """Whether it is a number, some of whose cells hold several values."""
+    return isinstance(binning, NumberBinning) and cells[-1] < len(cells) - 1
+
+
+def _fits(cuts: Cuts) -> bool:
+    return math.prod(int(max(cells[-2:])) + 2 for cells in cuts.values()) < 2**60

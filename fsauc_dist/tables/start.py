@@ -1,0 +1,208 @@
+"""What a new model starts from: a binning for each column, and its table of one column."""
+
+import math
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import hash_text
+from fsauc_dist.data.matching import Matcher
+from fsauc_dist.data.profile import profile_of
+from fsauc_dist.data.row_sample import column
+from fsauc_dist.data.selection import NO_VALUES, Selection, leave_out
+from fsauc_dist.errors import listing
+from fsauc_dist.options import Options
+from fsauc_dist.run.diagnostics import far_codes
+from fsauc_dist.shards.coder import Standardiser
+from fsauc_dist.shards.reading import Reading
+from fsauc_dist.tables.ladder import Ladder, curve_rungs, level_rungs
+from fsauc_dist.terms.axis import Axis, Form
+from fsauc_dist.terms.binning import Binning, NumberBinning, spread
+from fsauc_dist.terms.dates import date_axes
+from fsauc_dist.terms.design import NO_REPEATS, design
+from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.hashed import Hashed
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.levels import Levels, in_order
+from fsauc_dist.terms.number import Gap, Number, Special
+from fsauc_dist.terms.quantity import Quantity
+from fsauc_dist.terms.table import Table
+
+_CODES, _CODES_FOR_STEPS = 1000, 250
+_MONOTONE_SEGMENTS = 16
+
+
+def most_levels(options: Options) -> int:
+    automatic = 200 if options.terms == "steps" else 50_000
+    return automatic if options.max_levels == "auto" else int(options.max_levels)
+
+
+@dataclass
+class Start:
+    selection: Selection
+    binnings: list[Binning] = field(default_factory=list)
+    plain: Encoding = field(default_factory=lambda: Encoding([]))
+    ladders: list[Ladder] = field(default_factory=list)  # Those of the plain tables come first.
+    standardiser: Standardiser = field(init=False)
+    anchor: tuple[float, float] | None = None  # An old intercept, and the curvature behind it
+    ordered: list[str] = field(default_factory=list)  # The categories whose levels have an order
+
+
+def new_start(reading: Reading) -> Start:
+    options, start = reading.run.options, Start(deepcopy(reading.run.dataset.selection))
+    selection, signs = start.selection, options.monotone or {}
+    crossed = {name for cross in options.crosses or () for name in cross}
+    lines, others, wanted = list[Axis](), list[Axis](), set[str]()
+
+    for name in selection.numbers:
+        x = sampled(reading, Knots(name, []))
+        special = list((options.special or {}).get(name, ()))
+        if np.isnan(x).all():
+            leave_out(selection, name, NO_VALUES)
+            continue
+        is_line = options.terms == "linear" and not options.knots
+        if is_line:
+            lines.append(_line(name, x, special, reading))
+            others += [Gap(name)] * bool(np.isnan(x).any()) + [Special(name, c) for c in special]
+        if not is_line or name in crossed:
+            found = not (is_line or name in signs or name in (options.bins or ()))
+            start.binnings.append(_number(Knots(name, [], special=special), x, options, found))
+            wanted |= set() if is_line else {name}
+
+    for name, kind in selection.categories.items():
+        if kind != "tokens" and (made := _category(reading, selection, name, name in crossed)):
+            if isinstance(made, Binning):
+                start.binnings.append(made)
+                wanted.add(name)
+                start.ordered += [name] * (name in reading.survey.orders)
+            else:
+                others.append(made)
+
+    dated = date_axes(selection.times, [chunk.batch for chunk in reading.reference], options.time)
+    for axis in dated:
+        start.binnings.append(binning_of(axis, reading))
+        wanted |= set() if options.terms == "linear" else {axis.name}
+    for name in selection.times:
+        if not any(name in axis.columns for axis in dated):
+            reason = "its rows do not span two days with times, or two weeks"
+            leave_out(selection, name, reason)
+
+    tokens = [name for name, kind in selection.categories.items() if kind == "tokens"]
+    lists = selection.among([*tokens, *selection.vectors])
+    profile = profile_of(reading.sample, reading.reader, lists, most_levels(options))
+    listed = design(lists, profile, 0, lambda values: _hash_bits(options, values))
+    tables = [Table((axis,)) for axis in (*lines, *others)] + listed.tables
+    tables.sort(key=lambda table: (table.form is not Form.DENSE, not table.axes[0].measured))
+    start.plain = Encoding(tables, listed.nonzeros + len(others))
+    start.standardiser = Standardiser.of(start.plain, reading.sample)
+    start.ladders = [
+        Ladder.of(table, 3.0, sign=signs.get(table.name, 0) * table.axes[0].measured)
+        for table in tables
+        if not table.shared
+    ]
+    if options.terms != "steps":
+        own = (binning for binning in start.binnings if binning.name in wanted)
+        start.ladders += [_ladder(binning, options) for binning in own]
+    return start
+
+
+def sampled(reading: Reading, axis: Quantity) -> Array:
+    return np.concatenate([axis.read(chunk.batch) for chunk in reading.sample])
+
+
+def binning_of(axis: Axis, reading: Reading, edges: Any = ()) -> Binning:
+    """For a number, or for a part of a date."""
+    if isinstance(axis, Quantity):
+        axis = axis.as_knots([])
+        return _number(axis, sampled(reading, axis), reading.run.options, False, edges)
+    cells = np.concatenate([axis.positions(chunk.batch, {}) for chunk in reading.sample])
+    return Binning(axis, np.bincount(cells, minlength=axis.size + 1))
+
+
+def _number(
+    axis: Quantity, x: Array, options: Options, find_codes: bool, edges: Any = ()
+) -> Binning:
+    most = _CODES_FOR_STEPS if options.terms == "steps" else _CODES
+    edges = [*edges, *(options.bins or {}).get(axis.name, ())]
+    if find_codes:
+        ordinary = x[np.isfinite(x) & ~np.isin(x, np.array(axis.special, x.dtype))]
+        codes = far_codes(*np.unique(ordinary, return_counts=True))
+        axis = replace(axis, special=sorted([*axis.special, *codes]))
+    return NumberBinning.of(axis, x, most, edges)
+
+
+def _line(name: str, x: Array, special: list[float], reading: Reading) -> Number:
+    cls = column(reading.sample, "positive") * 1
+    usable = np.isfinite(x) & ~np.isin(x, np.array(special, x.dtype))
+    weight = (column(reading.sample, "weight") / reading.sampling.shown[cls])[usable]
+    return Number(name, float(weight @ x[usable] / (weight.sum() or 1)), special)
+
+
+def common_levels(reading: Reading, name: str) -> dict[str | None, int]:
+    """The rows of each level that may be listed. One that a single row had would name that row."""
+    found, heavy = reading.survey.levels[name], [pa.array([], pa.large_string())]
+    for chunk in reading.sample if reading.counted else ():
+        levels = chunk.batch.table[name].filter(chunk.weight > 1)
+        heavy.append(chunk.batch.text(name, levels).cast(pa.large_string()))
+    listed = (pc.field("rows") > 1) | pc.field("level").isin(pa.concat_arrays(heavy))
+    found = found.filter(listed)[: most_levels(reading.run.options)]
+    return dict(zip(found["level"].to_pylist(), found["rows"].to_pylist(), strict=True))
+
+
+def _category(
+    reading: Reading, selection: Selection, name: str, crossed: bool
+) -> Binning | Hashed | None:
+    options, survey = reading.run.options, reading.survey
+    if name in survey.unreadable:
+        leave_out(selection, name, "it holds bytes that are not text")
+        return None
+    met = survey.levels[name]["level"].combine_chunks()
+    limit = (
+        1000 if (options.terms, options.max_levels) == ("linear", "auto") else most_levels(options)
+    )
+    if (
+        (options.terms == "linear" or options.hash_bits != "auto")
+        and len(met) > limit
+        and not crossed
+    ):
+        alike = len(pc.unique(hash_text(met, by_value=True))) < len(met)
+        return Hashed(name, _hash_bits(options, len(met)), False, "text" if alike else "value")
+    rows = common_levels(reading, name)
+    known = Matcher(rows)
+    grouped = (level for group in (options.bins or {}).get(name, ()) for level in group)
+    if unmet := [level for level in grouped if known.find(level) < 0]:
+        reading.run.warn(
+            [f"The bins of {name!r} name {listing(unmet)}, which few or no rows have."]
+        )
+    rows |= dict.fromkeys(unmet, 0)
+    if rows.keys() <= {None}:
+        leave_out(selection, name, NO_REPEATS if met.null_count < len(met) else NO_VALUES)
+        return None
+    place = {level: k for k, level in enumerate(survey.orders.get(name, ()))}
+    levels = sorted(in_order(rows), key=lambda level: place.get(level, len(place)))
+    axis = Levels(name, levels, selection.categories[name])
+    return Binning(axis, np.array([*(rows[level] for level in levels), 0]))
+
+
+def _hash_bits(options: Options, values: int) -> int:
+    roomy = int(np.clip(math.ceil(math.log2(values + 1)) + 2, 18, 20))
+    return roomy if options.hash_bits == "auto" else int(options.hash_bits)
+
+
+def _ladder(binning: Binning, options: Options) -> Ladder:
+    sign = (options.monotone or {}).get(binning.name, 0)
+    if not isinstance(binning, NumberBinning):
+        return Ladder.of(Table((binning.axis,)), level_rungs(binning.rows[:-1]), sign=sign)
+    rows = binning.rows[binning.apart :]
+    segments = options.knots - 1 if options.knots else _MONOTONE_SEGMENTS if sign else 256
+    places = spread(rows, segments, trim=True)
+    axis = binning.knots(places)
+    nearest = np.add.reduceat(rows, np.r_[0, (places[:-1] + places[1:]) // 2 + 1])
+    return Ladder.of(
+        Table((axis,)), curve_rungs(axis, np.resize(nearest, len(axis.knots))), sign=sign
+    )

@@ -1,0 +1,186 @@
+"""A column, or a part of a date, as small integer codes. Training sees only these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.data.columns import Batch
+from fsauc_dist.terms.axis import Axis
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.numeric import code_places
+from fsauc_dist.terms.quantity import Quantity
+from fsauc_dist.terms.steps import Steps
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """The codes of a category are its cells, and a last one for the levels that it does not list."""
+
+    axis: Axis  # The finest
+    rows: Array  # by code, in a sample
+
+    @property
+    def name(self) -> str:
+        return self.axis.name
+
+    def codes(self, batch: Batch, out: Array) -> None:
+        cells = self.axis.positions(batch, {})
+        out[:] = np.where(cells < 0, self.axis.size, cells)
+
+    def positions(self, axis: Axis) -> Array:
+        """By code, on another axis of this column."""
+        if axis == self.axis:
+            return np.r_[: axis.size, -1]
+        levels = pa.record_batch({axis.column: pa.array(self.axis.known, pa.large_string())})
+        return np.r_[axis.positions(Batch(levels, ""), {}), -1]
+
+
+@dataclass(frozen=True, eq=False)
+class NumberBinning(Binning):
+    """The codes are the cells of fine steps, whose edges are as round as they can be."""
+
+    axis: Steps
+    values: Array  # by code, one that rows have
+
+    @classmethod
+    def of(cls, axis: Quantity, x: Array, most: int, edges: Sequence[float]) -> "NumberBinning":
+        """About `most` ranges of this sample, which also break at these `edges`.
+
+        `axis` says what is read, and which values are set apart.
+        """
+        apart = len(axis.apart)
+        kinds = axis.as_steps([]).place(x) if axis.special else np.where(np.isnan(x), 0, 1)
+        low, high, rows = _distinct(x[(kinds == apart) & np.isfinite(x)])
+        middle = (chosen := spread(rows, most, trim=False))[:-1] + np.diff(chosen) // 2
+        reach = np.diff(chosen) // 4
+        own = _roundest(high[middle - reach], low[np.minimum(middle + reach + 1, chosen[1:])])
+        steps = axis.as_steps(np.union1d(own, edges).tolist())
+        # A range that the sample lacks stands at its lower edge.
+        values = np.r_[min(steps.edges, default=1.0) - 1, steps.edges]
+        ranges = np.searchsorted(steps.edges, low, "right")
+        counts = np.bincount(ranges, rows, len(values))
+        medians = np.searchsorted(np.cumsum(rows), np.cumsum(counts) - counts / 2)
+        values[counts > 0] = low[medians[counts > 0]]
+        counts = np.r_[np.bincount(kinds, minlength=apart)[:apart], counts]
+        return cls(steps, counts, np.r_[np.nan, axis.special, values])
+
+    @property
+    def apart(self) -> int:
+        """How many codes come before the ordinary ones."""
+        return len(self.axis.apart)
+
+    @cached_property
+    def ranks(self) -> Array:
+        """Of the ordinary codes, from 0 to 1."""
+        return ranks(self.rows[self.apart :], 64)
+
+    @cached_property
+    def _tree(self) -> Array:
+        edges = self.axis.edges
+        return np.r_[edges, [np.inf] * (2 ** len(edges).bit_length() - len(edges))]
+
+    def codes(self, batch: Batch, out: Array) -> None:
+        x = self.axis.read(batch)
+        found = np.empty(len(x), np.uint32)
+        if not _search(self._tree, x.astype(float), self.apart, found):
+            batch.check_finite([self.axis.column], x[None])
+        for code, place in code_places(self.axis.special).items():
+            found[x == np.float64(code)] = 1 + place
+        out[:] = found
+
+    def positions(self, axis: Axis) -> Array:
+        assert isinstance(axis, Quantity)
+        return axis.place(self.values)
+
+    def steps(self, cells: Array) -> Steps:
+        """The axis that has these cells, by code."""
+        rises = np.flatnonzero(np.diff(cells[self.apart :]))
+        return self.axis.as_steps(np.array(self.axis.edges)[rises].tolist())
+
+    def curve(self, cells: Array) -> Knots:
+        """The axis with a knot wherever these cells begin, and at both ends."""
+        rises = np.flatnonzero(np.diff(cells[self.apart :])) + 1
+        return self.knots(np.r_[self._ends, rises])
+
+    @cached_property
+    def _ends(self) -> Array:
+        return spread(self.rows[self.apart :], 64, trim=True)[[0, -1]]
+
+    def knots(self, places: Array) -> Knots:
+        """The curve through these ordinary codes."""
+        points = self.values[self.apart :][np.unique(places)].tolist()
+        return self.axis.as_knots(points if points[1:] else [*points, 2 * abs(points[0]) + 1])
+
+
+def ranks(rows: Array, cells: int) -> Array:
+    """No value counts for more than one cell, or a column that is mostly zero would get no others."""
+    mass = rows + 1e-9
+    for _ in range(6):
+        mass = np.minimum(mass, max(mass.sum() / cells, mass.min()))
+    return (np.cumsum(mass) - mass / 2) / mass.sum()
+
+
+def spread(rows: Array, cells: int, trim: bool) -> Array:
+    """The places of about `cells` + 1 ascending values, evenly spread by their rows.
+
+    With `trim` the outermost stop short of the extremes, so an outlier cannot stretch a segment.
+    """
+    if len(rows) <= cells + 1:
+        return np.arange(len(rows))
+    targets = np.linspace(0, 1, cells + 1).clip(0.001 * trim, 1 - 0.001 * trim)
+    places = np.interp(targets, ranks(rows, cells), np.arange(len(rows)))
+    return np.unique(np.rint(places).astype(int))
+
+
+def _distinct(x: Array) -> tuple[Array, Array, Array]:
+    """The least and greatest of each run of values that differ only by rounding, and its rows."""
+    if not len(x):
+        return np.zeros(1), np.zeros(1), np.zeros(1, int)
+    noise = 3e-7 if x.dtype == np.float32 else 1e-13
+    x = np.sort(x).astype(float)
+    gaps, sizes = np.diff(x), np.abs(x[1:])
+    near_zero = 1e-3 * np.abs(x[[len(x) // 4, -1 - len(x) // 4]]).max()
+    apart = (gaps > noise * np.maximum(sizes, near_zero)) | (gaps >= 1)
+    starts = np.r_[0, np.flatnonzero(apart) + 1, len(x)]
+    return x[starts[:-1]], x[starts[1:] - 1], np.diff(starts)
+
+
+def _roundest(low: Array, high: Array) -> Array:
+    """The number of fewest digits that is above each `low`, and at most `high`.
+
+    >>> _roundest(np.array([3, 0.21, 1730, -4]), np.array([4, 0.28, 2100, 9])).tolist()
+    [4.0, 0.25, 2000.0, 0.0]
+    """
+    found = high.copy()
+    with np.errstate(all="ignore"):
+        power = np.floor(np.log10(high - low))
+        for multiple, more in (1, -1), (1, 0), (5, 0), (1, 1):
+            # Dividing by a whole power of ten rounds correctly, and multiplying by 0.1 does not.
+            up, down = 10 ** np.maximum(power + more, 0), 10 ** np.maximum(-power - more, 0)
+            edge = np.floor(high * down / (up * multiple)) * multiple * up / down
+            found = np.where((low < edge) & (edge <= high), edge + 0.0, found)
+    return found
+
+
+@jit
+def _search(tree: Array, x: Array, apart: int, found: Array) -> bool:
+    """Count the edges at or below each value, with no branch. Return whether none is infinite."""
+    infinite = False
+    for start in range(0, len(x), 512):
+        values, out = x[start : start + 512], found[start : start + 512]
+        for i in range(len(values)):
+            out[i] = 0
+        step = len(tree) >> 1
+        while step:
+            edges = tree[step - 1 :]
+            for i in range(len(values)):
+                out[i] += step & -np.int64(values[i] >= edges[out[i]])
+            step >>= 1
+        for i in range(len(values)):
+            infinite |= abs(values[i]) == np.inf
+            out[i] = out[i] + apart if values[i] == values[i] else 0
+    return not infinite
