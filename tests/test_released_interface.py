@@ -35,7 +35,14 @@ def test_released_arguments_keep_their_names_places_and_defaults(name, arguments
     assert list(signature.bind(*by_place).arguments) == by_place
     signature.bind(**{own: None for own, _, _ in arguments})
     defaults = {own: default for own, _, default in arguments if default is not None}
+    if name == "Model.to_sql_script":  # A card shares the method, so the next test checks this.
+        del defaults["column"]
     assert {own: repr(signature.parameters[own].default) for own in defaults} == defaults
+
+
+def test_a_models_script_still_calls_its_column_score():
+    model = fsauc_dist.load(FIXTURES / "model-2-crossed.json")
+    assert model.to_sql_script("rows") == model.to_sql_script("rows", column="score")
 
 
 @pytest.mark.parametrize(("name", "flags"), released("flags"))
