@@ -114,8 +114,10 @@ def test_data_sets_and_periods_side_by_side(model, rows, tmp_path):
     )
     assert "<i>then" not in page
     days = np.array([None, "9999-12-31", "2024-05-01", "0001-01-01"])[rows.id % 4]
+    days[:4] = "2025-01-01"
     undated = report(model, rows.assign(score=days), tmp_path, by="score", every="year")
-    assert {"1", "2024", "9999", "(missing)"} == {x[0] for x in lines(undated) if "1,000" in x[1:2]}
+    assert {"1", "2024", "9999", "(missing)"} == {x[0] for x in lines(undated) if "999" in x[1:2]}
+    assert "<td>2025</td>" in undated and re.search("<th>Column</th><th>2024</th></tr>", undated)
     with pytest.raises(fsauc_dist.FsaucError, match=r"Data set 'new'.*only one class"):
         report(model, {"old": rows, "new": rows.assign(y=0)}, tmp_path)
 

@@ -19,6 +19,7 @@ from fsauc_dist.scoring.subject import model_of
 
 _ACCESS = "engine", "storage_options", "csv_options", "scratch", "where"
 _LINES = 8
+_SLIVER = 0.02  # of the usual period's rows
 _DRIFT_COLUMNS, _DRIFT_PERIODS = 20, 24
 
 
@@ -43,7 +44,7 @@ class DataSet:
         if result.every:  # A period is only part of the time column's cycles, so that always moves.
             table = drift.by_column()
             table = table[table.index.get_level_values(-1) != unlike(table.index.names[0], [SCORE])]
-            by_period = {start: own.droplevel(0) for start, own in table.groupby(level=0)}
+            by_period = {start: table.xs(start) for start in _charted(result.segments)}
         return cls(name, result, drift.pooled().by_column(), by_period)
 
 
@@ -67,9 +68,11 @@ def _time_level(segments: Any) -> int:
     return [dtype.kind for dtype in levels].index("M")
 
 
-def _charted(by_period: Any) -> Any:
-    """Without missing dates, or placeholders such as 9999-12-31."""
-    return by_period[(by_period.index.year > 1900) & (by_period.index.year < 2200)]
+def _charted(segments: Any) -> pd.Index:
+    """The periods, less placeholders such as 9999-12-31, and slivers whose noise is huge."""
+    rows = segments["rows"].groupby(level=_time_level(segments)).sum()
+    rows = rows[(rows.index.year > 1900) & (rows.index.year < 2200)]
+    return rows.index[rows >= _SLIVER * rows.median()]
 
 
 def over_time(sets: list[DataSet]) -> dict[str, pd.DataFrame]:
@@ -80,12 +83,13 @@ def over_time(sets: list[DataSet]) -> dict[str, pd.DataFrame]:
             return {}
         keys = segments.index.to_frame(index=False)
         times = keys.pop(keys.columns[_time_level(segments)])
+        periods = _charted(segments)
         names = [
             segment_name((*[own.name] * bool(own.name), *others), own.result.every)
             for _, *others in keys.itertuples(name=None)
         ]
         for name, line in segments.set_index(times).assign(line=names).groupby("line", sort=False):
-            lines[name] = _charted(line)
+            lines[name] = line[line.index.isin(periods)]
     largest = sorted(lines, key=lambda name: -lines[name]["rows"].sum())[: max(_LINES, len(sets))]
     return {name: line for name, line in lines.items() if name in largest and len(line)}
 
@@ -93,7 +97,7 @@ def over_time(sets: list[DataSet]) -> dict[str, pd.DataFrame]:
 def score_drift(sets: list[DataSet]) -> list[pd.Series]:
     """Each data set's PSI of the score, by period."""
     return [
-        _charted(pd.Series({at: table["psi"][SCORE] for at, table in own.drift_by_period.items()}))
+        pd.Series({start: table["psi"][SCORE] for start, table in own.drift_by_period.items()})
         for own in sets
         if own.drift_by_period
     ]
