@@ -61,6 +61,16 @@ def test_every_kind_of_table_on_awkward_rows(database):
     assert_both_forms(database, awkward_model(), awkward_rows())
 
 
+@pytest.mark.cluster
+def test_postgresql_does_not_compile_a_long_view(postgres):
+    with closing(Database("postgres", postgres)) as database:
+        database.load(awkward_rows(5))
+        database.run(awkward_model().to_sql_script("t", "postgres"))
+        query = "SELECT DISTINCT current_setting('jit') FROM "
+        found = [database.connection.execute(query + x).fetchall() for x in ("scores", "t")]
+    assert found == [[("off",)], [("on",)]]
+
+
 @pytest.mark.slow
 def test_the_default_dialect_runs_everywhere(database):
     without = ["naive", "zoned", "day", "idle", *["flag"] * (database.dialect == "postgres")]

@@ -49,10 +49,10 @@ def test_special_codes_are_found_in_either_float(dtype):
     assert found.tolist() == [[0.1, 0.1, 0.1, 24, 25], [0, 0, 1, 0, 0], [1, 0, 0, 0, 0]]
 
 
-def test_axes_learn_their_columns_types_and_are_stored_with_them():
-    schema = pa.schema({"a": pa.bool_(), "b": pa.duration("s"), "c": pa.int8()})
+def test_axes_learn_their_columns_kinds_and_are_stored_with_them():
+    kinds = {"a": "boolean", "b": "duration"}
     a, b, c = Steps("a", [0.5]), Number("b", 0.0), Steps("c", [1.0])
-    typed = Encoding([Table((b,)), Table((a,)), Table((a, c))]).typed(schema)
+    typed = Encoding([Table((b,)), Table((a,)), Table((a, c))]).typed(kinds)
     assert [axis.kind for axis in typed.axes] == ["duration", "boolean", "number"]
     for encoding in typed, awkward_model().encoding:
         assert Encoding.from_dict(encoding.to_dict()) == encoding

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fsauc_dist.data.columns import Kind, kind_of, level_kind
+from fsauc_dist.data.columns import Kind, kind_of, level_kind, number_kind
 from fsauc_dist.data.sources.base import Partition, Source
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.errors import FsaucError, listing, warn
@@ -23,6 +23,7 @@ class Selection:
     left_out: dict[str, str]  # by column, the reason
     named: frozenset[str]  # The user asked for these, so leaving one out is an error.
     announced: set[str] = field(default_factory=set)  # Their source has warned of these.
+    kinds: dict[str, str] = field(default_factory=dict)  # of numbers that are booleans or durations
 
     @property
     def columns(self) -> list[str]:
@@ -33,7 +34,8 @@ class Selection:
             [n for n in names if n in columns] for names in (self.numbers, self.vectors, self.times)
         )
         categories = {name: kind for name, kind in self.categories.items() if name in columns}
-        return Selection(numbers, categories, vectors, times, self.left_out, self.named)
+        own = numbers, categories, vectors, times
+        return Selection(*own, self.left_out, self.named, kinds=self.kinds)
 
 
 def find_label(source: Source, label: str | None, engine: Engine) -> str:
@@ -116,6 +118,8 @@ def select_features(
             selection.vectors.append(name)
         elif kind is Kind.NUMBER and name not in categorical and not pa.types.is_dictionary(dtype):
             selection.numbers.append(name)
+            if number_kind(dtype) != "number":
+                selection.kinds[name] = number_kind(dtype)
         else:
             selection.categories[name] = level_kind(dtype)
     source.check_text([name for name in selection.categories if name not in categorical])

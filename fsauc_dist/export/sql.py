@@ -81,7 +81,7 @@ def lookup(
         node = tree
         for cell in path:
             node = node.setdefault(cell, {})
-        node[last] = weight - mean
+        node[last] = weight - mean if abs(weight - mean) > 1e-13 else 0.0  # The rest is rounding.
 
     def write(node: Any, depth: int) -> Value:
         if depth == len(ordered):

@@ -20,6 +20,14 @@ _LISTS = {
 }
 _UNINDEXED = "duckdb", "spark"  # They join by hashing, whatever is indexed.
 _OPTIONS = {"sqlite": " WITHOUT ROWID", "spark": " USING parquet"}
+# PostgreSQL would spend minutes compiling a long view, and seconds weighing a cache for each join.
+# A view has no settings, but the planner calls an immutable function before it decides on either.
+_LONG = 20_000  # characters
+_SETTINGS = (
+    "CREATE FUNCTION {}() RETURNS boolean IMMUTABLE LANGUAGE sql AS $$SELECT "
+    "COUNT(set_config(name, 'off', true)) >= 0 "
+    "FROM pg_settings WHERE name IN ('jit', 'enable_memoize')$$"
+)
 _NAME = re.compile(r'"((?:[^"]|"")+)"(?=\.|\Z)|([^.]+)')
 
 
@@ -50,6 +58,12 @@ def to_sql_script(
     statements = [f"DROP VIEW IF EXISTS {sql.name(view)}"]
     for store in stored.values():
         statements += [f"DROP TABLE IF EXISTS {sql.name(store.name)}", *_create(dialect, store)]
+    if dialect == "postgres":
+        switch = sql.name(f"fsauc_{view}_settings")
+        statements.append(f"DROP FUNCTION IF EXISTS {switch}()")
+        if len(query) > _LONG:
+            statements.append(_SETTINGS.format(switch))
+            query += f"\nWHERE {switch}()"
     statements.append(f"CREATE VIEW {sql.name(view)} AS\n{query}")
     return "".join(f"{statement};\n" for statement in statements)
 

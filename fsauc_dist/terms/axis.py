@@ -6,7 +6,6 @@ from enum import Enum
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
@@ -124,8 +123,8 @@ class Axis:
         """The axis with cells added at its end for any of these levels that it can list."""
         return self
 
-    def typed(self, dtype: pa.DataType) -> "Axis":
-        """The axis with what its exports need to know of its column's type."""
+    def typed(self, kind: str) -> "Axis":
+        """The axis with its column's kind of number, if it reads one."""
         return self
 
     def recentred(self, means: Array) -> "Axis":

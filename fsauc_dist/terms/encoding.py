@@ -7,7 +7,6 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.layout import Bags, Layout, Located, assemble
@@ -84,9 +83,9 @@ class Encoding:
             *(a.columns for a in self.axes if a.holds_missing)
         )
 
-    def typed(self, schema: pa.Schema) -> "Encoding":
-        """Each axis is told its column's type in training. SQL reads durations only after this."""
-        axes = {id(axis): axis.typed(schema.field(axis.column).type) for axis in self.axes}
+    def typed(self, kinds: Mapping[str, str]) -> "Encoding":
+        """With a `Selection`'s kinds of number, without which SQL cannot read those columns."""
+        axes = {id(a): a.typed(kinds[a.column]) if a.column in kinds else a for a in self.axes}
         tables = [replace(t, axes=tuple(axes[id(axis)] for axis in t.axes)) for t in self.tables]
         return Encoding(tables, self.nonzeros)
 
@@ -148,15 +147,9 @@ class Encoding:
         dense = self._dense(batch, marks)
         if not self.sparse_terms:
             return Rows(dense, no_terms(len(batch)))
-        positions = self._positions(batch, marks, float if self.layout.smooth.any() else np.int32)
+        positions = self._positions(batch, marks)
         bags = self._bags(batch, marks)
         return Located(dense, positions, self.layout, bags, self.sparse_terms)
-
-    def locate(self, batch: Batch, marks: Marks) -> Rows:
-        """A compact form: the dense terms and then the `layout`'s positions, beside the bags."""
-        plain, positions = self.plain(batch, marks), self._positions(batch, marks, np.float32)
-        dense = np.concatenate([plain.dense, positions]) if self.dense else positions
-        return Rows(dense, plain.sparse)
 
     def plain(self, batch: Batch, marks: Marks) -> Rows:
         """The terms that are not in the `layout`."""
@@ -198,15 +191,13 @@ class Encoding:
             slices += bool(table.discrete)
         return Layout.of(tables)
 
-    def _positions(self, batch: Batch, marks: Marks, dtype: type) -> Array:
-        points = [axis for axis in self.axes if axis.form is Form.POINT]
-        return self.stacked({id(a): a.positions(batch, marks) for a in points}, len(batch), dtype)
-
-    def stacked(self, found: Mapping[int, Array], rows: int, dtype: type) -> Array:
-        """The `layout`'s positions, from those on each point axis, by its `id`."""
+    def _positions(self, batch: Batch, marks: Marks) -> Array:
+        """(the `layout`'s positions, rows)"""
+        found = {id(a): a.positions(batch, marks) for a in self.axes if a.form is Form.POINT}
         parts = [found[id(axis)] for axis in self.axes if axis.smooth]
         parts += [table.slices(table.keys_of(found)) for table, _ in self._points if table.discrete]
-        return np.array(parts, dtype).reshape(len(parts), rows)
+        dtype = float if self.layout.smooth.any() else np.int32
+        return np.array(parts, dtype).reshape(len(parts), len(batch))
 
     def _bags(self, batch: Batch, marks: Marks) -> Bags:
         bags = (pair for pair in self._sparse_starts if pair[0].form is Form.BAG)

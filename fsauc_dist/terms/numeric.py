@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from fsauc_dist.data.columns import number_kind
 from fsauc_dist.terms.axis import Axis, Language
 
 
@@ -15,8 +13,8 @@ from fsauc_dist.terms.axis import Axis, Language
 class Numeric(Axis):
     kind: str = "number"  # of the column in training: number, boolean or duration. SQL needs it.
 
-    def typed(self, dtype: pa.DataType) -> Axis:
-        return replace(self, kind=number_kind(dtype))
+    def typed(self, kind: str) -> Axis:
+        return replace(self, kind=kind)
 
     def express_value(self, language: Language) -> Any:
         return language.number(self.column, self.kind)

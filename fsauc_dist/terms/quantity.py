@@ -37,12 +37,12 @@ class Quantity(Numeric):
         """The values of the cells that come before the ordinary ones."""
         return [None, *self.special]
 
-    def as_steps(self, edges: Iterable[float]) -> "Quantity":
-        """Steps of the same number."""
+    def as_steps(self, edges: Iterable[float]) -> Any:
+        """`Steps` of the same number."""
         return self._as("Steps", edges=[*map(float, edges)])
 
-    def as_knots(self, knots: Iterable[float]) -> "Quantity":
-        """A curve of the same number."""
+    def as_knots(self, knots: Iterable[float]) -> Any:
+        """`Knots` of the same number."""
         return self._as("Knots", knots=[*map(float, knots)])
 
     def _as(self, kind: str, **own: Any) -> Any:
