@@ -120,6 +120,19 @@ def test_an_edit_is_recorded_and_the_rest_is_renamed(model):
     assert new.training.left_out == {"branch": "an edit dropped it"}
 
 
+def test_an_update_keeps_a_frozen_edit_and_leaves_a_dropped_column_out():
+    rows = ROWS[["age", "bureau", "job", "y"]].assign(risk=ROWS.y + ROWS.bureau % 3)
+    bins = {"age": [35], "risk": [1, 2]}
+    model = fsauc_dist.fit(rows, terms="steps", bins=bins, monotone={"risk": 1})
+    typed = model.tables["age"].assign(effect=[0.1, 0.7, -0.2])
+    edited = model.edit({"age": typed, "risk": None})
+    new = fsauc_dist.fit(rows, init=edited, frozen=["age"])
+    close(new.tables["age"].effect, typed.effect, 1e-6)
+    assert "risk" not in new.encoding.columns
+    lineage = new.calibrate(rows).lineage
+    assert lineage.action.tolist() == ["fit", "edit", "update", "calibrate"]
+
+
 def test_moving_every_score_is_no_drift(model):
     new = model.edit({"age": model.tables["age"].assign(effect=lambda table: table.effect + 2)})
     assert fsauc_dist.drift(new, ROWS).psi["score"] < 1e-6

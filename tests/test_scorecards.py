@@ -96,6 +96,7 @@ def test_whole_points_are_the_sum_of_the_printed_lines(model):
         assert np.abs(card[name].points - model.scorecard()[name].points).max() <= 0.5
     scores = card.score(rows)
     assert scores.dtype == printed.dtype == np.int64 and (scores == total).all()
+    assert card.score_one(rows.iloc[0].to_dict()) == scores[0]
     assert (pickle.loads(pickle.dumps(card)).score(rows) == scores).all()
 
 

@@ -47,7 +47,7 @@ def recalibrated(model: AnyModel, data: LabelledData) -> AnyModel:
         )
     entry = lineage.entry(
         "calibrate",
-        digest=f"{found.fingerprint:x}",
+        digest=f"{found.fingerprint:016x}",
         rows=found.oddities.rows,
         times=None,
         options={"slope": slope, "shift": shift},

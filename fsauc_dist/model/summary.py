@@ -1,7 +1,7 @@
 """A short table of facts, as text or for a notebook."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from html import escape
 
 from fsauc_dist.data.labels import Labels
@@ -39,7 +39,7 @@ def model_facts(encoding: Encoding, labels: Labels, training: Training) -> Facts
         ("Rows", f"{training.rows:,}, of which {training.positives:,} ({share:.2%}) are positive"),
         ("Model", _kind(encoding, training)),
         ("Features", f"{len(encoding.columns):,} columns, {encoding.terms:,} terms"),
-        *(("Left out", f"{name}: {reason}") for name, reason in training.left_out.items()),
+        *_left_out(training),
         ("Solver", f"{_solver(training)}, ridge {training.l2:.3g}"),
     ]
     if training.history and (gap := training.history[-1].get("gap", math.nan)) >= 0:
@@ -58,6 +58,18 @@ def model_facts(encoding: Encoding, labels: Labels, training: Training) -> Facts
     if training.options.get("terms", "linear") == "linear":
         facts.append(("Try next", 'terms="tables" (--terms tables), which often ranks better'))
     return facts
+
+
+def _left_out(training: Training) -> Facts:
+    """Many columns that share a reason share a line."""
+    columns: dict[str, list[str]] = defaultdict(list)
+    for name, reason in training.left_out.items():
+        columns[reason].append(name)
+    return [
+        ("Left out", f"{line}: {reason}")
+        for reason, names in columns.items()
+        for line in (names if len(names) <= 5 else [", ".join(names)])
+    ]
 
 
 def _solver(training: Training) -> str:

@@ -83,7 +83,10 @@ def _cells(purified: Purified, table_span: Span, constant: float) -> Cells:
         order = np.lexsort(places[::-1])
         places, used = [p[order] for p in places], used[order]
     terms = span.start + used
-    return Cells(table.axes, places, purified.w[terms] + constant, purified.rows[terms], terms)
+    effect = purified.w[terms] + constant
+    if table.form is Form.POINT:  # Rounding would put a whole column into scientific notation.
+        effect[np.abs(effect) < 1e-13] = 0
+    return Cells(table.axes, places, effect, purified.rows[terms], terms)
 
 
 def cross_cells(purified: Purified, part: Part) -> Cells:
