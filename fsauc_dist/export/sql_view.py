@@ -43,22 +43,35 @@ def _lateral(plan: Plan, outputs: Outputs, source: str) -> str:
     return "\n".join(lines)
 
 
-def _chained(packed: bool, plan: Plan, outputs: Outputs, source: str) -> str:
-    """Each step adds columns. Without EXCLUDE, the source's own are `packed` into a struct."""
-    steps = plan.names.steps(outputs.values(), _JOINS)
-    queries = [f"SELECT *{', struct(*) AS fsauc_row' * packed} FROM {source}"]
-    present: list[str] = []
-
-    def without(names: list[str]) -> str:
-        return f"s.* EXCLUDE ({', '.join(names)})" if names and not packed else "s.*"
-
-    for k, step in enumerate(steps):
-        items = step.items(without(sorted({*present} - {*step.carried})))
+def _chained(plan: Plan, outputs: Outputs, source: str) -> str:
+    """Each step adds its values, and drops those that no later one uses."""
+    queries, present = [f"SELECT * FROM {source}"], list[str]()
+    for k, step in enumerate(plan.names.steps(outputs.values(), _JOINS)):
+        items = step.items(_without(sorted({*present} - {*step.carried})))
         queries.append("\n".join([f"SELECT {items}", f"FROM fsauc_step{k} AS s", *step.joins]))
         present = [*step.carried, *(value.name for value in step.values)]
-    items = _items(outputs, "s.fsauc_row.*" if packed else without(present))
+    return _last(queries, _items(outputs, _without(present)))
+
+
+def _without(names: list[str]) -> str:
+    return f"s.* EXCLUDE ({', '.join(names)})" if names else "s.*"
+
+
+def _generated(plan: Plan, outputs: Outputs, source: str) -> str:
+    """Spark would write each value out in full to trace a join's key, but stops at a generator.
+
+    It has no EXCLUDE, so the source's own columns are packed into a struct.
+    """
+    queries = [f"SELECT *, struct(*) AS fsauc_row FROM {source}"]
+    for k, step in enumerate(plan.names.steps(outputs.values(), most_joins=1000)):
+        select = f"SELECT s.*, inline(array(struct({step.items()})))"
+        queries.append("\n".join([select, f"FROM fsauc_step{k} AS s", *step.joins]))
+    return _last(queries, _items(outputs, "s.fsauc_row.*"))
+
+
+def _last(queries: list[str], items: str) -> str:
     named = ",\n".join(f"fsauc_step{k} AS ({query})" for k, query in enumerate(queries))
-    return f"WITH {named}\nSELECT {items}\nFROM fsauc_step{len(steps)} AS s"
+    return f"WITH {named}\nSELECT {items}\nFROM fsauc_step{len(queries) - 1} AS s"
 
 
 # Whether lookups are joins, and the query
@@ -66,6 +79,6 @@ QUERIES: dict[str, tuple[bool, Callable[[Plan, Outputs, str], str]]] = {
     "ansi": (False, partial(_subqueries, "ansi")),
     "sqlite": (False, partial(_subqueries, "sqlite")),
     "postgres": (True, _lateral),
-    "duckdb": (True, partial(_chained, False)),
-    "spark": (True, partial(_chained, True)),
+    "duckdb": (True, _chained),
+    "spark": (True, _generated),
 }
