@@ -1,18 +1,34 @@
+import json
 import signal
-import subprocess
-import sys
+import stat
 from collections import Counter
-from contextlib import suppress
 
 import dask.dataframe as dd
-import psutil
+import numpy as np
+import pandas as pd
 import pytest
+import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.search import BasicVariantGenerator
 
 import fsauc_dist
+from fsauc_dist.cli.app import app
+from fsauc_dist.cli.space import space_of
 from fsauc_dist.engines.ray import embedded_ray
-from tests.helpers import ROOT, assert_identical, mixed, write
+from fsauc_dist.engines.session import open_session
+from fsauc_dist.options import Options
+from fsauc_dist.training import archive
+from fsauc_dist.training.checkpoint import Store
+from fsauc_dist.tuning.datasets import Datasets, all_rows, can_be_trained_on
+from fsauc_dist.tuning.ledger import Ledger
+from fsauc_dist.tuning.proposals import Proposals, default_searcher, drawn
+from fsauc_dist.tuning.sizes import Sizes
+from fsauc_dist.tuning.space import FitKey, default_space
+from tests.helpers import assert_identical, mixed, python, shops, write
+
+# The trials run on Ray. With a local engine, no other Ray worker has to import the package.
+LOCAL = {"engine": "local"}
 
 
 @pytest.fixture(scope="module")
@@ -21,126 +37,213 @@ def one_cpu():
         yield
 
 
-class KillMidTrial(FIFOScheduler):
-    """Kills this process and its Ray, between two checkpoints, after `ended` trials."""
-
-    def __init__(self, ended):
+class Watching(FIFOScheduler):
+    def __init__(self, watch=lambda trial, result: None):
         super().__init__()
-        self.ended = ended
+        self.watch, self.results, self.errors = watch, [], 0
 
     def on_trial_result(self, tune_controller, trial, result):
-        ended = sum(t.is_finished() or t.num_failures > 0 for t in tune_controller.get_trials())
-        if (ended, result["progress"]) == (self.ended, 6):
-            driver = psutil.Process()
-            for process in [*driver.children(recursive=True), driver]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+        if not result["done"]:  # Tune then repeats the last one.
+            self.results.append(result)
+            self.watch(trial, result)
         return self.CONTINUE
 
-
-def resumable_sweep(folder, searcher, scheduler):
-    search = {
-        "grid": {"space": {"l2": tune.grid_search([-1, 0.01, 0.1, 1])}, "num_samples": 1},
-        "optuna": {"space": {"l2": tune.loguniform(0.01, 1)}, "num_samples": 4},
-    }[searcher]
-    # The trials run on Ray. With a local engine, no other Ray worker has to import the package.
-    options = {"passes": 2, "engine": "local", **search}
-    return fsauc_dist.sweep(
-        f"{folder}/data", scheduler=scheduler, storage_path=f"{folder}/sweep", **options
-    )
+    def on_trial_error(self, tune_controller, trial):
+        self.errors += 1
 
 
 def test_the_default_sweep_on_a_dask_frame(one_cpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write(mixed(8000).assign(user=lambda f: f.index % 300), tmp_path / "data")
-    result = fsauc_dist.sweep(dd.read_parquet("data"), num_samples=8, group="user", passes=2)
+    write(mixed(3000).assign(user=lambda f: f.index % 300), tmp_path / "data")
+    frame = dd.read_parquet("data").map_partitions(lambda part: part)  # Trials need a copy of it.
+    result = fsauc_dist.sweep(frame, num_samples=7, group="user", passes=1, scratch="tmp", **LOCAL)
     trials = result.trials
-    assert len(trials) == 8 and set(trials.status) == {"finished", "stopped"}
+    assert len(trials) == 7 and set(trials.status) == {"finished", "stopped"}
     assert result.best_options == trials.iloc[0][["l2", "knots"]].to_dict()
     assert trials.validation_auc[0] == trials.validation_auc[trials.status == "finished"].max()
-    assert result.best_model.training.rows == 8000
+    assert result.best_model.training.rows == 3000
     assert "user" not in result.best_model.encoding.columns
+    assert not list((tmp_path / "tmp").iterdir())
 
 
-def test_a_failing_trial_does_not_end_a_sweep(one_cpu, tmp_path, monkeypatch):
+def test_a_sweep_over_terms_gives_what_fit_gives_and_runs_no_fit_twice(one_cpu):
+    frame, scheduler = shops(2500), Watching()
+    space = {"terms": tune.choice(["linear", "curves", "pairs"]), "max_order": tune.choice([1, 2])}
+    options = {"time": "at", "passes": 1, **LOCAL}
+    result = fsauc_dist.sweep(frame, space=space, scheduler=scheduler, **options)
+    assert [r["progress"] for r in scheduler.results] == [*range(1, 11)] * 3
+    for trial in result.trials.itertuples():
+        point = {"terms": trial.terms, "max_order": trial.max_order}
+        model = fsauc_dist.fit(frame, validation=0.2, **point, **options)
+        assert trial.validation_auc == model.training.validation_auc
+        assert (trial.left_out == "at") == (trial.terms == "linear")
+    assert result.best_options == {"terms": "pairs", "max_order": 2}
+    assert "at" in result.best_model.encoding.columns
+    assert_identical(result.best_model, fsauc_dist.fit(frame, **result.best_options, **options))
+
+
+def test_a_lost_trial_is_retried_and_a_wrong_one_is_not(one_cpu, tmp_path, monkeypatch):
+    def lose_a_worker(trial, result):
+        if result["progress"] == 6 and not scheduler.errors:
+            ray.kill(trial.temporary_state.ray_actor)
+
     monkeypatch.chdir(tmp_path)
-    write(mixed(), tmp_path / "data")
-    options = {"space": {"l2": tune.grid_search([0.01, -1])}, "num_samples": 1, "passes": 2}
-    with pytest.warns(fsauc_dist.FsaucWarning, match="1 of 2 trials failed.*l2 must be"):
-        result = fsauc_dist.sweep("data", storage_path="sweep", **options)
-    assert_identical(result.best_model, fsauc_dist.fit("data", l2=0.01, passes=2, engine="local"))
-    with pytest.raises(fsauc_dist.FsaucError, match="other options: seed"):
-        fsauc_dist.sweep("data", storage_path="sweep", seed=1, **options)
-
-
-def test_a_sweep_leaves_the_users_files_in_its_folder(one_cpu, tmp_path):
-    data, notes = write(mixed(), tmp_path / "data"), tmp_path / "trials" / "notes.json"
-    notes.parent.mkdir()
+    write(mixed(1000), tmp_path / "data")
+    (notes := tmp_path / "sweep" / "trials" / "notes.json").parent.mkdir(parents=True)
     notes.write_text("{}")
-    options = {"space": {"l2": tune.grid_search([0.1])}, "num_samples": 1, "passes": 1}
+    scheduler, space = Watching(lose_a_worker), {"l2": tune.grid_search([0.01, -1])}
+    options = {"space": space, "passes": 2, "storage_path": "sweep", **LOCAL}
     for _ in "new", "resumed":
-        fsauc_dist.sweep(data, storage_path=tmp_path, **options)
+        with pytest.warns(fsauc_dist.FsaucWarning, match="1 of 2 trials failed.*l2 must be"):
+            result = fsauc_dist.sweep("data", scheduler=scheduler, **options)
+        assert result.trials.status.tolist() == ["finished", "failed"]
+        assert scheduler.errors == 1 and sum("error" in r for r in scheduler.results) == 1
         assert notes.read_text() == "{}"
+    assert_identical(result.best_model, fsauc_dist.fit("data", l2=0.01, passes=2, **LOCAL))
+    with pytest.raises(fsauc_dist.FsaucError, match="other options: seed"):
+        fsauc_dist.sweep("data", seed=1, **options)
 
 
 def test_a_trainable_in_the_users_tuner(one_cpu, tmp_path):
-    frame = mixed()
+    frame, crosses = shops(1500), tune.grid_search([None, [("shop", "at.hour")]])
     results = tune.Tuner(
-        fsauc_dist.trainable(frame, "y", passes=2, engine="local"),
-        param_space={"knots": tune.grid_search([0, 4])},
+        fsauc_dist.trainable(frame, "y", space={"crosses": crosses}, passes=2, **LOCAL),
+        param_space={"crosses": crosses},
         tune_config=tune.TuneConfig(reuse_actors=True),
         run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
     ).fit()
+    assert len(results) == 2 and not list(tmp_path.rglob("*.npz"))
     for result in results:
-        model = fsauc_dist.fit(frame, passes=2, validation=0.2, engine="local", **result.config)
+        model = fsauc_dist.fit(frame, passes=2, validation=0.2, **LOCAL, **result.config)
         assert result.metrics["auc"] == model.training.validation_auc
         assert result.metrics_dataframe.progress.tolist() == list(range(1, 11))
 
 
-@pytest.mark.filterwarnings("ignore:1 of 4 trials failed")
-@pytest.mark.parametrize(("searcher", "failures"), [("grid", 1), ("optuna", 0)])
-def test_a_killed_sweep_resumes_without_repeating_finished_trials(
-    one_cpu, tmp_path, searcher, failures
-):
-    write(mixed(200_000), tmp_path / "data")
-    experiment = tmp_path / "sweep" / "trials"
+def resumable_sweep(folder, watch):
+    options = {"terms": "tables", "num_samples": 4, "storage_path": f"{folder}/sweep", **LOCAL}
+    scheduler = Watching(watch)
+    return fsauc_dist.sweep(f"{folder}/data", scheduler=scheduler, **options), scheduler.results
 
-    def checkpoints():
-        return {path: path.stat().st_mtime_ns for path in experiment.glob("*/*/journal.npz")}
 
-    script = (
-        "from tests.test_sweep import *\n"
-        "with embedded_ray(1):\n"
-        f"    resumable_sweep({str(tmp_path)!r}, {searcher!r}, KillMidTrial(ended=2))"
-    )
-    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == -signal.SIGKILL
-    # A kill can cut short any file that Tune was copying, even the first of a later run.
-    state = [*experiment.glob("*state-*"), *experiment.glob("*/error.*")]
-    for path in [*state, experiment / "experiment_state-2999-01-01_00-00-00.json"]:
+KILLED = """
+import os, sys, ray
+from tests.test_sweep import resumable_sweep
+
+def kill(trial, result):
+    if trial.config["l2"] != "auto" and result["progress"] == 3:
+        os.kill(os.getpid(), 9)
+
+ray.init(address=sys.argv[1], log_to_driver=False)
+resumable_sweep(sys.argv[2], kill)
+"""
+
+
+def test_a_killed_sweep_of_tables_resumes_without_repeating_its_work(one_cpu, tmp_path):
+    write(shops(2000), tmp_path / "data")
+    killed = python("-c", KILLED, ray.get_runtime_context().gcs_address, tmp_path)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    work = tmp_path / "sweep" / "fsauc-trials"
+    (journal,) = work.rglob("*.npz")  # Those of the two finished trials have gone.
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (work, journal)] == [0o700, 0o600]
+    for path in work.glob("tune/*state-*"):  # A kill can cut short any file of Tune's.
         path.write_bytes(b"")
-    before = checkpoints()
-    cut_off, *whole = sorted(Counter(path.parents[1] for path in before).values())
-    assert len(whole) == 2 - failures and cut_off < min(whole)
+    # A mark in the journal shows that the trial goes on from there.
+    header, record = archive.read_header(journal.read_bytes()), archive.unpack(journal.read_bytes())
+    record["state"]["history"][0]["validation_auc"] = 0.123
+    journal.write_bytes(archive.pack(header, record))
 
-    result = resumable_sweep(tmp_path, searcher, FIFOScheduler())
-    after = checkpoints()
-    assert list(result.trials.status) == ["finished"] * (4 - failures) + ["failed"] * failures
-    assert result.trials.error.dropna().str.contains("l2 must be").sum() == failures
-    assert before.items() <= after.items()  # No stage that had been saved ran again.
-    by_trial = Counter(path.parents[1] for path in after)
-    assert len(by_trial) == 4 - failures and len(set(by_trial.values())) == 1
+    result, reported = resumable_sweep(tmp_path, lambda *_: None)
+    trials = result.trials
+    assert reported[0]["auc"] == 0.123
+    assert list(Counter(r["trial_id"] for r in reported).values()) == [10, 10]
+    assert list(trials.status) == ["finished"] * 4
+    assert not trials.duplicated(["max_order", "l2"]).any() and trials.l2.eq("auto").sum() >= 2
+    assert [path.name for path in (tmp_path / "sweep").iterdir()] == ["sweep.npz"]
 
-    again = resumable_sweep(tmp_path, searcher, FIFOScheduler())
-    assert checkpoints() == after and again.best_options == result.best_options
+    again, reported = resumable_sweep(tmp_path, lambda *_: None)
+    assert not reported and again.best_options == result.best_options
+    pd.testing.assert_frame_equal(again.trials, trials)
 
 
-@pytest.mark.parametrize("axis", [tune.uniform(0.01, 0.1), tune.grid_search([0.1])])
-def test_a_scheduler_that_names_its_own_metric(one_cpu, axis):
-    scheduler = ASHAScheduler(metric="auc", mode="max")
-    result = fsauc_dist.sweep(
-        mixed(), space={"l2": axis}, num_samples=1, scheduler=scheduler, passes=1
-    )
+def test_the_users_own_scheduler_and_generator_with_max_fpr(one_cpu):
+    frame = mixed(1500).assign(user=lambda f: f.index % 40)
+    options = {"max_fpr": 0.1, "group": "user", "passes": 1, **LOCAL}
+    space, scheduler = {"l2": tune.choice(["cv"])}, Watching()
+    searcher = BasicVariantGenerator(points_to_evaluate=[{"l2": "cv"}], max_concurrent=1)
+    result = fsauc_dist.sweep(frame, space=space, searcher=searcher, scheduler=scheduler, **options)
+    assert scheduler.metric == "partial_auc" and len(result.trials) == 1
+    assert all(r["partial_auc"] < r["auc"] for r in scheduler.results)
+    assert_identical(result.best_model, fsauc_dist.fit(frame, l2="cv", **options))
+
+    scheduler, space = ASHAScheduler(metric="auc", mode="max"), {"l2": tune.uniform(0.01, 0.1)}
+    result = fsauc_dist.sweep(frame, space=space, num_samples=1, scheduler=scheduler, **options)
     assert list(result.trials.status) == ["finished"]
+
+
+def test_the_refit_has_the_separate_validation_rows_and_their_times():
+    frame = shops(3000).sort_values("at")
+    options = Options.of(terms="curves", time="at")
+    with open_session("local") as session:
+        opened = Datasets.open(frame[:2000], frame[2000:], [options], session).of(options)
+        whole = all_rows(opened, session.engine)
+        assert whole.timeline.rows.sum() == 3000 and whole.timeline.ends[1] == frame["at"].max()
+        assert len(whole.training.partitions) == 2 and not whole.held_out
+        with pytest.warns(fsauc_dist.FsaucWarning, match="no column 'user'"):
+            assert not can_be_trained_on(frame, Options.of(group="user"), session)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "axes"),
+    [
+        ({"terms": "tables"}, ["max_order", "l2", "max_levels"]),
+        ({"terms": "pairs", "l2": 0.1, "exclude": ["user"]}, ["max_order"]),
+        ({"terms": "steps"}, ["max_bins", "min_bin"]),
+        ({"refine": 0}, ["l2", "knots", "step_size", "passes"]),
+    ],
+)
+def test_the_default_space_starts_from_the_defaults(fixed, axes):
+    frame, options = mixed(users=100).assign(w=2.0), Options.of(weight="w", **fixed)
+    with open_session("local") as session:
+        dataset = Datasets.open(frame, frame, [options], session).of(options)
+        sizes = Sizes.of([dataset], session.engine)
+    assert sizes == Sizes(frame.y.sum(), 4 if "exclude" in fixed else 100)
+    space, first = default_space(dataset, sizes, options, fixed)
+    assert list(space) == axes and Options.of(weight="w", **fixed, **first[0]) == options
+
+
+@pytest.mark.parametrize(
+    ("terms", "name", "values", "fits"),
+    [
+        ("tables", "max_order", ["auto", 5, 2, 2.0], 2),
+        ("curves", "max_order", [1, 2], 1),
+        ("pairs", "step_size", [1, 2], 1),
+        ("pairs", "max_levels", ["auto", 5, 8, 500], 2),
+        ("linear", "max_bins", [4, 8], 1),
+        ("steps", "max_bins", range(2, 12), 10),
+    ],
+)
+def test_a_searcher_gives_each_distinct_fit_once(terms, name, values, fits):
+    frame, space = shops(600), {name: tune.choice(list(values))}
+    key = FitKey({"terms": terms}, Sizes(levels=8))
+    points, adviser = drawn(space, [], 20, 0, key), default_searcher(space, 0, "auc")
+    adviser.set_search_properties("auc", "max", space)
+    searcher, tried = Proposals(space, adviser, [], points, key), []
+    for trial in map(str, range(fits)):
+        tried.append(key(searcher.suggest(trial)))
+        searcher.on_trial_complete(trial, {"auc": 0.5 + int(trial) / 100})
+    assert len(points) == len(set(tried)) == fits and searcher.suggest("more") == "FINISHED"
+    if fits < len(values):
+        weights = {}
+        for value in values:
+            w = fsauc_dist.fit(frame, terms=terms, passes=1, **{name: value}, **LOCAL).w
+            np.testing.assert_array_equal(weights.setdefault(key({name: value}), w), w)
+
+
+def test_a_folder_of_tunes_own_state_is_refused(tmp_path):
+    files = {"experiment_state.json": np.frombuffer(json.dumps({}).encode(), np.uint8)}
+    Store(tmp_path, None, {}).save("sweep", files)
+    with pytest.raises(fsauc_dist.FsaucError, match=r"earlier fsauc_dist.*another storage_path"):
+        Ledger(str(tmp_path), None, {}).open()
 
 
 @pytest.mark.parametrize(
@@ -148,6 +251,7 @@ def test_a_scheduler_that_names_its_own_metric(one_cpu, axis):
     [
         ({"space": {"l2": [0.1, 1]}}, "tune.choice"),
         ({"space": {"l2": tune.choice([0.1, 1])}, "l2": 1}, "both fixed and in the space"),
+        ({"space": {"terms": tune.choice(["curve"])}}, "terms must be"),
         ({"checkpoint": "run"}, "storage_path"),
     ],
 )
@@ -156,14 +260,27 @@ def test_mistakes_in_a_sweep_are_named_before_it_starts(options, message):
         fsauc_dist.sweep(mixed(), **options)
 
 
-def test_a_sweep_with_max_fpr_searches_on_the_partial_auc_and_refits_with_its_group(one_cpu):
-    class Recording(FIFOScheduler):
-        def on_trial_result(self, tune_controller, trial, result):
-            assert self.metric == "partial_auc" and result["partial_auc"] < result["auc"]
-            return self.CONTINUE
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [
+        (["l2"], "an option and its values"),
+        (["max_ordre=2"], "Did you mean 'max_order'"),
+        (["max_order=2,9"], "from 1 to 5, not 9"),
+        (["l2=1,"], "empty"),
+        (["l2=1..0.1"], "the lower first"),
+        (["l2=auto,0.1..1"], "two numbers alone"),
+        (["terms=pairs..tables"], "two numbers alone"),
+        (["l2=1", "l2=2"], "twice"),
+    ],
+)
+def test_mistakes_in_the_commands_space(items, message):
+    with pytest.raises(fsauc_dist.FsaucError, match=f"In --space .*{message}"):
+        space_of(items)
 
-    frame = mixed().assign(user=lambda f: f.index % 40)
-    options = {"max_fpr": 0.1, "group": "user", "passes": 1, "engine": "local"}
-    space = {"l2": tune.grid_search(["cv"])}
-    result = fsauc_dist.sweep(frame, space=space, num_samples=1, scheduler=Recording(), **options)
-    assert_identical(result.best_model, fsauc_dist.fit(frame, l2="cv", **options))
+
+def test_the_command_takes_a_space(one_cpu, tmp_path, capsys):
+    data, path = write(shops(1000), tmp_path / "data"), tmp_path / "model.json"
+    words = "--terms curves --engine local --space crosses=none,x*u --space max-order=1..3"
+    app(["sweep", str(data), "-o", str(path), *words.split()], standalone_mode=False)
+    assert capsys.readouterr().out.count("finished") == 2
+    assert fsauc_dist.load(path).training.options["crosses"] == [["x", "u"]]

@@ -9,6 +9,7 @@ import typer
 import fsauc_dist
 from fsauc_dist.cli import flags
 from fsauc_dist.cli.flags import text
+from fsauc_dist.errors import require
 from fsauc_dist.options import DECLARED, Option
 
 Word = str | None
@@ -74,7 +75,11 @@ def fit(**given: Any) -> None:
 
 @flags.with_access(*_option_flags("checkpoint"))
 def sweep(
-    num_samples: Annotated[int, typer.Option(help="How many trials to run.", metavar="N")] = 20,
+    num_samples: Annotated[int, typer.Option(help="The most trials to run.", metavar="N")] = 20,
+    space: Annotated[
+        list[str] | None,
+        text("An option to search, as in max_order=2,3,5 or l2=1e-5..1e-2.", "OPTION=VALUES"),
+    ] = None,
     storage_path: Annotated[Word, text("A folder. The same command resumes.", "PATH")] = None,
     cpus_per_trial: Annotated[int, typer.Option(help="Threads in each trial.", metavar="N")] = 1,
     **given: Any,
@@ -84,10 +89,15 @@ def sweep(
         flags.output_path(given["output"], "model.json", given["data"]),
         time.perf_counter(),
     )
+    require("ray", "A sweep", "ray", "optuna")
+    from fsauc_dist.cli.space import space_of
+
+    axes = space_of(space) if space else None
     with flags.access(given) as access:
         result = fsauc_dist.sweep(
             given["data"],
             num_samples=num_samples,
+            space=axes,
             storage_path=storage_path,
             cpus_per_trial=cpus_per_trial,
             **_keywords(given),

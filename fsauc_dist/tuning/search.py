@@ -1,121 +1,141 @@
-"""Running or resuming Ray Tune's search, and tabulating its trials."""
+"""Running Ray Tune on the trials that a ledger does not have yet."""
 
 import os
-import pickle
 import warnings
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
-import optuna
-import pandas as pd
 from ray import tune
-from ray.exceptions import RayTaskError
 from ray.tune.schedulers import ASHAScheduler
-from ray.tune.search.optuna import OptunaSearch
+from ray.tune.search import SearchAlgorithm
 
-from fsauc_dist import storage
+from fsauc_dist.errors import FsaucError
 from fsauc_dist.run.progress import Progress
-from fsauc_dist.tuning.resume import TuneStateStore
+from fsauc_dist.tuning import proposals
+from fsauc_dist.tuning.ledger import Entry, Ledger
+from fsauc_dist.tuning.space import FitKey, Point, Space
 from fsauc_dist.tuning.trial import REPORTS
 
-_EXPERIMENT = "trials"
 _RETRIES = 3
 _SETTINGS = {
-    "TUNE_GLOBAL_CHECKPOINT_S": "0",  # The TuneStateStore needs Tune's state as of each step.
-    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Or Ctrl-C would return a partial search as if complete.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints to stdout even when told to be silent.
 }
+_REPORTED = "auc", "partial_auc", "progress", "time_total_s", "left_out", "error"
+_LOST = f"It lost its worker or its data {_RETRIES + 1} times. Check the memory and the storage."
 
 
-def default_searcher(
-    space: dict[str, Any], first: list[dict[str, Any]] | None, seed: int, metric: str
-) -> Any:
-    if any(isinstance(axis, dict) for axis in space.values()):
-        return None  # Optuna has no grids, and Tune's own generator does.
-    if not any(isinstance(axis, tune.search.sample.Domain) for axis in space.values()):
-        return None
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=6)
-    return OptunaSearch(metric=metric, mode="max", sampler=sampler, points_to_evaluate=first)
+@dataclass(frozen=True)
+class Search:
+    space: Space
+    first: list[Point]
+    key: FitKey
+    samples: int
+    seed: int
+    metric: str
+    searcher: Any
+    scheduler: Any
+
+    def run(
+        self, trainable: Any, ledger: Ledger, earlier: list[Entry], bar: Progress
+    ) -> list[Entry]:
+        """Every trial's entry. Those of the `earlier` ones that had not ended go on first."""
+        ended = [entry for entry in earlier if entry["status"] != "running"]
+        cut_off = [entry["point"] for entry in earlier if entry["status"] == "running"]
+        scheduler = self.scheduler or ASHAScheduler(
+            time_attr="progress", grace_period=3, reduction_factor=2, max_t=REPORTS + 1
+        )
+        # Tune refuses a goal if the scheduler has one already.
+        goal = {} if getattr(scheduler, "metric", None) else {"metric": self.metric, "mode": "max"}
+        with _tune_settings(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="ray|optuna")
+            adviser, points, at_once = self._sources(trainable, ledger)
+            bar.phase("searching", len(points), "trials", done=len(ended))
+            if len(ended) >= len(points):
+                return ended
+            first = [*cut_off, *self.first]
+            searcher = proposals.Proposals(self.space, adviser, first, points, self.key)
+            for entry in ended:
+                searcher.tried(entry["point"], None if entry["error"] else entry)
+            analysis = tune.run(
+                trainable,
+                name="tune",
+                storage_path=ledger.work,
+                num_samples=len(points) - len(ended),
+                search_alg=searcher,
+                scheduler=scheduler,
+                max_concurrent_trials=at_once,
+                callbacks=[_Recorder(ledger, ended, cut_off, bar)],
+                max_failures=_RETRIES,
+                reuse_actors=True,
+                raise_on_failed_trial=False,
+                verbose=0,
+                **goal,
+            )
+        return [*ended, *map(_entry, analysis.trials)]
+
+    def _sources(self, trainable: Any, ledger: Ledger) -> tuple[Any, list[Point], int | None]:
+        """Any searcher that learns, a point for each trial, and any limit on those at once."""
+        searcher = self.searcher or proposals.default_searcher(self.space, self.seed, self.metric)
+        searcher = tune.create_searcher(searcher) if isinstance(searcher, str) else searcher
+        if isinstance(searcher, SearchAlgorithm):
+            plan = {"config": self.space, "num_samples": self.samples, "storage_path": ledger.work}
+            points = proposals.generated(
+                searcher, tune.Experiment("tune", trainable, **plan), self.key
+            )
+            return None, points, getattr(searcher, "max_concurrent", None) or None
+        if searcher and not searcher.set_search_properties(self.metric, "max", self.space):
+            raise FsaucError("The searcher has a space already. Make a new one, without a space.")
+        points = proposals.drawn(self.space, self.first, self.samples, self.seed, self.key)
+        return searcher, points, None
 
 
-def default_scheduler() -> Any:
-    return ASHAScheduler(
-        time_attr="progress", grace_period=3, reduction_factor=2, max_t=REPORTS + 1
+def _entry(trial: Any) -> Entry:
+    entry = {name: trial.last_result.get(name) for name in _REPORTED}
+    entry["error"] = _LOST if trial.status == "ERROR" else entry["error"]
+    status = (
+        "failed" if entry["error"] else "finished" if entry["progress"] == REPORTS else "stopped"
     )
+    status = status if trial.is_finished() else "running"
+    return entry | {"point": trial.config, "status": status, "trial": trial.trial_id}
 
 
-class _Counter(tune.Callback):
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._ended = progress, 0
+@dataclass
+class _Recorder(tune.Callback):
+    ledger: Ledger
+    ended: list[Entry]  # before this run
+    cut_off: list[Point]  # in an earlier run. They are this run's first trials.
+    bar: Progress
+    started: int = 0
+    finished: frozenset[str] = frozenset()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Counter, (Progress(),)  # Ray Client sends callbacks, and a live bar cannot be sent.
+        """Ray Client sends callbacks, and a live bar cannot be sent."""
+        return _Recorder, (self.ledger, self.ended, self.cut_off, Progress())
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        ended = sum(trial.is_finished() for trial in trials)
-        self._progress.advance(ended - self._ended)
-        self._ended = ended
+        new = [t for t in trials if t.is_finished() and t.trial_id not in self.finished]
+        if not new and len(trials) == self.started:
+            return
+        waiting = [{"point": p, "status": "running"} for p in self.cut_off[len(trials) :]]
+        self.ledger.save([*self.ended, *map(_entry, trials), *waiting])
+        for trial in new:
+            self.ledger.forget(trial.config)
+        self.started, self.finished = len(trials), self.finished | {t.trial_id for t in new}
+        self.bar.advance(len(new))
 
 
-class _RetryOnlyLosses(tune.Callback):
-    """Tune retries every failure alike, but a trial that raised an error would raise it again."""
-
-    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        file = trial.pickled_error_file  # `get_pickled_error` reads a copy that comes later.
-        if file and isinstance(pickle.loads(Path(file).read_bytes()), RayTaskError):
-            trial.max_failures = 0  # Tune has already queued one more try, which is the last.
-
-
-def search(
-    trainable: Any,
-    space: dict[str, Any],
-    settings: dict[str, Any],
-    metric: str,
-    folder: str,
-    store: TuneStateStore | None,
-    progress: Progress,
-) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
-    """A row and a configuration for each trial. `settings` are for `tune.run`."""
-    progress.phase("searching", settings["num_samples"], "trials")
-    # Tune refuses a goal if the scheduler has one already.
-    goal = (
-        {} if getattr(settings["scheduler"], "metric", None) else {"metric": metric, "mode": "max"}
-    )
-    with mock.patch.dict(os.environ, _SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="ray|optuna")
-        analysis = tune.run(  # A Tuner would resume with pickled copies of the callbacks.
-            trainable,
-            config=space,
-            name=_EXPERIMENT,
-            storage_path=folder,
-            resume=store is not None and store.restore(storage.join(folder, _EXPERIMENT)),
-            callbacks=[_Counter(progress), _RetryOnlyLosses(), *([store] if store else [])],
-            max_failures=_RETRIES,
-            reuse_actors=True,
-            raise_on_failed_trial=False,
-            verbose=0,
-            **goal | settings,
-        )
-        results = list(tune.ResultGrid(analysis))
-    configs = [result.config or {} for result in results]
-    return pd.DataFrame([c | _row(r) for c, r in zip(configs, results, strict=True)]), configs
-
-
-def _row(result: Any) -> dict[str, Any]:
-    metrics = result.metrics or {}
-    progress = metrics.get("progress", 0)
-    status = "failed" if result.error else "finished" if progress == REPORTS else "stopped"
-    error = getattr(result.error, "cause", result.error)
-    return {
-        "status": status,
-        "validation_auc": metrics.get("auc"),
-        "partial_auc": metrics.get("partial_auc"),
-        "progress": progress / REPORTS,
-        "seconds": metrics.get("time_total_s"),
-        "error": storage.redact(error) if error else None,
-        "trial": metrics.get("trial_id"),
-    }
+@contextmanager
+def _tune_settings() -> Iterator[None]:
+    """Tune takes these only from the environment."""
+    before = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
+    os.environ.update(_SETTINGS)
+    try:
+        yield
+    finally:
+        for name in _SETTINGS:
+            os.environ.pop(name, None)
+        os.environ.update(before)

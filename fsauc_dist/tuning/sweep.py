@@ -4,33 +4,26 @@ import atexit
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import Any
 
 import pandas as pd
 
 from fsauc_dist import storage
 from fsauc_dist.data.sources.open import engine_for, with_columns
-from fsauc_dist.data.sources.spool import spool_source
 from fsauc_dist.engines.session import (
-    Session,
     active_client,
     exit_on_sigterm,
     open_session,
     ray_is_running,
 )
 from fsauc_dist.errors import FsaucError, require, warn
-from fsauc_dist.linear.holding import hold
-from fsauc_dist.linear.pilot import take_pilot
-from fsauc_dist.linear.settings import pilot_key
 from fsauc_dist.model.model import Model
-from fsauc_dist.options import Options
-from fsauc_dist.run.dataset import Dataset, Partitioned
-from fsauc_dist.run.progress import Progress, show_progress
-from fsauc_dist.run.run import Run
+from fsauc_dist.options import DECLARED, Options
+from fsauc_dist.run.progress import show_progress
 from fsauc_dist.training.fit import fit_dataset
-
-if TYPE_CHECKING:
-    from fsauc_dist.tuning.trial import Job
+from fsauc_dist.tuning.datasets import Datasets, all_rows, can_be_trained_on
+from fsauc_dist.tuning.sizes import Sizes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,40 +63,36 @@ def sweep(
     """Search options with Ray Tune, then refit the winner on all rows, validation rows included.
 
     Args:
-        num_samples: How many trials to run.
-        space: Tune's search space, by `fit`'s keywords. By default the ridge and the knots.
+        num_samples: The most trials to run. No fit is run twice.
+        space: Tune's search space, by `fit`'s keywords. By default, what suits the `terms`.
         searcher: A Tune searcher. By default, Optuna.
         scheduler: A Tune scheduler. By default, ASHA on the validation AUC as stages end.
         validation: A fraction to hold out, or data.
         storage_path: A folder from which the same call resumes. On a cluster it must be shared.
         cpus_per_trial: A trial runs on one machine, with this many threads.
-        engine: For the pilots and the final fit. Trials run on Ray, which is started on
-            this machine if it is not running.
+        engine: For opening the data and the final fit. Trials run on Ray, which is
+            started on this machine if it is not running.
         options: Keywords of `fit` that stay fixed.
     """
     require("ray", "A sweep", "ray", "optuna")
     import ray
 
     from fsauc_dist.engines.ray import RayEngine, embedded_ray
-    from fsauc_dist.tuning import search
-    from fsauc_dist.tuning.resume import TuneStateStore
-    from fsauc_dist.tuning.space import default_space, describe
-    from fsauc_dist.tuning.trial import check_searchable
+    from fsauc_dist.tuning.ledger import Ledger
+    from fsauc_dist.tuning.search import Search
+    from fsauc_dist.tuning.space import FitKey, check_space, default_space, describe, variants
+    from fsauc_dist.tuning.trial import Job, sweep_trial
 
     if not isinstance(num_samples, int) or num_samples < 1:
         raise FsaucError(f"num_samples must be a whole number of 1 or more, not {num_samples!r}.")
-    check_searchable(space or {})
-    for name, axis in (space or {}).items():
-        if name in options:
-            raise FsaucError(f"Option {name!r} is both fixed and in the space. Remove one.")
-        if isinstance(axis, list | tuple):
-            raise FsaucError(f"Write the space's {name!r} as ray.tune.choice({list(axis)}).")
+    check_space(space or {}, options)
     if options.pop("init", None) is not None:
         raise FsaucError("A sweep trains new models. Leave init out, and update the best one.")
     if "checkpoint" in options:
         raise FsaucError("A sweep resumes from its storage_path. Pass that instead of checkpoint.")
     engine = engine_for(data, engine)
     data, fixed = _fixed(data, label, options)
+    base, *others = variants(space or {}, fixed)
     with ExitStack() as stack:
         stack.enter_context(exit_on_sigterm())
         if not ray_is_running():
@@ -118,39 +107,33 @@ def sweep(
         )
         bar = stack.enter_context(show_progress(progress))
 
-        base = Options.of(**fixed)
-        dataset = Dataset.open(data, validation, base, session)
+        datasets = Datasets.open(data, validation, [base, *others], session)
+        joined = isinstance(validation, Real) or can_be_trained_on(validation, base, session)
         folder = os.fspath(storage_path or session.temporary_folder())
         folder = folder if "://" in folder else os.path.abspath(folder)
-        store = None
-        if storage_path is not None:
-            asked = {
-                "space": space and describe(space),
-                "num_samples": num_samples,
-                "searcher": searcher and type(searcher).__name__,
-            }
-            identity = base.to_dict() | asked | dataset.identity(session.engine)
-            store = TuneStateStore(folder, storage_options, identity)
+        identity = base.to_dict() | {"space": space and describe(space)}
+        identity |= datasets.identity(session.engine) if storage_path else {}
+        ledger = Ledger(folder, storage_options, identity)
 
-        job, first = _job(dataset, fixed, space or {}, session, bar), None
+        counted = space is None or "max_levels" in space
+        sizes = Sizes.of(datasets.opened, session.engine) if counted else Sizes()
+        first: list[dict[str, Any]] = []
         if space is None:
-            space, first = default_space(dataset, job.pilots.get(pilot_key(base)), base, fixed)
-            _foresee(job, space, session, bar)
+            space, first = default_space(datasets.of(base), sizes, base, fixed)
         if not space:
             raise FsaucError("There is nothing to search. Pass a space, or fix fewer options.")
-        metric = "partial_auc" if base.max_fpr else "auc"
-        settings = {
-            "num_samples": num_samples,
-            "search_alg": searcher or search.default_searcher(space, first, base.seed, metric),
-            "scheduler": scheduler or search.default_scheduler(),
-        }
-        trials, configs = search.search(
-            job.as_trainable(cpus_per_trial), space, settings, metric, folder, store, bar
-        )
-        trials = _ranked(trials, "partial_auc" if base.max_fpr else "validation_auc")
-        best = configs[trials.index[0]]
-        model = fit_dataset(_all_rows(job.dataset), job.options(best), session, bar)
-        return Sweep(model, best, trials.reset_index(drop=True))
+        metric, key = "partial_auc" if base.max_fpr else "auc", FitKey(fixed, sizes)
+        search = Search(space, first, key, num_samples, base.seed, metric, searcher, scheduler)
+        earlier = ledger.open()
+        job = Job(datasets.portable(session), fixed, ledger)
+        entries = search.run(job.trainable(sweep_trial, cpus_per_trial), ledger, earlier, bar)
+        ledger.clear()
+
+        entries = _ranked(entries, metric)
+        best = Options.of(**fixed | entries[0]["point"])
+        dataset = datasets.of(best) if joined else replace(datasets.of(best), validation=None)
+        model = fit_dataset(all_rows(dataset, session.engine), best, session, bar)
+        return Sweep(model, entries[0]["point"], pd.DataFrame(map(_row, entries)))
 
 
 def trainable(
@@ -169,81 +152,58 @@ def trainable(
 ) -> Any:
     """A trainable for your own `tune.Tuner`, whose `param_space` uses the keywords of `fit`.
 
-    A trial reports `auc` (also as `validation_auc`) ten times, with `progress` from 1 to 10: at
-    each ninth of its stages, and last for its finished model. Passing the `space` here lets the
-    pilot for each of its `knots` be computed now, by the whole cluster.
+    A trial reports `auc` ten times, with `progress` from 1 to 10: at each ninth of its rounds and
+    stages, and last for its finished model. Pass the `space` here too if it has options that name
+    columns, such as `crosses`.
     """
     require("ray", "A trainable", "ray")
+    from ray import tune
+
+    from fsauc_dist.tuning.space import variants
+    from fsauc_dist.tuning.trial import Job, fsauc_trial
+
     engine = engine_for(data, engine)
     data, fixed = _fixed(data, label, options)
+    any_terms = {} if "terms" in fixed else {"terms": tune.choice(DECLARED["terms"].words)}
+    foreseen = variants(any_terms | (space or {}), fixed)
     with open_session(engine, storage_options, csv_options, scratch, where) as session:
         files = ExitStack()  # Temporary copies of the data must outlive this call.
         atexit.register(files.close)
         session = replace(session, cleanup=files)
-        dataset = Dataset.open(data, validation, Options.of(**fixed), session)
-        return _job(dataset, fixed, space or {}, session, Progress()).as_trainable(cpus_per_trial)
+        datasets = Datasets.open(data, validation, foreseen, session).portable(session)
+        return Job(datasets, fixed).trainable(fsauc_trial, cpus_per_trial)
 
 
 def _fixed(data: Any, label: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    roles = {role: options.get(role) for role in ("weight", "group")}
+    roles = {role: options[role] for role in ("weight", "group") if role in options}
+    roles = {role: column for role, column in roles.items() if column is not False}
     data, columns = with_columns(data, label=label, **roles)
-    Options.of(**options | columns)  # A bad option is reported before anything starts.
     return data, options | columns
 
 
-def _job(
-    dataset: Dataset, fixed: dict[str, Any], space: dict[str, Any], session: Session, bar: Progress
-) -> "Job":
-    from fsauc_dist.tuning.trial import Job
-
-    if not dataset.validation and not dataset.reader.holdout:
-        raise FsaucError("Trials are compared on validation rows. Pass a fraction, or data.")
-
-    def portable(table: Partitioned, columns: list[str]) -> Partitioned:
-        if table.portable:
-            return table
-        return replace(
-            Partitioned.of(spool_source(table.partitions, columns, session), columns),
-            place=table.place,
-        )
-
-    held = dataset.validation and portable(dataset.validation, dataset.validation_reader.columns)
-    table = portable(dataset.training, dataset.reader.columns)
-    job = Job(replace(dataset, training=table, validation=held), fixed)
-    _foresee(job, {"knots": fixed.get("knots", 0)} | space, session, bar)
-    return job
-
-
-def _foresee(job: "Job", space: dict[str, Any], session: Session, bar: Progress) -> None:
-    """Compute the pilot of each encoding that the space lists."""
-    from fsauc_dist.tuning.space import choices
-
-    for knots in choices(space["knots"]) if "knots" in space else []:
-        try:
-            options = job.options({"knots": knots})
-        except FsaucError:
-            continue  # The trials that draw this value will fail, and say why.
-        if not options.uses_tables and pilot_key(options) not in job.pilots:
-            run = Run(job.dataset, options, session.engine, bar)
-            job.pilots[pilot_key(options)] = take_pilot(run, hold(job.dataset, run.engine), True)
-
-
-def _ranked(trials: pd.DataFrame, metric: str) -> pd.DataFrame:
-    finished, failed = trials["status"] == "finished", trials["status"] == "failed"
-    first_error = f" The first error: {trials['error'][failed].iloc[0]}" if failed.any() else ""
-    if not finished.any():
+def _ranked(entries: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
+    errors = [entry["error"] for entry in entries if entry["error"]]
+    first_error = f" The first error: {errors[0]}" if errors else ""
+    if not any(entry["status"] == "finished" for entry in entries):
         raise FsaucError(f"No trial finished. Check the space and the scheduler.{first_error}")
-    if failed.any():
-        warn(f"{failed.sum()} of {len(trials)} trials failed.{first_error}")
-    order = trials.assign(finished=finished).sort_values(
-        ["finished", metric], ascending=False, kind="stable"
+    if errors:
+        warn(f"{len(errors)} of {len(entries)} trials failed.{first_error}")
+    ranks = pd.DataFrame(entries).assign(
+        status=lambda table: table["status"].map(["failed", "stopped", "finished"].index)
     )
-    return trials.loc[order.index]
+    order = ranks.sort_values(["status", metric], ascending=False, kind="stable").index
+    return [entries[k] for k in order]
 
 
-def _all_rows(dataset: Dataset) -> Dataset:
-    extra = dataset.validation.partitions if dataset.validation else []
-    table = replace(dataset.training, partitions=[*dataset.training.partitions, *extra])
-    return Dataset(
-        table, dataset.selection, replace(dataset.reader, holdout=0.0, held_from=None), None
-    )
+def _row(entry: dict[str, Any]) -> dict[str, Any]:
+    from fsauc_dist.tuning.trial import REPORTS
+
+    failed = entry["status"] == "failed"
+    return entry["point"] | {
+        "status": entry["status"],
+        "validation_auc": None if failed else entry["auc"],
+        "partial_auc": None if failed else entry["partial_auc"],
+        "progress": (entry["progress"] or 0) / REPORTS,
+        "seconds": entry["time_total_s"],
+        **{name: entry[name] for name in ("left_out", "error", "trial")},
+    }

@@ -1,118 +1,95 @@
-"""One trial: the ordinary training loop, reporting to Ray Tune as its stages end."""
+"""One trial: an ordinary fit, reporting to Ray Tune as its rounds and stages end."""
 
-import hashlib
+import math
 import tempfile
-import uuid
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from ray import tune
 
 from fsauc_dist import storage
 from fsauc_dist.engines.local import local_engine
 from fsauc_dist.engines.task import one_blas_thread
-from fsauc_dist.errors import FsaucError, listing
-from fsauc_dist.linear.holding import hold
-from fsauc_dist.linear.pilot import Pilot, take_pilot
-from fsauc_dist.linear.settings import pilot_key
-from fsauc_dist.options import DECLARED, Options
-from fsauc_dist.run.dataset import Dataset
+from fsauc_dist.errors import PassingError
+from fsauc_dist.options import Options
 from fsauc_dist.run.run import History, Journal, Run
-from fsauc_dist.training import archive
+from fsauc_dist.training.checkpoint import Store
 from fsauc_dist.training.fit import train
+from fsauc_dist.tuning.datasets import Datasets
+from fsauc_dist.tuning.ledger import Ledger
+from fsauc_dist.tuning.space import Point, check_searchable
 
-# Trials differ in their number of stages, so each reports once for every ninth of its stages,
+# Trials differ in their rounds and stages, so each reports once for every ninth of those planned,
 # and a tenth time for its finished model. A scheduler then compares equal shares of work.
 REPORTS = 10
-SEARCHABLE = [name for name, option in DECLARED.items() if option.searchable]
-
-
-def check_searchable(names: Any) -> None:
-    if unknown := [name for name in names if name not in SEARCHABLE]:
-        raise FsaucError(
-            f"Cannot search over {listing(unknown)}. The choices are {listing(SEARCHABLE, 20)}."
-        )
 
 
 @dataclass(frozen=True)
 class Job:
     """What all trials have in common."""
 
-    dataset: Dataset
+    datasets: Datasets
     fixed: dict[str, Any]
-    pilots: dict[tuple[Any, ...], Pilot] = field(default_factory=dict)
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    ledger: Ledger | None = None  # Without one, a trial writes no rows.
 
-    def options(self, config: dict[str, Any]) -> Options:
-        check_searchable(config)
-        return Options.of(**self.fixed | config)
-
-    def as_trainable(self, cpus: int) -> Any:
-        return tune.with_resources(tune.with_parameters(fsauc_trial, job=self), {"cpu": cpus})
+    def trainable(self, trial: Callable[[Point, "Job"], None], cpus: int) -> Any:
+        return tune.with_resources(tune.with_parameters(trial, job=self), {"cpu": cpus})
 
 
-def fsauc_trial(config: dict[str, Any], job: Job) -> None:
-    options = job.options(config)
-    state, reported, final = None, 0, None
-    if checkpoint := tune.get_checkpoint():
-        with checkpoint.as_directory() as folder:
-            content = Path(folder, "journal.npz").read_bytes()
-        header = archive.read_header(content)
-        reported, final = header["reported"], header["final"]
-        state = archive.unpack(content) if header.get("version") == archive.VERSION else None
-    reporter = _Reporter(reported, {"journal": state})
-    if final is None:
-        cpus = int(tune.get_context().get_trial_resources().head_cpus)
-        with local_engine(max(cpus, 1)) as engine, one_blas_thread():
-            run = Run(job.dataset, options, engine, journal=reporter)
-            if not options.uses_tables:
-                reporter.records["statistics"] = _pilot(job, run)
-            training = train(run).training
-        final = {"auc": training.validation_auc, "partial_auc": training.validation_partial_auc}
-    reporter.report(REPORTS, [], final)
+def fsauc_trial(point: Point, job: Job) -> None:
+    check_searchable(point)
+    options = Options.of(**job.fixed | point)
+    dataset = job.datasets.of(options)
+    reporter = _Reporter(job.ledger and job.ledger.journal(point))
+    reporter.notes["left_out"] = ", ".join(job.datasets.left_out(options)) or None
+    cpus = int(tune.get_context().get_trial_resources().head_cpus)
+    with local_engine(max(cpus, 1)) as engine, one_blas_thread():
+        training = train(Run(dataset, options, engine, journal=reporter)).training
+    while reporter.reported < REPORTS:  # A fit may end before its plan does.
+        reporter.report(training.validation_auc, training.validation_partial_auc)
 
 
-def _pilot(job: Job, run: Run) -> Pilot:
-    """From the driver or, for an encoding that it could not foresee, once on each machine."""
-    if pilot_key(run.options) in job.pilots:
-        return job.pilots[pilot_key(run.options)]
-    name = f"pilot-{job.token}-{hashlib.sha256(str(pilot_key(run.options)).encode()).hexdigest()}"
-    path = Path(tune.get_context().get_trial_dir()).parent / f"{name}.npz"
-    with FileLock(f"{path}.lock"):
-        if not path.exists():
-            pilot = take_pilot(run, hold(run.dataset, run.engine), everything=True)
-            storage.write_bytes(path, archive.pack({}, pilot), None, private=True)
-    return archive.unpack(path.read_bytes())
+def sweep_trial(point: Point, job: Job) -> None:
+    """Tune would run a trial that raises again, which is of use only if the error may pass."""
+    try:
+        fsauc_trial(point, job)
+    except PassingError:
+        raise
+    except Exception as error:
+        text = storage.redact(error) or type(error).__name__
+        tune.report({"auc": math.nan, "partial_auc": math.nan, "progress": 0, "error": text})
 
 
 class _Reporter(Journal):
-    def __init__(self, reported: int, records: dict[str, Any]) -> None:
-        self._reported, self.records = reported, records
+    """Tune's checkpoints, whose access we cannot set, hold only the count of reports."""
+
+    def __init__(self, store: Store | None) -> None:
+        self._store, self.reported, self.notes = store, 0, dict[str, Any]()
+        if checkpoint := tune.get_checkpoint():
+            with checkpoint.as_directory() as folder:
+                # Tune needs a last result from every run, even one that was lost after its last.
+                self.reported = min(int(Path(folder, "reported").read_text()), REPORTS - 1)
 
     def load(self, name: str) -> Any:
-        return self.records.get(name)
+        return self._store and self._store.load(name)
+
+    def save(self, name: str, record: Any) -> None:
+        if self._store:
+            self._store.save(name, record)
 
     def update(self, record: Any, history: History, planned: int, last: bool = False) -> None:
         due = len(history) * (REPORTS - 1) // planned
-        for progress in range(self._reported + 1, due + 1):
-            stage = -(-progress * planned // (REPORTS - 1))
-            row = history[stage - 1]
-            metrics = {
-                "auc": row["validation_auc"],
-                "partial_auc": row.get("validation_partial_auc"),
-            }
-            self.report(progress, record if progress == due else None, metrics | {"stage": stage})
+        if last or due > self.reported:
+            self.save("journal", record)
+        while self.reported < due:
+            row = history[math.ceil((self.reported + 1) * planned / (REPORTS - 1)) - 1]
+            self.report(row["validation_auc"], row.get("validation_partial_auc"))
 
-    def report(self, progress: int, state: Any, metrics: dict[str, Any]) -> None:
-        self._reported = progress
-        finished = progress == REPORTS
-        result = metrics | {"validation_auc": metrics["auc"], "progress": progress}
-        if state is None:
-            tune.report(result)
-            return
-        header = {"reported": progress, "final": metrics if finished else None}
+    def report(self, auc: float | None, partial_auc: float | None) -> None:
+        self.reported += 1
+        result = {"auc": auc, "partial_auc": partial_auc, "progress": self.reported}
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "journal.npz").write_bytes(archive.pack(header, state))
-            tune.report(result, checkpoint=tune.Checkpoint.from_directory(folder))
+            Path(folder, "reported").write_text(str(self.reported))
+            tune.report(result | self.notes, checkpoint=tune.Checkpoint.from_directory(folder))

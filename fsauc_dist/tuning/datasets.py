@@ -1,0 +1,112 @@
+"""The data as `fit` would open it, for each choice of the options that decide its columns."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fsauc_dist.data.scan import Scan
+from fsauc_dist.data.sources.base import Expected
+from fsauc_dist.data.sources.open import open_source
+from fsauc_dist.data.sources.spool import spool_source
+from fsauc_dist.engines.base import Engine
+from fsauc_dist.engines.session import Session
+from fsauc_dist.errors import FsaucError, listing, warn
+from fsauc_dist.options import Options
+from fsauc_dist.run.dataset import Dataset, Partitioned
+from fsauc_dist.run.periods import Timeline
+
+NAMING_COLUMNS = "crosses", "features", "exclude", "categorical", "monotone", "bins"
+
+
+def _opening(options: Options) -> str:
+    return repr([options.terms == "linear", *(getattr(options, n) for n in NAMING_COLUMNS)])
+
+
+@dataclass(frozen=True)
+class Datasets:
+    opened: list[Dataset]  # No two have the same selection.
+    outcomes: dict[str, int | str]  # By opening: its place among those, or why it was refused
+
+    @classmethod
+    def open(
+        cls, data: Any, validation: Any, variants: list[Options], session: Session
+    ) -> "Datasets":
+        if validation is None:
+            raise FsaucError("Trials are compared on validation rows. Pass a fraction, or data.")
+        found, errors = cls([], {}), []
+        for opening, options in {_opening(options): options for options in variants}.items():
+            try:
+                dataset = Dataset.open(data, validation, options, session)
+            except FsaucError as error:
+                found.outcomes[opening] = str(error)
+                errors.append(error)
+                continue
+            selections = [other.selection for other in found.opened]
+            if dataset.selection not in selections:
+                found.opened.append(dataset)
+            found.outcomes[opening] = [*selections, dataset.selection].index(dataset.selection)
+        if not found.opened:
+            raise errors[0]
+        return found
+
+    def of(self, options: Options) -> Dataset:
+        outcome = self.outcomes.get(
+            _opening(options),
+            f"To search {listing(NAMING_COLUMNS)}, list their values in space=, with "
+            "ray.tune.choice or grid_search.",
+        )
+        if isinstance(outcome, str):
+            raise FsaucError(outcome)
+        return self.opened[outcome]
+
+    def left_out(self, options: Options) -> list[str]:
+        """The columns that other options would use, and these do not."""
+        every = dict.fromkeys(name for other in self.opened for name in other.selection.columns)
+        return [name for name in every if name not in self.of(options).selection.columns]
+
+    def identity(self, engine: Engine) -> dict[str, Any]:
+        each = [dataset.identity(engine) for dataset in self.opened]
+        return {part: [identity[part] for identity in each] for part in ("data", "validation")}
+
+    def portable(self, session: Session) -> "Datasets":
+        """With a temporary copy of whatever a trial could not read where it is."""
+
+        def copied(table: Partitioned, columns: list[str]) -> Partitioned:
+            if table.portable:
+                return table
+            copy = Partitioned.of(spool_source(table.partitions, columns, session), columns)
+            return replace(copy, place=table.place)
+
+        opened = [
+            replace(
+                one,
+                training=copied(one.training, one.reader.columns),
+                validation=one.validation and copied(one.validation, one.validation_reader.columns),
+            )
+            for one in self.opened
+        ]
+        return replace(self, opened=opened)
+
+
+def can_be_trained_on(validation: Any, options: Options, session: Session) -> bool:
+    """Separate validation data may lack the columns that only training needs."""
+    names = [name for name in (options.group, options.time) if name is not None]
+    if not names:
+        return True
+    data = validation[0] if options.label == "__label__" else validation
+    schema = open_source(data, session, Expected(named=names)).schema
+    if lacking := [name for name in names if name not in schema.names]:
+        warn(
+            f"The validation data has no column {listing(lacking)}, so the best model is refitted "
+            "without those rows. Add it to train on them too."
+        )
+    return not lacking
+
+
+def all_rows(dataset: Dataset, engine: Engine) -> Dataset:
+    """With no rows held out, and any separate validation data after the rest."""
+    reader, timeline = replace(dataset.reader, holdout=0.0, held_from=None), dataset.timeline
+    extra = dataset.validation.partitions if dataset.validation else []
+    table = replace(dataset.training, partitions=[*dataset.training.partitions, *extra])
+    if timeline and extra:
+        timeline = Timeline.of(Scan(engine, enumerate(table.partitions)), reader, timeline.dtype)
+    return replace(dataset, training=table, reader=reader, validation=None, timeline=timeline)
