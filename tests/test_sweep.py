@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import stat
 from collections import Counter
@@ -84,20 +85,21 @@ def test_a_sweep_over_terms_gives_what_fit_gives_and_runs_no_fit_twice(one_cpu):
 
 def test_a_lost_trial_is_retried_and_a_wrong_one_is_not(one_cpu, tmp_path, monkeypatch):
     def lose_a_worker(trial, result):
-        if result["progress"] == 6 and not scheduler.errors:
+        if len(lost) < 2 and result["progress"] == 2 + 4 * len(lost):
+            lost.append(result["progress"])
             ray.kill(trial.temporary_state.ray_actor)
 
     monkeypatch.chdir(tmp_path)
     write(mixed(1000), tmp_path / "data")
     (notes := tmp_path / "sweep" / "trials" / "notes.json").parent.mkdir(parents=True)
     notes.write_text("{}")
-    scheduler, space = Watching(lose_a_worker), {"l2": tune.grid_search([0.01, -1])}
+    lost, scheduler, space = [], Watching(lose_a_worker), {"l2": tune.grid_search([0.01, -1])}
     options = {"space": space, "passes": 2, "storage_path": "sweep", **LOCAL}
     for _ in "new", "resumed":
         with pytest.warns(fsauc_dist.FsaucWarning, match="1 of 2 trials failed.*l2 must be"):
             result = fsauc_dist.sweep("data", scheduler=scheduler, **options)
         assert result.trials.status.tolist() == ["finished", "failed"]
-        assert scheduler.errors == 1 and sum("error" in r for r in scheduler.results) == 1
+        assert scheduler.errors == 2 and sum("error" in r for r in scheduler.results) == 1
         assert notes.read_text() == "{}"
     assert_identical(result.best_model, fsauc_dist.fit("data", l2=0.01, passes=2, **LOCAL))
     with pytest.raises(fsauc_dist.FsaucError, match="other options: seed"):
@@ -158,7 +160,7 @@ def test_a_killed_sweep_of_tables_resumes_without_repeating_its_work(one_cpu, tm
     assert list(Counter(r["trial_id"] for r in reported).values()) == [10, 10]
     assert list(trials.status) == ["finished"] * 4
     assert not trials.duplicated(["max_order", "l2"]).any() and trials.l2.eq("auto").sum() >= 2
-    assert [path.name for path in (tmp_path / "sweep").iterdir()] == ["sweep.npz"]
+    assert [path.name for path in (tmp_path / "sweep").iterdir()] == ["ledger.npz"]
 
     again, reported = resumable_sweep(tmp_path, lambda *_: None)
     assert not reported and again.best_options == result.best_options
@@ -239,11 +241,13 @@ def test_a_searcher_gives_each_distinct_fit_once(terms, name, values, fits):
             np.testing.assert_array_equal(weights.setdefault(key({name: value}), w), w)
 
 
-def test_a_folder_of_tunes_own_state_is_refused(tmp_path):
+def test_an_earlier_releases_sweep_is_left_alone_with_a_warning(tmp_path):
     files = {"experiment_state.json": np.frombuffer(json.dumps({}).encode(), np.uint8)}
     Store(tmp_path, None, {}).save("sweep", files)
-    with pytest.raises(fsauc_dist.FsaucError, match=r"earlier fsauc_dist.*another storage_path"):
-        Ledger(str(tmp_path), None, {}).open()
+    before = (tmp_path / "sweep.npz").read_bytes()
+    with pytest.warns(fsauc_dist.FsaucWarning, match=r"earlier fsauc_dist.*holds training rows"):
+        assert Ledger(str(tmp_path), None, {}).open() == []
+    assert (tmp_path / "sweep.npz").read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -253,6 +257,7 @@ def test_a_folder_of_tunes_own_state_is_refused(tmp_path):
         ({"space": {"l2": tune.choice([0.1, 1])}, "l2": 1}, "both fixed and in the space"),
         ({"space": {"terms": tune.choice(["curve"])}}, "terms must be"),
         ({"checkpoint": "run"}, "storage_path"),
+        ({"frozen": ["x0"]}, "Leave frozen out"),
     ],
 )
 def test_mistakes_in_a_sweep_are_named_before_it_starts(options, message):
@@ -278,9 +283,18 @@ def test_mistakes_in_the_commands_space(items, message):
         space_of(items)
 
 
-def test_the_command_takes_a_space(one_cpu, tmp_path, capsys):
-    data, path = write(shops(1000), tmp_path / "data"), tmp_path / "model.json"
-    words = "--terms curves --engine local --space crosses=none,x*u --space max-order=1..3"
+def test_the_command_takes_a_space_beside_the_options_of_a_card(one_cpu, tmp_path, capsys):
+    frame, path = shops(1000).assign(prior=lambda f: f.u / 4), tmp_path / "model.json"
+    frame.loc[::9, "x"] = -9
+    data = write(frame, tmp_path / "data")
+    words = (
+        "--terms steps --max-tables 4 --special x=-9 --offset prior --bins u=-1,0,1 --time at "
+        "--engine local --space crosses=none,x*u --space max-order=1..3"
+    )
     app(["sweep", str(data), "-o", str(path), *words.split()], standalone_mode=False)
-    assert capsys.readouterr().out.count("finished") == 2
-    assert fsauc_dist.load(path).training.options["crosses"] == [["x", "u"]]
+    assert len(re.findall("finished|stopped", capsys.readouterr().out)) == 2
+    options = {"max_tables": 4, "special": {"x": [-9]}, "offset": "prior", "time": "at", **LOCAL}
+    expected = fsauc_dist.fit(
+        data, terms="steps", bins={"u": [-1, 0, 1]}, crosses=[("x", "u")], **options
+    )
+    assert_identical(fsauc_dist.load(path), expected)

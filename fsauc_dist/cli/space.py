@@ -22,7 +22,7 @@ def space_of(items: list[str]) -> Space:
         name = name.replace("-", "_")
         try:
             if not values:
-                raise FsaucError("Write an option and its values: max_order=2,3 or l2=1e-5..1e-2.")
+                raise FsaucError("Write an option and its values, as in --space l2=1e-5..1e-2.")
             check_searchable([name])
             if name in space:
                 raise FsaucError(f"{name} is there twice. Give all its values in one --space.")

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from fsauc_dist import storage
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.errors import warn
 from fsauc_dist.training.checkpoint import Store
 from fsauc_dist.tuning.space import Point
 
 Entry = dict[str, Any]  # A trial's point, its status, and what it last reported
-_RECORD = "sweep"
+_RECORD = "ledger"
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,11 @@ class Ledger:
     def open(self) -> list[Entry]:
         """The trials so far. Refuses a folder that holds another search."""
         store = Store(self.folder, self.options, self.identity)
-        found = store.read(_RECORD)
-        if found and not found[0].get("ledger"):
-            raise FsaucError(
-                f"The sweep in {storage.redact(self.folder)} was made by an earlier fsauc_dist, "
-                "whose trials cannot be compared with new ones. Choose another storage_path, and "
-                "delete this one: it holds training rows."
+        if store.read("sweep"):
+            warn(
+                f"{storage.redact(self.folder)} holds a sweep by an earlier fsauc_dist, whose "
+                "trials cannot be compared with new ones and are not used. Delete its sweep.npz, "
+                "and its trials folder, which holds training rows."
             )
         entries = store.load(_RECORD) or []
         if not entries:
@@ -46,7 +45,7 @@ class Ledger:
         return entries
 
     def save(self, entries: list[Entry]) -> None:
-        Store(self.folder, self.options, self.identity).save(_RECORD, entries, ledger=1)
+        Store(self.folder, self.options, self.identity).save(_RECORD, entries)
 
     def _journal_folder(self, point: Point) -> str:
         text = json.dumps(point, sort_keys=True, default=str)

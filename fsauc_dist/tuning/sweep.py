@@ -86,8 +86,6 @@ def sweep(
     if not isinstance(num_samples, int) or num_samples < 1:
         raise FsaucError(f"num_samples must be a whole number of 1 or more, not {num_samples!r}.")
     check_space(space or {}, options)
-    if options.pop("init", None) is not None:
-        raise FsaucError("A sweep trains new models. Leave init out, and update the best one.")
     if "checkpoint" in options:
         raise FsaucError("A sweep resumes from its storage_path. Pass that instead of checkpoint.")
     engine = engine_for(data, engine)
@@ -175,6 +173,12 @@ def trainable(
 
 
 def _fixed(data: Any, label: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    options = dict(options)
+    for name, unset in ("init", [None]), ("frozen", [None, False]), ("decay", [1]):
+        if options.pop(name, unset[0]) not in unset:
+            raise FsaucError(
+                f"A sweep trains new models. Leave {name} out, and update the best one."
+            )
     roles = {role: options[role] for role in ("weight", "group") if role in options}
     roles = {role: column for role, column in roles.items() if column is not False}
     data, columns = with_columns(data, label=label, **roles)
