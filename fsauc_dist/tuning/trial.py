@@ -42,7 +42,7 @@ def fsauc_trial(point: Point, job: Job) -> None:
     check_searchable(point)
     options = Options.of(**job.fixed | point)
     dataset = job.datasets.of(options)
-    reporter = _Reporter(job.ledger and job.ledger.journal(point))
+    reporter = _Reporter(job.ledger.journal(point) if job.ledger else None)
     reporter.notes["left_out"] = ", ".join(job.datasets.left_out(options)) or None
     cpus = int(tune.get_context().get_trial_resources().head_cpus)
     with local_engine(max(cpus, 1)) as engine, one_blas_thread():
