@@ -151,6 +151,18 @@ def test_periods_follow_the_local_clock_in_any_type(model, rows, tmp_path, every
     assert list(beside.groupby("at", dropna=False).sum()) == list(expected)
 
 
+def test_periods_of_a_zoned_feature_in_csv_follow_the_local_clock(rows, tmp_path):
+    frame = rows[["x0", "at", "y"]]
+    frame.to_csv(path := tmp_path / "a.csv", index=False)
+    timed = fit(frame, terms="curves", passes=1, engine="local")
+    assert "at" in timed.encoding.columns
+    found, expected = (evaluate(timed, d, by="at", every="day").segments for d in (path, frame))
+    pd.testing.assert_frame_equal(found, expected)
+    assert found.index.equals(
+        starts(frame["at"], "day").value_counts(dropna=False).index.sort_values()
+    )
+
+
 def test_pandas_periods_name_segments(model, rows):
     by = [rows["at"].dt.tz_localize(None).dt.to_period("Q"), rows.x1 > 0]
     found = evaluate(model, rows, by=by).segments.rows

@@ -11,6 +11,7 @@ from fsauc_dist.data.sources.csv_file import Converted, Converter, literal, quot
 
 _INTEGERS = ("BIGINT", "DECIMAL(38, 0)")
 _NUMBERS = {"BIGINT", "DOUBLE"}
+_ZONED = "TIMESTAMP WITH TIME ZONE"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def find_codes(
                 codes.append(Code(name, name, own, exact))
         elif "HUGEINT" in found or len(set(map(_family, found))) > 1:
             codes.append(Code(name, name, missing, _INTEGERS))
-        if name in expected.kept and (name in expected.levels or name not in expected.needed):
+        # A feature serves as its own copy, unless its type lost a level's text or a time's offset.
+        whole = name in expected.needed and name not in expected.levels and _ZONED not in found
+        if name in expected.kept and not whole:
             codes.append(
                 Code(name, copy_of(name), missing, (*_INTEGERS, "DOUBLE", "DATE", "TIMESTAMP"))
             )
