@@ -43,6 +43,9 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
     Dask array or DataFrame, for which predictions are Dask arrays.
 
     A pickle leaves out `storage_options`, a Dask client, and any rows among the parameters.
+    The exception is a `sklearn.base.clone` that is not yet fitted, whose pickle holds
+    `storage_options`, **secrets included**, and those rows: that is how a search sends them to its
+    workers. Do not store one, or keep credentials in the environment instead.
 
     Attributes:
         model_: The `fsauc_dist.Model`, whose scores are the log-odds of `positive_`.
