@@ -22,13 +22,11 @@ def explain(
         list[str] | None, typer.Argument(help="Rows to explain.", metavar="[DATA...]")
     ] = None,
     table: Annotated[list[str] | None, text("Print this table's cells.", "NAME")] = None,
-    scorecard: Annotated[
-        bool, typer.Option("--scorecard", help="Give points instead of log-odds.")
-    ] = False,
-    points: Annotated[float | None, text("Points at --odds. [default: 600]", "N")] = None,
-    odds: Annotated[float | None, text("To one against. [default: 50]", "N")] = None,
-    pdo: Annotated[float | None, text("Points that double the odds. [default: 20]", "N")] = None,
-    whole: Annotated[bool, typer.Option("--whole", help="Give whole points.")] = False,
+    scorecard: flags.InPoints = False,
+    points: flags.Points = None,
+    odds: flags.Odds = None,
+    pdo: flags.Pdo = None,
+    whole: flags.Whole = False,
     rows: Annotated[int, typer.Option(help="Rows of DATA to print.", metavar="N", min=1)] = 5,
     output: Annotated[
         str | None,
@@ -47,15 +45,14 @@ def explain(
         raise FsaucError("--table takes no data or --output, and --keep needs both.")
     options = flags.settings(given["storage_options"])
     loaded = fsauc_dist.load(model, storage_options=options)
-    scale = {k: v for k, v in (("points", points), ("odds", odds), ("pdo", pdo)) if v is not None}
-    in_points = scorecard or whole or bool(scale)
-    tables = loaded.scorecard(**scale, whole=whole) if in_points else loaded.tables
+    card = flags.card_keywords(scorecard, points, odds, pdo, whole)
+    tables = loaded.scorecard(**card) if card else loaded.tables
     if output and not data:
         write_bytes(flags.output_path(output, "card.csv", [model]), write_sheet(tables), options)
         print(f"Wrote {redact(output)}. After editing it, pass it to fsauc edit.")
         return
     if not data:
-        print(_cells(tables, table) if table or in_points else _overview(loaded))
+        print(_cells(tables, table) if table or card else _overview(loaded))
         return
     with flags.access(given) as access:
         if output is None:

@@ -28,13 +28,11 @@ def export(
     reasons: Annotated[
         int, typer.Option(help="Add this many reasons to the view.", metavar="N", min=0)
     ] = 0,
-    scorecard: Annotated[
-        bool, typer.Option("--scorecard", help="Give points instead of log-odds.")
-    ] = False,
-    points: Annotated[float | None, text("Points at --odds. [default: 600]", "N")] = None,
-    odds: Annotated[float | None, text("To one against. [default: 50]", "N")] = None,
-    pdo: Annotated[float | None, text("Points that double the odds. [default: 20]", "N")] = None,
-    whole: Annotated[bool, typer.Option("--whole", help="Give whole points.")] = False,
+    scorecard: flags.InPoints = False,
+    points: flags.Points = None,
+    odds: flags.Odds = None,
+    pdo: flags.Pdo = None,
+    whole: flags.Whole = False,
     output: Annotated[
         str | None, text("A file, instead of stdout.", "PATH", "--output", "-o")
     ] = None,
@@ -49,9 +47,8 @@ def export(
         raise FsaucError("ONNX is not text. Name a file for it, as in -o model.onnx.")
     if reasons and script is None:
         raise FsaucError("Only a view can hold reasons. Give --script SOURCE with --reasons.")
-    scale = {k: v for k, v in (("points", points), ("odds", odds), ("pdo", pdo)) if v is not None}
-    in_points = scorecard or whole or bool(scale)
-    if in_points and not (sql or onnx or script is not None):
+    card = flags.card_keywords(scorecard, points, odds, pdo, whole)
+    if card and not (sql or onnx or script is not None):
         raise FsaucError(
             "Give --sql, --script or --onnx for a scorecard. For its points as CSV, run "
             "fsauc explain MODEL --scorecard -o card.csv."
@@ -59,8 +56,8 @@ def export(
     options = flags.settings(storage_options)
     path = output and flags.output_path(output, "model.onnx" if onnx else "model.sql", [model])
     loaded: Any = fsauc_dist.load(model, storage_options=options)
-    if in_points:
-        loaded = loaded.scorecard(**scale, whole=whole)
+    if card:
+        loaded = loaded.scorecard(**card)
     if onnx and path:
         return loaded.to_onnx(path, storage_options=options)
     if script is not None:

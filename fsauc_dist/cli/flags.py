@@ -13,6 +13,8 @@ import typer
 
 from fsauc_dist.errors import FsaucError, require
 
+_TEST = re.compile(r"(.+?) *([<>=!]=|[<>=]| not in | in | is(?: not)? (?=null$)) *(.+)")
+
 
 def text(help: str, metavar: str, *names: str) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
@@ -30,6 +32,19 @@ MaxFpr = Annotated[float | None, text("The partial AUC's false-positive rate.", 
 StorageOptions = Annotated[
     list[str] | None, text("For fsspec. Repeat it, or give one JSON object.", "NAME=VALUE")
 ]
+InPoints = Annotated[bool, typer.Option("--scorecard", help="Give points instead of log-odds.")]
+Points = Annotated[float | None, text("Points at --odds. [default: 600]", "N")]
+Odds = Annotated[float | None, text("To one against. [default: 50]", "N")]
+Pdo = Annotated[float | None, text("Points that double the odds. [default: 20]", "N")]
+Whole = Annotated[bool, typer.Option("--whole", help="Give whole points.")]
+
+
+def card_keywords(
+    scorecard: bool, points: float | None, odds: float | None, pdo: float | None, whole: bool
+) -> dict[str, Any]:
+    """Those of `Model.scorecard`, or none if no flag asks for points."""
+    scale = {k: v for k, v in (("points", points), ("odds", odds), ("pdo", pdo)) if v is not None}
+    return scale | {"whole": whole} if scorecard or whole or scale else {}
 
 
 def _access_flags(
@@ -70,10 +85,12 @@ def row_filter(tests: list[str] | None) -> list[tuple[str, str, Any]] | None:
 
     >>> row_filter(["day>=3", 'shop in ["a", "b"]', "city == New York"])
     [('day', '>=', 3), ('shop', 'in', ['a', 'b']), ('city', '==', 'New York')]
+    >>> row_filter(["at is not null", "it is new == true"])
+    [('at', 'is not', None), ('it is new', '==', True)]
     """
     found = []
     for test in tests or ():
-        if not (parts := re.fullmatch(r"(.+?) *([<>=!]=|[<>=]| not in | in ) *(.+)", test)):
+        if not (parts := _TEST.fullmatch(test)):
             raise FsaucError(f"Write --where {test!r} as a column, a comparison and a value.")
         column, comparison, value = parts.groups()
         with suppress(ValueError):

@@ -78,16 +78,24 @@ def predict(
     output: Annotated[str, text("A new folder for the scores.", "PATH", "--output", "-o")],
     keep: Keep = None,
     reasons: Annotated[int, text("Name the tables that raise each score most.", "N")] = 0,
+    scorecard: flags.InPoints = False,
+    points: flags.Points = None,
+    odds: flags.Odds = None,
+    pdo: flags.Pdo = None,
+    whole: flags.Whole = False,
     overwrite: Overwrite = False,
     **given: Any,
 ) -> None:
-    """Write each row's score and probability as Parquet."""
+    """Write each row's score and probability, or its points, as Parquet."""
     from fsauc_dist.storage import redact
 
     with flags.access(given) as access:
+        scoring: Any = fsauc_dist.load(model, storage_options=access["storage_options"])
+        if card := flags.card_keywords(scorecard, points, odds, pdo, whole):
+            scoring = scoring.scorecard(**card)
         kept = flags.columns(keep) or []
         access |= {"reasons": reasons, "overwrite": overwrite}
-        rows = fsauc_dist.predict(model, data, output, kept, **access)
+        rows = fsauc_dist.predict(scoring, data, output, kept, **access)
     print(f"Wrote {rows:,} rows to {redact(output)}.")
 
 
