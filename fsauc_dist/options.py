@@ -78,27 +78,30 @@ def _crosses(value: Any) -> list[list[str]]:
             or not 2 <= len(set(cross)) == len(cross) <= MAX_ORDER
         ):
             raise FsaucError(
-                f"Each of the crosses is two to five different columns, as in [('a', 'b')] or "
-                f"--crosses 'a*b', not {cross!r}."
+                f"Each of the crosses is two to five different columns, as in "
+                f"crosses=[('a', 'b')], not {cross!r}."
             )
     return list({frozenset(cross): _columns(cross) for cross in crosses}.values())
 
 
 def _signs(value: Any) -> dict[str, int]:
     """The command gives each as text: age=1."""
+    problem = f"monotone gives each column 1 or -1, as in monotone={{'age': 1}}, not {value!r}."
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = {
             name: {"1": 1, "+1": 1, "-1": -1}.get(sign)
             for name, _, sign in (item.rpartition("=") for item in value)
         }
     if not isinstance(value, Mapping) or not all(sign in (1, -1) for sign in value.values()):
-        raise FsaucError(f"monotone gives each column 1 or -1, as in {{'age': 1}}, not {value!r}.")
+        raise FsaucError(problem)
     return {str(name): int(sign) for name, sign in value.items()}
 
 
 def _by_column(option: str, value: Any, example: str) -> dict[str, list[Any]]:
     """The command gives each as text, with a list in JSON or bare numbers: age=25,35."""
-    problem = FsaucError(f"{option} gives each column a list, as in {example}, not {value!r}.")
+    problem = FsaucError(
+        f"{option} gives each column a list, as in {option}={example}, not {value!r}."
+    )
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         pairs = [item.partition("=")[::2] for item in value]
         try:

@@ -1,7 +1,6 @@
 """The commands, and how errors and warnings reach the terminal."""
 
 import io
-import re
 import sys
 import warnings
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 
 from fsauc_dist import __version__
 from fsauc_dist.cli import demo, edit, explain, training, using
+from fsauc_dist.cli.wording import as_flags
 from fsauc_dist.errors import FsaucError, printable
 
 app = typer.Typer(
@@ -42,21 +42,11 @@ def _root(
     """Train ranking models by maximising AUC, on data far larger than memory."""
 
 
-def as_flags(message: object) -> str:
-    """The library's advice names keywords. Here they are flags.
-
-    >>> as_flags("Cast it, or pass exclude=['amount'].")
-    "Cast it, or pass --exclude 'amount'."
-    """
-    text = re.sub(r"\b(exclude|categorical)=\[(.+?)\]", r"--\1 \2", str(message))
-    text = re.sub(r"\b(pass|Pass|as in) (label|positive|refine|engine)= ?", r"\1 --\2 ", text)
-    return text.replace("overwrite=True", "--overwrite").replace(
-        "(or pass False)", "(or --no-weight)"
-    )
-
-
 def _shown(message: object) -> str:
-    return "\n".join(map(printable, as_flags(message).split("\n")))
+    commands: Any = typer.main.get_command(app)
+    flags = (flag for own in commands.commands.values() for p in own.params for flag in p.opts)
+    keywords = {flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")}
+    return "\n".join(map(printable, as_flags(message, keywords).split("\n")))
 
 
 def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:

@@ -9,6 +9,7 @@ import typer
 import fsauc_dist
 from fsauc_dist.cli import flags
 from fsauc_dist.cli.flags import text
+from fsauc_dist.cli.wording import as_flags
 from fsauc_dist.errors import require
 from fsauc_dist.options import DECLARED, Option
 
@@ -58,7 +59,9 @@ def _save(model: Any, path: str, access: dict[str, Any], start: float) -> None:
     from fsauc_dist.storage import redact
 
     model.save(path, storage_options=access["storage_options"])
-    print(f"{model.summary()}\n\nSaved {redact(path)} after {time.perf_counter() - start:.1f} s.")
+    held_out = model.training.held_out
+    summary = model.summary().replace(held_out, as_flags(held_out, _FLAGS))
+    print(f"{summary}\n\nSaved {redact(path)} after {time.perf_counter() - start:.1f} s.")
 
 
 @flags.with_access(*_option_flags())
