@@ -9,7 +9,7 @@ from scipy.stats import ortho_group
 
 from benchmarks.measure import print_row
 from fsauc_dist.core.rows import Rows, no_terms
-from fsauc_dist.linear.block import BlockBuilder
+from fsauc_dist.linear.block import RUN, BlockBuilder
 from fsauc_dist.linear.coordinates import Coordinates
 from fsauc_dist.linear.moments import MomentsBuilder
 from fsauc_dist.linear.problem import Problem
@@ -71,25 +71,20 @@ def one_run(n: int, seed: int) -> dict[str, np.ndarray]:
     # No ridge: at small n its bias would flatter the slope.
     losses = {"Exact minimiser": [excess(problem.minimiser(0))]}
     for method, name in ("whiten", "whitened"), ("scale", "scaled"):
-        pre = Coordinates.build(problem, 0, method)
-        solver = Solver.build(
-            problem, pre, ridge=0, radius=None, step_size="auto", passes=1, streams=1
-        )
+        pre = Coordinates.build(problem, [], 0, method)
+        solver, rng = Solver.build(problem, pre, ridge=0), np.random.default_rng(seed)
+        transform = np.array([*map(pre.coefficients, np.eye(D))]).T
         state, sgd = solver.start(), np.zeros((len(STEPS), 3, D))
         for number, (rows, y) in enumerate(chunks):
-            block_builder = BlockBuilder(np.arange(CHUNK), pre)
-            block_builder.add(rows, y, ones)
-            block = block_builder.finish()
-            state, ended = solver.advance(state, [block])
-            averaged_sgd(
-                block.dense,
-                y,
-                problem.p,
+            block = BlockBuilder(CHUNK, RUN, rng, pre)
+            block.add(rows, y, ones)
+            state = solver.advance(state, [block.finish()])[0]
+            z, steps = (
+                (rows.dense.T - pre.centre) @ transform,
                 STEPS * (1 if method == "whiten" else 30),
-                number * CHUNK,
-                sgd,
             )
-        losses[f"FSAUC, {name}"] = [excess(pre.coefficients(ended[-1].v))]
+            averaged_sgd(z, y, problem.p, steps, number * CHUNK, sgd)
+        losses[f"FSAUC, {name}"] = [excess(pre.coefficients(solver.end_stage([state])[1].v))]
         losses[f"Tuned averaged SGD, {name}"] = [excess(pre.coefficients(v / n)) for v in sgd[:, 1]]
     return {name: np.array(values) for name, values in losses.items()}
 

@@ -7,16 +7,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse as sp
 from sklearn.linear_model import SGDClassifier
 
 from benchmarks.measure import print_row, timed
 from fsauc_dist.core.rows import Rows, no_terms
-from fsauc_dist.linear.block import BlockBuilder
-from fsauc_dist.linear.coordinates import Coordinates
+from fsauc_dist.linear.block import RUN, BlockBuilder
+from fsauc_dist.linear.coordinates import WHITEN_LIMIT, Coordinates
 from fsauc_dist.linear.moments import MomentsBuilder
 from fsauc_dist.linear.problem import Problem
+from fsauc_dist.linear.sample import Sample
 from fsauc_dist.linear.settings import BLOCK_BYTES
 from fsauc_dist.linear.solver import Solver
 
@@ -29,17 +29,18 @@ def nanoseconds(functions: list[Any], rows: int) -> np.ndarray:
 
 def kernel(rows: Rows, y: np.ndarray) -> Any:
     ones, classes = np.ones(len(y)), []
+    samples = [
+        Sample(rows, *[np.linspace(0, 1, len(y))] * 4).take(np.flatnonzero(y == k)) for k in (0, 1)
+    ]
     for k in 0, 1:
-        builder = MomentsBuilder(rows.sparse.shape[1], full=False)
+        builder = MomentsBuilder(rows.sparse.shape[1], full=len(rows.dense) <= WHITEN_LIMIT)
         builder.add(rows, np.flatnonzero(y == k), ones)
         classes.append(builder.finish())
     problem = Problem(*classes, len(rows.dense), rows.sparse.shape[1], np.empty(0, int))
     ridge = problem.default_ridge
-    pre = Coordinates.build(problem, ridge, "scale")
-    solver = Solver.build(
-        problem, pre, ridge=ridge, radius=None, step_size="auto", passes=1, streams=1
-    )
-    block = BlockBuilder(np.random.default_rng(0).permutation(len(y)), pre, pa.allocate_buffer)
+    pre = Coordinates.build(problem, samples, ridge, "whiten")
+    solver = Solver.build(problem, pre, ridge=ridge)
+    block = BlockBuilder(len(y), RUN, np.random.default_rng(0), pre)
     block.add(rows, y, ones)
     return partial(solver.advance, solver.start(), [block.finish()])
 

@@ -9,6 +9,7 @@ from scipy import sparse as sp
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.linear.moments import MomentsBuilder
 from fsauc_dist.linear.problem import Problem
+from fsauc_dist.linear.sample import Sample
 
 ROOT = Path(__file__).parent.parent
 
@@ -60,17 +61,22 @@ def as_rows(x, sparse=False):
     return Rows(np.ascontiguousarray(x.T), sp.csr_array((len(x), 0)))
 
 
-def moments_of(x, weight=None, sparse=False):
-    builder = MomentsBuilder(x.shape[1] * sparse, full=True)
+def moments_of(x, weight=None, sparse=False, full=True):
+    builder = MomentsBuilder(x.shape[1] * sparse, full)
     builder.add(
         as_rows(x, sparse), np.arange(len(x)), np.ones(len(x)) if weight is None else weight
     )
     return builder.finish()
 
 
-def problem_of(x, y, sparse=False):
-    classes = (moments_of(x[y == k], sparse=sparse) for k in (0, 1))
+def problem_of(x, y, sparse=False, full=True):
+    classes = (moments_of(x[y == k], sparse=sparse, full=full) for k in (0, 1))
     return Problem(*classes, x.shape[1] * (not sparse), x.shape[1] * sparse, np.empty(0, int))
+
+
+def samples_of(x, y):
+    parts = x[~y], x[y]
+    return [Sample(as_rows(part), *[np.linspace(0.5, 1, len(part))] * 4) for part in parts]
 
 
 def python(*arguments, **options):

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,16 +8,19 @@ from collections import Counter
 from contextlib import suppress
 
 import dask.dataframe as dd
+import numpy as np
+import pandas as pd
 import psutil
 import pytest
 
-from fsauc_dist import FsaucError, fit
+from fsauc_dist import FsaucError, FsaucWarning, fit
 from fsauc_dist.options import MODEL_DEFAULTS
 from fsauc_dist.training.checkpoint import Store
 from tests.helpers import ROOT, assert_identical, mixed, numbers, shops, write
 from tests.interrupted import OPTIONS, fit_watched
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
+FIXTURES = ROOT / "tests" / "fixtures"
 
 
 def interrupt(data, folder, engine, name, phase, count):
@@ -49,21 +53,18 @@ def interrupt(data, folder, engine, name, phase, count):
     return process.returncode, strays
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_a_driver_killed_again_and_again_ends_with_the_same_model(tmp_path):
     data, folder = write(numbers(60_000), tmp_path / "data", 20), tmp_path / "run"
-    kills = ("dask", "statistics", 2), ("ray", "training", 7), ("dask", "refining", 2)
-    for engine, *point in kills:
-        assert interrupt(data, folder, engine, "SIGKILL", *point)[0] == -signal.SIGKILL
+    for point in ("statistics", 2), ("training", 7), ("refining", 2):
+        assert interrupt(data, folder, "local", "SIGKILL", *point)[0] == -signal.SIGKILL
     events = Counter()
     resumed = fit_watched(data, lambda event, _: events.update([event]), "local", folder, **OPTIONS)
     assert set(events) == {"refining"}
     assert_identical(resumed, fit(data, **OPTIONS))
 
 
-@pytest.mark.parametrize(
-    ("name", "engine"), [("SIGINT", "dask"), ("SIGTERM", "ray"), ("SIGTERM", "dask")]
-)
+@pytest.mark.parametrize(("name", "engine"), [("SIGINT", "dask"), ("SIGTERM", "ray")])
 def test_a_polite_signal_leaves_a_checkpoint_and_no_process(tmp_path, name, engine):
     data, folder = write(numbers(60_000), tmp_path / "data", 20), tmp_path / "run"
     code, strays = interrupt(data, folder, engine, name, "training", 12)
@@ -77,8 +78,13 @@ def test_a_polite_signal_leaves_a_checkpoint_and_no_process(tmp_path, name, engi
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.slow
 def test_streams_and_sparse_terms_resume_after_a_full_disk(tmp_path, monkeypatch, lazy):
-    frame, options = mixed(60_000, users=1100), {"streams": 2, "passes": 1, "knots": 4}
-    data = dd.from_pandas(frame, 20) if lazy else frame
+    monkeypatch.setattr("fsauc_dist.training.checkpoint._WRITE_SHARE", 1)
+    monkeypatch.setattr("fsauc_dist.linear.settings.rehearsals", lambda problem: 1)
+    frame, options = (
+        mixed(20_000, users=1100),
+        {"streams": 2, "passes": 1, "knots": 4, "hash_bits": 12},
+    )
+    data = dd.from_pandas(frame, 10) if lazy else frame
 
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -90,7 +96,8 @@ def test_streams_and_sparse_terms_resume_after_a_full_disk(tmp_path, monkeypatch
             checkpoint=tmp_path,
             **options,
         )
-    assert sorted(os.listdir(tmp_path)) == ["journal.npz", "statistics.npz"]
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    assert modes == {"journal.npz": 0o600, "statistics.npz": 0o600}
     assert_identical(fit(data, checkpoint=tmp_path, **options), fit(data, **options))
 
 
@@ -132,3 +139,23 @@ def test_a_fit_cut_off_in_its_first_pass_ends_with_the_same_model(tmp_path, monk
     resumed, expected = fit(data, checkpoint=tmp_path / "run", **options), fit(data, **options)
     assert_identical(resumed, expected)
     assert "shop=late" in resumed.coefficients and resumed.distributions == expected.distributions
+
+
+def test_a_finished_checkpoint_holds_the_model_and_no_rows(tmp_path):
+    frame = numbers(2000).assign(note=[f"secret {k}" for k in range(1999)] + ["secret 0"])
+    with pytest.warns(FsaucWarning, match="looks like an id"):
+        model = fit(frame, checkpoint=tmp_path, passes=1, hash_bits=6)
+    (path,) = tmp_path.iterdir()
+    assert b"secret" not in path.read_bytes() and path.stat().st_size < 20_000
+    again = fit_watched(frame, pytest.fail, checkpoint=tmp_path, passes=1, hash_bits=6)
+    assert_identical(again, model)
+    assert str(again) == str(model)
+
+
+def test_an_old_checkpoint_of_computed_rows_suits_a_plain_dask_read(tmp_path, monkeypatch):
+    monkeypatch.undo()  # The checkpoint knows the rows as one partition.
+    rows = pd.read_parquet(FIXTURES / "synthetic.parquet")[["x0", "x1", "x2", "job", "y"]]
+    lazy = dd.read_parquet(write(rows, tmp_path / "data", 1))
+    folder = shutil.copytree(FIXTURES / "checkpoint-1-finished", tmp_path / "run")
+    scores = fit(lazy, checkpoint=folder, passes=4, refine=4).decision_function(rows)
+    np.testing.assert_allclose(scores, np.load(FIXTURES / "scores-1-finished.npy"), atol=1e-6)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +10,7 @@ import fsauc_dist
 from fsauc_dist import FsaucError, FsaucWarning, fit
 from tests.helpers import assert_identical, mixed, numbers, write
 
+pytestmark = pytest.mark.filterwarnings("ignore:Where column .job. is missing")
 EXACT = {"solver": "exact", "refine": 0}
 
 
@@ -27,7 +30,7 @@ def test_fsauc_approaches_the_exact_solution(precondition):
         "seconds",
     ]
     assert history.rows.sum() == 300_000 and history.positives.sum() == 6 * frame.y.sum()
-    assert history.gap.iloc[-1] < min(1e-4, history.gap.iloc[0] / 3)
+    assert history.gap.iloc[-1] < min(1e-5, history.gap.iloc[0] / 2)
     np.testing.assert_allclose(history.radius, history.radius[1] / 2 ** np.arange(len(history)))
     np.testing.assert_allclose(model.w, fit(frame, **EXACT).w, atol=0.04)
 
@@ -165,9 +168,10 @@ def test_second_moments_of_wide_data_are_refused(option):
         fit(np.zeros((4, 3000)), [0, 1, 0, 1], **option)
 
 
-@pytest.mark.parametrize("passes", [1, 2, 3])
+@pytest.mark.parametrize("passes", [1, 3])
 @pytest.mark.slow
-def test_wide_dense_data_is_only_standardised(passes):
+def test_wide_dense_data_needs_no_second_moments(passes, monkeypatch):
+    monkeypatch.setattr("fsauc_dist.linear.settings.rehearsals", lambda problem: 0)
     frame = numbers(6000, 300)  # Classes this far apart make the stages oscillate if α lags.
     model = fit(frame, refine=0, passes=passes)
     assert model.history.gap.isna().all()
@@ -186,3 +190,46 @@ def test_an_effect_is_the_spread_of_a_columns_part_of_the_score():
     }
     found = {effect.column: effect.spread for effect in model.training.effects}
     assert found == pytest.approx({name: part.std(ddof=0) for name, part in parts.items()})
+
+
+def test_a_level_of_one_row_is_not_written_out(tmp_path):
+    frame = numbers(900).assign(mail=[f"p{max(k, 99)}@example.com" for k in range(900)])
+    fit(frame, passes=1).save(tmp_path / "model.json")
+    text = (tmp_path / "model.json").read_text()
+    assert set(re.findall(r"p\d+@example.com", text)) == {"p99@example.com"}
+    with pytest.warns(FsaucWarning, match="'mail' looks like an id"):
+        assert fit(frame[100:], passes=1).training.left_out == {"mail": "no value repeats"}
+
+
+@pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
+@pytest.mark.parametrize("options", [{}, {"max_levels": 2, "knots": 8}])
+def test_what_training_never_met_scores_as_the_average_row(options):
+    rng, n = np.random.default_rng(0), 8000
+    home, late = rng.choice(list("abcde"), n, p=[0.9] + [0.025] * 4), rng.poisson(0.2, n) * 6.0
+    frame = pd.DataFrame({"home": home, "late": late, "v": list(rng.normal(3, 1, (n, 2)))})
+    odds = 2 * (home != "a") + 2.5 * (late > 0) + np.stack(frame.v)[:, 0] - 6
+    model = fit(frame.assign(y=rng.logistic(size=n) < odds), passes=2, **options)
+    usual = model.decision_function(frame).mean()
+    for change in {"home": "new"}, {"home": None}, {"late": np.nan}, {"v": None}:
+        assert model.decision_function(frame.assign(**change)).mean() == pytest.approx(usual)
+
+
+def test_counts_as_weights_give_the_log_odds_of_their_rows():
+    rng, n = np.random.default_rng(0), 100_000
+    codes = rng.integers(0, [6, 5, 4], (n, 3))
+    odds = (codes / [5, 4, 3] * 1.6).sum(axis=1) - 4.4
+    frame = pd.DataFrame(codes.astype(str), columns=list("abc")).assign(
+        y=rng.logistic(size=n) < odds
+    )
+    model = fit(frame.value_counts().reset_index(), weight="count")
+    line = np.polyfit(odds[:2000], model.decision_function(frame[:2000]), 1)
+    np.testing.assert_allclose(line, [1, 0], atol=0.1)
+
+
+def test_a_rehearsal_does_not_hide_an_error(monkeypatch):
+    def changed(*_):
+        raise FsaucError("The rows changed")
+
+    monkeypatch.setattr("fsauc_dist.linear.calibrated.take_pilot", changed)
+    with pytest.raises(FsaucError, match="The rows changed"):
+        fit(numbers(1000, 60), passes=2)

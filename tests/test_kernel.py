@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime, brentq, minimize
 
 from fsauc_dist.linear import kernel, schedule
-from fsauc_dist.linear.block import BlockBuilder
+from fsauc_dist.linear.block import RUN, TILE, BlockBuilder
 from fsauc_dist.linear.coordinates import Coordinates
 from fsauc_dist.linear.projection import project
 from fsauc_dist.linear.solver import Solver
-from tests.helpers import as_rows, problem_of
+from tests.helpers import as_rows, problem_of, samples_of
 
 
 def saddle(point, x, positive, p):
@@ -51,45 +51,71 @@ def slow_projection(u, anchor, r, R, box):
     return onto_omega(u + share * (anchor - u))
 
 
-def slow_fsauc(solver, z, y, weight):
-    p, R, kappa, ridge = solver.constants[:4]
-    mean, rows, results = np.zeros(z.shape[1] + 2), iter(zip(z, y, weight, strict=True)), []
-    for (step, r, D, boost), quota in zip(solver.stages, solver.quotas, strict=True):
-        v, iterates = mean, []
+def slow_fsauc(solver, block):
+    """On rows that are whitened one by one."""
+    fixed = solver.constants
+    p, R, kappa, d = fixed.p, fixed.R, fixed.kappa, block.dense.shape[1]
+    T, scaled = np.array([*map(fixed.whitener.times, np.eye(d))]), dense_rows(block).astype(float)
+    z, y, mean, results, row = scaled @ T, block.positive, np.zeros(d + 2), [], 0
+    for (step, r, D, boost, batch, settling), quota in zip(
+        solver.stages, solver.quotas, strict=True
+    ):
+        v, iterates, stop = mean.copy(), [], min(row + quota, len(y))
         alpha = first_alpha = -mean[:-2] @ solver.q
-        for _, (x, positive, row_weight) in zip(range(quota), rows, strict=False):
-            c, dv, dalpha = gradient(v, alpha, x, positive, p)
-            if solver.constants.known_q:
-                dv[:-2] += (1 + alpha) * ((c if positive else -c) * x - 2 * p * (1 - p) * solver.q)
-            dv[:-2] += ridge * v[:-2]
-            eta = step * row_weight / max(1, step * row_weight * c * max(x @ x, 1))
-            scalar_eta = min(boost * eta, 1 / c)
-            v = slow_projection(
-                v - np.r_[eta * dv[:-2], scalar_eta * dv[-2:]], mean, r, R, R * kappa
-            )
-            low, high = max(-2 * R * kappa, first_alpha - D), min(2 * R * kappa, first_alpha + D)
-            alpha = np.clip(alpha + scalar_eta * dalpha, low, high)
-            iterates.append(v)
-        mean = np.mean(iterates, axis=0)
+        low, high = max(-2 * R * kappa, first_alpha - D), min(2 * R * kappa, first_alpha + D)
+        while row < stop:
+            rows = range(row, min(row + batch, stop, (row // TILE + 1) * TILE))
+            change, hessian, total, scalars = np.zeros(d), np.zeros((d, d)), 0.0, []
+            for i in rows:
+                c, dv, dalpha = gradient(v, alpha, z[i], y[i], p)
+                eta, norm2 = step * float(block.weight[i]), fixed.shortening * scaled[i] @ scaled[i]
+                eta /= max(1, eta * c * max(norm2, 1))
+                scalar_eta = min(boost * eta, 1 / c)
+                change -= eta * dv[:-2]
+                hessian += eta * c * np.outer(z[i], z[i])
+                v[-2:] -= scalar_eta * dv[-2:]
+                alpha, total = np.clip(alpha + scalar_eta * dalpha, low, high), total + eta
+                scalars.append(v[-2:].copy())
+            change -= total * T @ (fixed.ridge * (T @ v[:-2]))
+            v[:-2] += change / max(1, change @ hessian @ change / (change @ change + 1e-300))
+            v = slow_projection(v, mean, r, R, R * kappa)
+            iterates += [np.r_[v[:-2], ab] for ab in [*scalars[:-1], v[-2:]]]
+            row = rows.stop
+        mean = np.mean(iterates[settling:], axis=0)
         results.append(mean[:-2])
     return results
 
 
-def set_up(method="none", sparse=False, ridge=0.0, **options):
+def dense_rows(block):
+    return np.concatenate(block.dense.transpose(0, 2, 1))[: len(block.positive)]
+
+
+def set_up(method="none", sparse=False, ridge=0.0, run=RUN, copies=1, **options):
     rng = np.random.default_rng(0)
     y = rng.random(1500) < 0.3
     x = (rng.standard_normal((1500, 7)) + 0.5 * y[:, None]) * (rng.random((1500, 7)) < 0.5)
+    x[:, 1] += x[:, 0] * (not sparse and method != "none")
+    x, y = (array.repeat(copies, axis=0)[:1500] for array in (x, y))
     problem = problem_of(x, y, sparse)
-    coordinates = Coordinates.build(problem, ridge, method)
-    options = {"radius": None, "step_size": 0.05, "passes": 1, "streams": 1} | options
-    builder = BlockBuilder(rng.permutation(1500), coordinates)
+    coordinates = Coordinates.build(problem, [], ridge, method)
+    builder = BlockBuilder(1500, run, rng, coordinates)
     for part in slice(0, 100), slice(100, 1500):
         builder.add(as_rows(x[part], sparse), y[part], (rng.random(1500) * 2)[part])
+    options = {"step_size": 0.05} | options
     return Solver.build(problem, coordinates, ridge=ridge, **options), builder.finish()
 
 
 def stage_means(solver, block):
-    return [result.v for result in solver.advance(solver.start(), [block])[1]]
+    state, ended = solver.advance(solver.start(), [block])
+    return [result.v for result in [*ended, solver.end_stage([state])[1]]]
+
+
+def changed(solver, shrink=1, **changes):
+    stages = [
+        stage._replace(ball=stage.ball * shrink, dual_ball=stage.dual_ball * shrink**2, **changes)
+        for stage in solver.stages
+    ]
+    return replace(solver, stages=stages)
 
 
 @pytest.mark.parametrize("positive", [True, False])
@@ -101,32 +127,64 @@ def test_gradients_match_finite_differences(positive):
 
 
 @pytest.mark.parametrize(
-    ("options", "shrink"),
+    ("options", "changes"),
     [
-        ({}, 1),
-        ({"method": "whiten", "ridge": 0.1}, 1),
-        ({"method": "scale", "step_size": 5.0}, 1),
-        ({"radius": 0.2, "ridge": 0.05}, 1),
-        ({"radius": 0.1}, 0.02),
-        ({"radius": 2.0, "step_size": "paper"}, 1),
-        ({"method": "whiten", "step_size": "auto"}, 1),
-        ({"method": "scale", "step_size": "auto", "radius": 0.5}, 1),
+        ({"step_size": 0.002}, {}),
+        ({"method": "whiten", "ridge": 0.1}, {}),
+        ({"method": "scale", "step_size": 5.0}, {"batch": 3}),
+        ({"method": "whiten", "copies": 32}, {"batch": 40}),
+        ({"radius": 0.2, "ridge": 0.05}, {"batch": 16}),
+        ({"radius": 0.1}, {"shrink": 0.02, "batch": 1}),
+        ({"radius": 2.0, "step_size": "paper"}, {}),
+        ({"method": "whiten", "step_size": "auto"}, {}),
     ],
-    ids=["free", "whitened", "capped", "L1 binds", "all bind", "paper", "default", "known q"],
+    ids=["free", "whitened", "capped", "alike", "L1 binds", "all bind", "paper", "default"],
 )
-def test_kernel_matches_its_slow_twin(options, shrink):
+def test_kernel_matches_its_slow_twin(options, changes):
     solver, block = set_up(**options)
-    stages = [schedule.Stage(eta, r * shrink, D * shrink**2, k) for eta, r, D, k in solver.stages]
-    solver = replace(solver, stages=stages)
-    z = block.dense[block.order].astype(float)
-    expected = slow_fsauc(solver, z, block.positive, block.weight.astype(float))
+    solver = changed(solver, **changes)
+    assert options.get("step_size") != "paper" or {s.batch for s in solver.stages} == {1}
+    expected = slow_fsauc(solver, block)
     assert len(expected) == 3
     np.testing.assert_allclose(stage_means(solver, block), expected, atol=1e-8)
 
 
-def test_sparse_and_dense_terms_take_the_same_steps():
-    dense, sparse = (stage_means(*set_up(sparse=sparse)) for sparse in (False, True))
-    np.testing.assert_allclose(sparse, dense, atol=1e-10)
+def test_sparse_terms_take_the_steps_of_dense_ones_in_batches_of_one():
+    dense, sparse = (set_up(sparse=sparse) for sparse in (False, True))
+    expected = stage_means(changed(dense[0], batch=1), dense[1])
+    np.testing.assert_allclose(stage_means(*sparse), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("run", [1, RUN])
+def test_a_block_shuffles_whole_rows_and_loses_none(run):
+    x = np.arange(1001.0)[:, None] + np.arange(40)
+    y, rng = x[:, 0] % 3 == 0, np.random.default_rng(0)
+    builder = BlockBuilder(1001, run, rng, Coordinates.build(problem_of(x, y), [], 0.0, "none"))
+    for part in np.split(np.arange(1001), [5, 70, 500]):
+        builder.add(as_rows(x[part]), y[part], x[part, 0])
+    block = builder.finish()
+    order = block.weight.astype(int)
+    assert sorted(order) == list(range(1001)) and np.ptp(order[:TILE]) > 600
+    np.testing.assert_array_equal(dense_rows(block), x[order])
+    np.testing.assert_array_equal(block.positive, y[order])
+
+
+@pytest.mark.parametrize(("columns", "condition"), [(40, 1.001), (400, 4)])
+def test_whitening_evens_out_correlated_columns(columns, condition):
+    rng = np.random.default_rng(0)
+    loadings, y = rng.standard_normal((10, columns)), rng.random(4000) < 0.5
+    x = rng.standard_normal((4000, columns)) + rng.standard_normal((4000, 10)) @ loadings
+    coordinates = Coordinates.build(
+        problem_of(x, y, full=columns < 256), samples_of(x, y), 0.0, "whiten"
+    )
+    z = x @ np.array([*map(coordinates.coefficients, np.eye(columns))]).T
+    spectrum = np.linalg.eigvalsh(sum(np.cov(z[y == k].T, ddof=0) for k in (0, 1)) / 2)
+    assert spectrum[-1] / np.median(spectrum) < condition  # Scaling alone leaves over 40.
+    assert coordinates.variance == pytest.approx(spectrum.sum(), rel=0.05)
+    v = rng.standard_normal(columns)
+    np.testing.assert_allclose(
+        coordinates.whitener.times(coordinates.whitener.times(v), -1), v, atol=1e-4
+    )
 
 
 def test_sparse_terms_respect_the_radius():
@@ -180,13 +238,12 @@ def test_the_sparse_ridge_matches_its_slow_twin():
     """Each sweep is an implicit step: on every term's own ridge, then on each link in turn."""
     solver, _ = set_up(sparse=True, ridge=0.3)
     rng, links, eta, age = np.random.default_rng(3), np.array([0, 1, 4]), 0.7, 11.0
-    fixed = solver.constants._replace(links=links, link_scale=rng.random((3, 2)) + 0.5)
+    ridge, ends = solver.constants.ridge, rng.random((3, 2)) + 0.5
     before = rng.standard_normal((7, 2))
-    w = np.linalg.solve(np.eye(7) + eta * np.diag(fixed.ridge), before[:, 0])
-    for j, (left, right) in zip(links, fixed.link_scale, strict=True):
+    w = np.linalg.solve(np.eye(7) + eta * np.diag(ridge), before[:, 0])
+    for j, (left, right) in zip(links, ends, strict=True):
         step = left * np.eye(7)[j] - right * np.eye(7)[j + 1]
-        w = np.linalg.solve(np.eye(7) + eta * fixed.link_ridge * np.outer(step, step), w)
+        w = np.linalg.solve(np.eye(7) + eta * np.outer(step, step), w)
     tail = before.copy()
-    kernel._apply_ridge(tail, 0, eta, age, fixed)
-    assert fixed.link_ridge > 0
+    kernel._apply_ridge(tail, 0, eta, age, ridge, np.c_[links, ends])
     np.testing.assert_allclose(tail.T, [w, before[:, 1] + age * (w - before[:, 0])], atol=1e-12)

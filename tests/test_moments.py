@@ -36,7 +36,8 @@ def test_sparse_sums_match_numpy(seed):
     x = rng.standard_normal((30, 40)) * (rng.random((30, 40)) < 0.05)
     sums = reduce(Moments.merge, (moments_of(p, sparse=True) for p in np.split(x, 3))).sparse
     expected = np.column_stack([x.sum(0), (x**2).sum(0), np.abs(x).max(0)])
-    np.testing.assert_allclose(sums.at(np.arange(40)), expected, atol=1e-12)
+    np.testing.assert_array_equal(sums.terms, np.flatnonzero(x.any(axis=0)))
+    np.testing.assert_allclose(sums.sums, expected[sums.terms], atol=1e-12)
 
 
 def test_closed_form_loss_matches_all_pairs():

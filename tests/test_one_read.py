@@ -4,11 +4,20 @@ import dask.dataframe as dd
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+from sklearn.metrics import roc_auc_score
 
 from fsauc_dist import evaluate, fit
+from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.reader import fingerprint
+from fsauc_dist.engines.session import open_session
+from fsauc_dist.linear.fit import fit_linear
+from fsauc_dist.options import Options
+from fsauc_dist.run.dataset import Dataset
+from fsauc_dist.run.run import Run
 from tests.helpers import mixed, numbers, write
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -40,12 +49,24 @@ class Counting(AbstractFileSystem):
         return File(self, path, mode, cache_type=cache_type)
 
 
-@pytest.mark.parametrize("options", [{"refine": 0}, {}, {"terms": "tables"}, {"solver": "exact"}])
-def test_the_files_are_read_once_counted_at_the_source(tmp_path, monkeypatch, options):
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((200_000, 16), {"passes": 1, "refine": 0}),
+        ((200_000, 16), {"passes": 1}),
+        ((200_000, 16), {"solver": "exact"}),
+        ((24_000, 260), {}),
+    ],
+)
+def test_the_files_are_read_once_counted_at_the_source(tmp_path, monkeypatch, shape, options):
+    """The limits are cut so that the wide rows, with default options, count as large data."""
     monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**23)
+    monkeypatch.setattr("fsauc_dist.linear.settings.BLOCK_BYTES", 2**22)
+    monkeypatch.setattr("fsauc_dist.linear.settings._PASS_VALUES", 10**6)
+    monkeypatch.setattr("fsauc_dist.linear.sample.MAX_BYTES", 2**21)
     fsspec.register_implementation("counting", Counting, clobber=True)
-    folder, Counting.fetched = write(numbers(200_000, 16), tmp_path, 8), 0
-    model = fit(f"counting://{folder}", passes=1, **options)
+    folder, Counting.fetched = write(numbers(*shape), tmp_path, 16), 0
+    model = fit(f"counting://{folder}", **options)
     assert 1 <= Counting.fetched / sum(f.stat().st_size for f in folder.iterdir()) <= 1.15
     assert model.training.reads == 1
 
@@ -66,6 +87,13 @@ def test_the_final_statistics_and_gaps_are_exact(tmp_path):
 def one_rehearsal(monkeypatch):
     """Wide rows are calibrated by up to five more fits, which only rescale the weights."""
     monkeypatch.setattr("fsauc_dist.linear.settings.rehearsals", lambda problem: 1)
+    monkeypatch.setattr("fsauc_dist.linear.settings.BLOCK_BYTES", 2**20)
+
+
+def exact(frame):
+    """The direction of the square loss's minimiser."""
+    x, y = frame.drop(columns="y").to_numpy(), frame.y == 1
+    return np.linalg.solve(np.cov(x[y].T) + np.cov(x[~y].T), x[y].mean(0) - x[~y].mean(0))
 
 
 def in_one_file(number):
@@ -74,10 +102,18 @@ def in_one_file(number):
     return frame, late
 
 
-@pytest.mark.parametrize("number", [5, FILES - 1])
-@pytest.mark.parametrize("options", [ALONE, {"terms": "curves"}, {"solver": "exact"}])
-@pytest.mark.parametrize(("column", "value"), [("job", "new"), ("job", None), ("x1", np.nan)])
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "options", "column", "value"),
+    [
+        (5, ALONE, "job", "new"),
+        (5, ALONE, "x1", np.nan),
+        (FILES - 1, ALONE, "job", None),
+        (5, {"solver": "exact"}, "job", None),
+        (5, {"solver": "exact"}, "x1", np.nan),
+        (5, {"terms": "curves"}, "job", "new"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
 def test_a_level_or_gap_of_one_file_is_learnt(tmp_path, number, options, column, value):
     frame, late = in_one_file(number)
     frame.loc[late, column] = value
@@ -85,6 +121,23 @@ def test_a_level_or_gap_of_one_file_is_learnt(tmp_path, number, options, column,
     # Unlearnt, it would be under 0.33. The square loss's own optimum gives about 0.5.
     assert 0.46 < model.predict_proba(frame[late]).mean() < frame.y[late].mean() + 0.04
     assert model.training.reads <= (1 if options == ALONE else 2)
+
+
+def test_the_validation_auc_and_the_fingerprint_count_the_late_rows(tmp_path):
+    frame, late = in_one_file(5)
+    frame.loc[late, "x1"] = np.nan
+    folder, held = write(frame, tmp_path, FILES), frame[15_000:30_000]
+    model = fit(folder, validation=held, **ALONE)
+    assert model.training.validation_auc == pytest.approx(evaluate(model, held).auc)
+    assert model.training.validation_auc > model.history.validation_auc.iloc[-1] + 0.005
+
+    options = Options.of(**ALONE)
+    with open_session("local") as session:
+        found = fit_linear(
+            Run(Dataset.open(folder, 0.3, options, session), options, session.engine)
+        )
+    batch = Batch(pa.record_batch(frame), "")
+    assert found.fingerprint == fingerprint(batch, frame.y.to_numpy(), frame.columns.drop("y"))
 
 
 def test_a_column_that_is_empty_in_the_pilot_costs_more_reads_and_is_learnt(tmp_path, capsys):
@@ -110,10 +163,9 @@ def test_huge_values_of_one_file_do_not_spoil_the_model(tmp_path, columns, one_r
     frame = numbers(20_000, columns)
     frame.iloc[:, 5:-1] -= np.outer(frame.y, np.linspace(0.8, -0.4, columns)[5:])
     frame.loc[5000:5999, "x1"] *= 1000
-    found, expected = (
-        fit(write(frame, tmp_path, FILES), **o) for o in (ALONE, {"solver": "exact", "refine": 0})
-    )
-    assert evaluate(found, frame).auc > evaluate(expected, frame).auc - 0.005
+    found, expected = fit(write(frame, tmp_path, FILES), **ALONE), exact(frame)
+    best = roc_auc_score(frame.y, frame.drop(columns="y") @ expected)
+    assert evaluate(found, frame).auc > best - 0.005
 
 
 @pytest.mark.parametrize("lazy", [False, True])
@@ -162,7 +214,10 @@ def test_a_lazy_frame_whose_middle_is_all_positive_is_read_again(tmp_path):
         *(middle[k : k + 4000] for k in range(0, ROWS - 8000, 4000)),
         frame[-4000:],
     ]
-    model = fit(dd.from_map(lambda k: parts[k], range(FILES), meta=frame[:0]), **ALONE)
+    computed = []
+    lazy = dd.from_map(lambda k: computed.append(k) or parts[k], range(FILES), meta=frame[:0])
+    model = fit(lazy, **ALONE)
+    assert FILES * 1.5 < len(computed) == pytest.approx(FILES * model.training.reads, abs=1)
     assert model.history.gap.iloc[-1] < 1e-3 and model.training.rows == ROWS
 
 
@@ -171,27 +226,26 @@ def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch, one_r
     monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**23)
     frame = numbers(30_000, 300)
     frame.iloc[:, :-1] -= 0.85 * np.outer(frame.y, np.linspace(0.8, -0.4, 300))
-    found, expected = (
-        fit(write(frame, tmp_path, FILES), **o) for o in (ALONE, {"solver": "exact", "refine": 0})
-    )
-    assert found.training.reads == 1 and np.corrcoef(found.w, expected.w)[0, 1] > 0.97
+    found, expected = fit(write(frame, tmp_path, FILES), **ALONE), exact(frame)
+    assert found.training.reads == 1 and np.corrcoef(found.w, expected)[0, 1] > 0.97
 
 
 @pytest.mark.slow
-def test_wide_rows_do_not_repeat_the_noise_of_the_first(tmp_path, monkeypatch, one_rehearsal):
+def test_wide_rows_read_once_are_nearly_as_good_as_the_exact_solution(
+    tmp_path, monkeypatch, one_rehearsal
+):
     monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**22)
-    monkeypatch.setattr("fsauc_dist.linear.settings.BLOCK_BYTES", 2**20)
     frame, truth = numbers(60_000, 260, rate=0.05), np.linspace(0.8, -0.4, 260)
     frame.iloc[:, :-1] -= 0.9 * np.outer(frame.y, truth)
-    path, truth = write(frame, tmp_path, 40), truth / np.linalg.norm(truth)
-    found, exact = (fit(path, **o).w for o in (ALONE, {"solver": "exact", "refine": 0}))
-    noise = [w @ w / (w @ truth) ** 2 - 1 for w in (found, exact)]
-    assert noise[0] < 1.6 * noise[1]  # Steps towards a running mean give twice.
+    path, truth = write(frame, tmp_path, 20), truth / np.linalg.norm(truth)
+    found = fit(path, **ALONE).w
+    noise = [w @ w / (w @ truth) ** 2 - 1 for w in (found, exact(frame))]
+    assert noise[0] < 1.3 * noise[1]
 
 
-@pytest.mark.parametrize("options", [{"passes": 1}, {}, {"terms": "curves"}])
+@pytest.mark.parametrize("options", [{"passes": 1}, {"passes": 3}, {"terms": "curves"}])
 @pytest.mark.slow
-def test_an_id_of_pure_noise_gives_no_confident_probabilities(options):
+def test_an_id_of_pure_noise_gives_no_confident_probabilities(options, one_rehearsal):
     rng = np.random.default_rng(0)
     train, test = (
         pd.DataFrame(

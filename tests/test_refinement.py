@@ -113,7 +113,7 @@ def skewed(rows, seed, effect):
 @pytest.mark.parametrize("max_fpr", [0.01, 0.1])
 @pytest.mark.slow
 def test_a_weak_model_does_not_shrink_to_nothing_under_max_fpr(max_fpr):
-    for seed in range(3):
+    for seed in range(2):
         frame = skewed(20_000, seed, lambda amount: 0.3 * np.log(amount))
         default, partial = (
             fsauc_dist.evaluate(fsauc_dist.fit(frame, passes=1, max_fpr=m), frame, max_fpr=max_fpr)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array
 
 _LEAST_SLOPE = 1e-6  # Per spread of the scores. A slope of zero or less would undo the ranking.
 
@@ -42,22 +42,17 @@ def calibrate(
     return slope, float(point[1]) - slope * middle
 
 
-@jit
 def _derivatives(
     point: Array, x: Array, target: Array, weight: Array
 ) -> tuple[float, Array, Array]:
-    loss, gradient, hessian = 0.0, np.zeros(2), np.zeros((2, 2))
-    for i in range(len(x)):
-        z = point[0] * x[i] + point[1]
-        tail = np.exp(-abs(z))
-        probability = (1.0 if z > 0 else tail) / (1 + tail)
-        loss += weight[i] * (max(z, 0.0) + np.log(1 + tail) - target[i] * z)
-        error = weight[i] * (probability - target[i])
-        curvature = weight[i] * probability * (1 - probability)
-        gradient[0] += error * x[i]
-        gradient[1] += error
-        hessian[0, 0] += curvature * x[i] * x[i]
-        hessian[0, 1] += curvature * x[i]
-        hessian[1, 1] += curvature
-    hessian[1, 0] = hessian[0, 1]
-    return loss, gradient, hessian
+    z = point[0] * x + point[1]
+    tail = np.exp(-np.abs(z))
+    share = 1 / (1 + tail)
+    loss = weight @ (np.maximum(z, 0) + np.log1p(tail) - target * z)
+    error, curvature = (
+        weight * (np.where(z > 0, share, tail * share) - target),
+        weight * tail * share**2,
+    )
+    mixed = curvature @ x
+    hessian = np.array([[curvature @ x**2, mixed], [mixed, curvature.sum()]])
+    return loss, np.array([error @ x, error.sum()]), hessian

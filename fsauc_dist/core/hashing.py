@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array, jit, jit_in_place
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SPACE, _PLUS, _MINUS, _POINT, _ZERO = b" +-.0"
 
 
-@jit
+@jit_in_place
 def _mix(x: np.uint64) -> np.uint64:
     """The SplitMix64 finaliser."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -40,7 +40,7 @@ def hash_text(offsets: Array, data: Array, by_value: bool) -> Array:
     return hashes
 
 
-@jit
+@jit_in_place
 def _value(data: Array, start: Any, stop: Any) -> tuple[Any, Any, bool]:
     while start < stop and data[start] <= _SPACE:
         start += 1
@@ -80,7 +80,7 @@ def uniform(keys: Array, salt: np.uint64) -> Array:
     return draws
 
 
-@jit
+@jit_in_place
 def absorb(hashes: Array, words: Array) -> None:
     """Fold one more unsigned word into each row's hash."""
     for i in range(len(hashes)):

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,8 +30,18 @@ def jit(function: Function) -> Function:
     as Arrow and Ray give, takes the code of a writable one: never write to an array that a task
     was given.
     """
-    options = {"nopython": True, "no_cfunc_wrapper": True, **_FLAGS}
-    kernel = _Kernel(function, targetoptions=options)
+    return _kernel(function)
+
+
+def jit_in_place(function: Function) -> Function:
+    """The same for a kernel that makes no array. It counts no references, and compiles sooner."""
+    return _kernel(function, _nrt=False)
+
+
+def _kernel(function: Any, **options: bool) -> Any:
+    kernel = _Kernel(
+        function, targetoptions={"nopython": True, "no_cfunc_wrapper": True, **_FLAGS, **options}
+    )
     with suppress(RuntimeError):  # No folder is writable, as in a read-only container.
         kernel._cache = _SourceCache(function)
     return kernel
@@ -66,6 +76,14 @@ def on_compiling(tell: Callable[[bool], None]) -> Iterator[None]:
 
 
 class _Kernel(CPUDispatcher):
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """What other kernels call. It needs no wrapper for Python, which is slow to compile."""
+        options = self.targetoptions | {"no_cpython_wrapper": True}
+        return types.Dispatcher(
+            self.__dict__.setdefault("callee", CPUDispatcher(self.py_func, targetoptions=options))
+        )
+
     @global_compiler_lock
     def compile(self, given: tuple[Any, ...]) -> Any:
         writable = tuple(map(_writable, given))
@@ -136,18 +154,24 @@ prefetch: Any = _prefetch
 AHEAD = 48  # nonzeros
 
 
-@intrinsic
-def _widest_vectors(typing: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        # llvmlite's own `add` knows only attributes that have no value.
-        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+def _marker(*attributes: str) -> Any:
+    """A call that gives the calling function these LLVM attributes."""
 
-    return numba.void(), generate
+    def mark(typing: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            # llvmlite's own `add` knows only attributes that have no value.
+            set.update(builder.function.attributes, attributes)
+
+        return numba.void(), generate
+
+    return intrinsic(mark)
 
 
 # In a function that calls widest_vectors(), LLVM may use all of a 512-bit register. On Intel it
 # otherwise uses half, which doubles the time of a loop that is all arithmetic.
-widest_vectors: Any = _widest_vectors
+widest_vectors = _marker('"prefer-vector-width"="512"', "noinline")
+# plain_loops() spares LLVM unrolling and vectorising, which is much of the time to compile.
+plain_loops = _marker("optsize", "noinline")
 
 
 @jit

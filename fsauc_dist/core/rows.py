@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array, jit_in_place
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Rows:
         if len(index) == len(self):
             return self
         sparse = self.sparse[index] if self.sparse.shape[1] else no_terms(len(index))
-        return Rows(_take(self.dense, index), sparse)
+        return Rows(self.dense.take(index, axis=1), sparse)
 
     @staticmethod
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
@@ -47,14 +47,16 @@ class Rows:
     def scores(self, w: Array, centre: Array | None = None) -> Array:
         """wᵀ(x − centre) for each row, where the centre covers the dense terms."""
         split = len(self.dense)
-        scores = _scores(self.dense, w[:split], np.zeros(split) if centre is None else centre)
+        scores = np.zeros(len(self))
+        _add_scores(self.dense, w[:split], np.zeros(split) if centre is None else centre, scores)
         if self.sparse.nnz:
             scores += self.sparse @ w[split:]
         return scores
 
     def weighted_sum(self, factors: Array, centre: Array) -> Array:
         """Σᵢ factorsᵢ (xᵢ − centre): the transpose of `scores`."""
-        return np.concatenate([_weighted_sum(self.dense, factors, centre), factors @ self.sparse])
+        _weighted_sum(self.dense, factors, centre, sums := np.empty(len(self.dense)))
+        return np.concatenate([sums, factors @ self.sparse])
 
 
 @lru_cache(8)
@@ -63,35 +65,20 @@ def no_terms(rows: int) -> sp.csr_array:
     return sp.csr_array((rows, 0))
 
 
-@jit
-def _take(dense: Array, index: Array) -> Array:
-    out = np.empty((len(dense), len(index)), dense.dtype)
-    for j in range(len(dense)):
-        source, target = dense[j], out[j]
-        for i in range(len(index)):
-            target[i] = source[np.uint64(index[i])]
-    return out
+@jit_in_place
+def _add_scores(dense: Array, w: Array, centre: Array, scores: Array) -> None:
+    n, tile = np.uint64(len(scores)), np.uint64(2048)  # Its sums stay in the first-level cache.
+    for start in range(np.uint64(0), n, tile):
+        for j in range(np.uint64(len(w))):
+            coefficient, middle = w[j], centre[j]
+            for i in range(start, min(start + tile, n)):
+                scores[i] += coefficient * (dense[j, i] - middle)
 
 
-@jit
-def _scores(dense: Array, w: Array, centre: Array) -> Array:
-    n = dense.shape[1]
-    scores = np.zeros(n)
-    for start in range(0, n, 2048):  # The partial sums stay in the first-level cache.
-        partial = scores[start : start + 2048]
-        for j in range(len(w)):
-            column, coefficient, middle = dense[j, start : start + 2048], w[j], centre[j]
-            for i in range(len(partial)):
-                partial[i] += coefficient * (column[i] - middle)
-    return scores
-
-
-@jit
-def _weighted_sum(dense: Array, factors: Array, centre: Array) -> Array:
-    sums = np.zeros(len(dense))
+@jit_in_place
+def _weighted_sum(dense: Array, factors: Array, centre: Array, sums: Array) -> None:
     for j in range(len(dense)):
         column, middle, total = dense[j], centre[j], 0.0
         for i in range(len(factors)):
             total += factors[i] * (column[i] - middle)
         sums[j] = total
-    return sums

@@ -1,4 +1,4 @@
-"""The primal-dual steps of one stage, a row at a time, for dense and sparse terms together.
+"""The primal-dual steps of one stage, for dense and sparse terms together.
 
 With s = wᵀz, a row's gradient is
 
@@ -6,8 +6,8 @@ With s = wᵀz, a row's gradient is
     positive  2(1 − p)  c(s − a − 1 − α)z   −c(s − a), 0  −cs − 2p(1 − p)α
     negative  2p        c(s − b + 1 + α)z   0, −c(s − b)   cs − 2p(1 − p)α
 
-Over all rows, the part of ∂w in 1 + α has the mean −2p(1 − p)(1 + α)q. With `known_q` the kernel
-uses that mean, which removes most of the noise.
+The dense terms take one step for a batch, on the sum of its rows' gradients. The sparse terms, a,
+b and α take one for each row. Batches of one row are the paper's steps.
 
 Beside each value the kernel keeps its *lag*, Σ t·Δₜ over the steps t = 0, 1, …. The mean of T
 iterates is then value − lag/T, and a step touches only the row's non-zeros.
@@ -17,188 +17,217 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit, prefetch
-from fsauc_dist.linear.block import Block
-from fsauc_dist.linear.projection import project
+from fsauc_dist.core.jit import AHEAD, Array, jit_in_place, plain_loops, prefetch, widest_vectors
+from fsauc_dist.linear.block import TILE, Block
+from fsauc_dist.linear.coordinates import Whitener
 from fsauc_dist.linear.schedule import Stage
+
+Index = int | np.int64
 
 
 class Constants(NamedTuple):
     p: float
     R: float
     kappa: float
-    ridge: Array  # Each coordinate's ridge gradient per unit of its value
-    links: Array  # Sparse coordinates j that are tied to j + 1 by the smoothness penalty
-    link_scale: Array  # (links, 2): the two ends' heights per unit of their values
-    link_ridge: float
-    known_q: bool  # Only where every term is dense
-    q: Array
+    ridge: Array  # Each scaled term's ridge gradient per unit of its weight
+    stiffest: float  # The most of that along any direction of the dense terms
+    # (links, 3): a term j that the smoothness penalty ties to j + 1, and the heights of both per
+    # unit of their weights, times the root of that penalty's strength
+    links: Array
+    whitener: Whitener
+    shortening: float  # What whitening does to a typical row's squared length
     period: int  # Rows between sweeps of the sparse terms, or 0 if there are none
 
 
 class Iterate(NamedTuple):
     """The kernel changes these arrays in place."""
 
-    head: Array  # (2, dense terms + 2): values and lags of the dense w, then a and b
-    tail: Array  # (sparse terms, 2): a term's value and lag share a cache line
+    point: Array  # (terms + 2, 2): each value of (w, a, b) beside its lag, in one cache line
     anchor: Array  # (w, a, b) at the start of the stage
     scalars: Array  # α, α at the start of the stage, Σ η since the last sweep
 
 
-@jit
+@jit_in_place
 def run_rows(
-    block: Block, start: int, stop: int, t: int, iterate: Iterate, stage: Stage, fixed: Constants
-) -> None:
-    """Step through block[start:stop]. The stage has already seen t rows."""
-    dense, indices, values, order, starts, stops, positive, weights = block[:8]
-    head, tail, _, scalars = iterate
-    d = dense.shape[1]
-    w, lag, ridge, p = head[0], head[1], fixed.ridge, fixed.p
-    alpha, owed = scalars[0], scalars[2]
+    block: Block,
+    start: int,
+    stop: int,
+    t: int,
+    iterate: Iterate,
+    stage: Stage,
+    fixed: Constants,
+    scores: Array,
+    room: Array,
+) -> tuple[int, float]:
+    """Step through block[start:stop], noting each row's score. The stage has seen t rows.
+
+    Returns the next row, and −1 or, if the point must first be projected, its last step's age.
+    `room` has the dense terms' weights, T·w, and six more vectors to work in.
+    """
+    plain_loops()
+    dense, indices, values, starts, stops, positive, weights = block
+    point, scalars, p, d = iterate.point, iterate.scalars, fixed.p, dense.shape[1]
+    alpha, w, norms, moves, curvatures = scalars[0], room[0], room[1], room[2], room[3]
     alpha_low = max(-2 * fixed.R * fixed.kappa, scalars[1] - stage.dual_ball)
     alpha_high = min(2 * fixed.R * fixed.kappa, scalars[1] + stage.dual_ball)
-    largest_ridge = ridge[:d].max() if d else 0.0
-    next_sweep = (t // fixed.period + 1) * fixed.period if fixed.period else -1
-    final, lead = np.uint64(len(order) - 1), np.uint64(4 + 512 // (d + 32))
-    # A coming row is asked for in two halves, as a long burst of requests stalls the core.
-    half, span = d // 32 * 16, d + 15 if d else 0
-    sampled, known = (0.0, 2 * p * (1 - p)) if fixed.known_q else (1.0, 0.0)
-    q, q_length = fixed.q, np.sqrt(np.sum(fixed.q * fixed.q))
     # For each class: its sign, c, 1/c and the place of its mean score, a or b.
-    as_positive = 1.0, 2 * (1 - p), 0.5 / (1 - p), np.uint64(d)
-    as_negative = -1.0, 2 * p, 0.5 / p, np.uint64(d + 1)
-    slack = reach = 0.0
+    as_positive = 1.0, 2 * (1 - p), 0.5 / (1 - p), np.uint64(len(point) - 2)
+    as_negative = -1.0, 2 * p, 0.5 / p, np.uint64(len(point) - 1)
+    final = np.uint64(max(len(indices) - 1, 0))
 
-    # Unsigned indices spare numba's checks for negative ones: a tenth of a narrow row's time.
-    for i in range(np.uint64(start), np.uint64(stop)):
-        far, near = min(i + lead, final), min(i + np.uint64(2), final)
-        coming = np.int64(order[far]) * d
-        for j in range(0, half, 16):
-            prefetch(dense, coming + j)
-        first = last = np.uint64(0)
-        if len(indices):
-            first, last = np.uint64(starts[i]), np.uint64(stops[i])
-            for j in range(np.int64(starts[far]), np.int64(stops[far]) + 15, 16):
-                prefetch(indices, j)
-                prefetch(values, j)
-            for k in range(np.uint64(starts[near]), np.uint64(stops[near])):
-                prefetch(tail, 2 * np.int64(indices[k]))
+    while start < stop:
+        z, low = dense[start // TILE], start % TILE
+        n = min(stage.batch, TILE - low, stop - start)
+        s, before, total = scores[start:], t, 0.0
+        _combine(z, w, low, n, s, norms)
+        # Unsigned indices spare numba's checks for negative ones.
+        for i in range(np.uint64(n)):
+            row, score, norm2 = np.uint64(start) + i, s[i], norms[i] * fixed.shortening
+            first = last = np.uint64(0)
+            if len(starts):
+                first, last = np.uint64(starts[row]), np.uint64(stops[row])
+            for k in range(first, last):
+                prefetch(point, 2 * np.int64(indices[min(k + np.uint64(AHEAD), final)]))
+                score += point[indices[k], 0] * values[k]
+                norm2 += np.float64(values[k]) * values[k]
 
-        z = dense[order[i]]
-        s = norm2 = 0.0
-        for j in range(d):
-            s += w[j] * z[j]
-            norm2 += np.float64(z[j]) * z[j]
-        for k in range(first, last):
-            s += tail[indices[k], 0] * values[k]
-            norm2 += np.float64(values[k]) * values[k]
+            sign, c, limit, own = as_positive if positive[row] else as_negative
+            # The cap keeps a long or heavy row from overshooting. In a and b a row has length 1.
+            eta, curvature = stage.step * weights[row], c * max(norm2, 1.0)
+            if eta * curvature > 1:
+                eta = 1 / curvature
+            scalar_eta, age = min(eta * stage.boost, limit), float(max(t - stage.settling, 0))
+            pull = scalar_eta * c * (score - point[own, 0])
+            move = eta * c * (sign * (1 + alpha) - score + point[own, 0])
+            alpha -= scalar_eta * (sign * c * score + 2 * p * (1 - p) * alpha)
+            alpha = min(max(alpha, alpha_low), alpha_high)
+            point[own, 0] += pull
+            point[own, 1] += age * pull
+            for k in range(first, last):
+                point[indices[k], 0] += move * values[k]
+                point[indices[k], 1] += age * move * values[k]
+            s[i], moves[i], curvatures[i] = score, move, eta * c
+            total += eta
+            t += 1
 
-        sign, c, limit, own = as_positive if positive[i] else as_negative
-        # The cap keeps a long or heavy row from overshooting. In a and b a row has length 1.
-        eta, curvature = stage.step * weights[i], c * max(norm2, 1.0)
-        if eta * curvature > 1:
-            eta = 1 / curvature
-        scalar_eta = min(eta * stage.boost, limit)
-        pull = scalar_eta * c * (s - w[own])
-        move = eta * c * (sampled * sign * (1 + alpha) - s + w[own])
-        drift = eta * known * (1 + alpha)
-        alpha -= scalar_eta * (sign * c * s + 2 * p * (1 - p) * alpha)
-        alpha = min(max(alpha, alpha_low), alpha_high)
-
-        for j in range(half, span, 16):
-            prefetch(dense, coming + j)
-        age = np.float64(t)
-        shrink = min(eta, 1 / largest_ridge)
-        for j in range(d):
-            change = move * z[j] - shrink * ridge[j] * w[j]
-            if fixed.known_q:
-                change += drift * q[j]
-            w[j] += change
-            lag[j] += age * change
-        for k in range(first, last):
-            change = move * values[k]
-            tail[indices[k], 0] += change
-            tail[indices[k], 1] += age * change
-        w[own] += pull
-        lag[own] += age * pull
-        t += 1
-
-        if fixed.period:
-            owed += eta
-            if t == next_sweep:
-                _apply_ridge(tail, d, owed, age, fixed)
-                _constrain(iterate, age, stage, fixed)
-                owed, next_sweep = 0.0, t + fixed.period
-        else:
-            # No constraint can bind until the steps' lengths add up to the slack.
-            slack -= abs(move) * np.sqrt(norm2) + abs(drift) * q_length
-            slack -= abs(pull) + shrink * largest_ridge * reach
-            if slack <= 0:
-                slack, reach = _constrain(iterate, age, stage, fixed)
-    scalars[0], scalars[2] = alpha, owed
+        start, age, scalars[0] = start + n, float(max(before - stage.settling, 0)), alpha
+        if d:
+            eta = min(total, 1 / fixed.stiffest)
+            _step_dense(z, low, n, eta, age, point, fixed.ridge, fixed.links, fixed.whitener, room)
+        scalars[2] += total
+        if not fixed.period or t // fixed.period > before // fixed.period:
+            _apply_ridge(point, d, scalars[2], age, fixed.ridge, fixed.links)
+            scalars[2] = 0.0
+            if _is_outside(point, iterate.anchor, stage.ball, fixed.R, fixed.R * fixed.kappa):
+                return start, age
+    return start, -1.0
 
 
-@jit
-def _apply_ridge(tail: Array, d: int, eta: float, age: float, fixed: Constants) -> None:
-    """The penalty that the sparse terms owe, as an implicit step, which cannot overshoot."""
-    ridge = fixed.ridge[d:]
-    for j in range(len(tail)):
-        change = tail[j, 0] / (1 + eta * ridge[j]) - tail[j, 0]
-        tail[j, 0] += change
-        tail[j, 1] += age * change
-    rate = eta * fixed.link_ridge
-    for k in range(len(fixed.links)):
-        j, left, right = fixed.links[k], fixed.link_scale[k, 0], fixed.link_scale[k, 1]
-        force = rate * (left * tail[j, 0] - right * tail[j + 1, 0])
-        force /= 1 + rate * (left * left + right * right)
-        tail[j, 0] -= force * left
-        tail[j, 1] -= age * force * left
-        tail[j + 1, 0] += force * right
-        tail[j + 1, 1] += age * force * right
-
-
-@jit
-def _constrain(iterate: Iterate, age: float, stage: Stage, fixed: Constants) -> tuple[float, float]:
-    """Project if needed. Return how far v can move freely, and a bound on ‖w‖₂ until it has."""
-    head, tail, anchor, _ = iterate
-    d, terms = head.shape[1] - 2, len(anchor) - 2
-    a, b, box = head[0, d], head[0, d + 1], fixed.R * fixed.kappa
-    l1, distance = 0.0, (a - anchor[terms]) ** 2 + (b - anchor[terms + 1]) ** 2
+@jit_in_place
+def _step_dense(
+    z: Array,
+    low: int,
+    n: int,
+    eta: float,
+    age: float,
+    point: Array,
+    ridge: Array,
+    links: Array,
+    whitener: Whitener,
+    room: Array,
+) -> None:
+    """`room` has the scaled terms' weights, and by row the moves and curvatures."""
+    plain_loops()
+    d, w, descent, moves, curvatures = len(z), room[0], room[1], room[2], room[3]
+    change, along, spare = room[4], room[5], room[6]
+    _dots(z, moves, low, n, descent)
     for j in range(d):
-        l1 += abs(head[0, j])
-        distance += (head[0, j] - anchor[j]) ** 2
-    for j in range(len(tail)):
-        l1 += abs(tail[j, 0])
-        distance += (tail[j, 0] - anchor[d + j]) ** 2
-    slack = min(
-        (fixed.R - l1) / np.sqrt(terms), stage.ball - np.sqrt(distance), box - max(abs(a), abs(b))
-    )
-    if slack >= 0:
-        return slack, l1 + slack
+        descent[j] -= eta * ridge[j] * w[j]
+    for k in range(len(links)):
+        j, left, right = int(links[k, 0]), links[k, 1], links[k, 2]
+        if j < d:
+            force = eta * (left * w[j] - right * w[j + 1])
+            descent[j] -= force * left
+            descent[j + 1] += force * right
+    _whiten(whitener, descent, change, along, spare)
+    _whiten(whitener, change, descent, along, spare)
 
-    v = np.empty(terms + 2)
-    for j in range(d + 2):
-        v[j if j < d else j + len(tail)] = head[0, j]
-    for j in range(len(tail)):
-        v[d + j] = tail[j, 0]
-    v = project(v, anchor, stage.ball, fixed.R, box)
-    for j in range(d + 2):
-        value = v[j if j < d else j + len(tail)]
-        head[1, j] += age * (value - head[0, j])
-        head[0, j] = value
-    for j in range(len(tail)):
-        tail[j, 1] += age * (v[d + j] - tail[j, 0])
-        tail[j, 0] = v[d + j]
-    return 0.0, fixed.R
+    # Rows that are alike could overshoot together, so the step stops at the batch's own minimum.
+    _combine(z, descent, low, n, along, spare)
+    length = curvature = 0.0
+    for j in range(d):
+        length += change[j] * change[j]
+    for i in range(n):
+        curvature += curvatures[i] * along[i] * along[i]
+    share = length / curvature if curvature > length else 1.0
+    for j in range(d):
+        w[j] += share * descent[j]
+        point[j, 0] += share * change[j]
+        point[j, 1] += age * share * change[j]
 
 
-@jit
-def block_scores(block: Block, start: int, stop: int, v: Array) -> Array:
-    """The scores of block[start:stop] under v = (w, a, b), less the negatives' mean b."""
-    scores, d = np.full(stop - start, -v[-1]), block.dense.shape[1]
-    for i in range(start, stop):
-        for j in range(d):
-            scores[i - start] += v[j] * block.dense[block.order[i], j]
-        for k in range(block.starts[i], block.stops[i]):
-            scores[i - start] += v[d + block.indices[k]] * block.values[k]
-    return scores
+@jit_in_place
+def _dots(matrix: Array, x: Array, low: Index, n: int, out: Array) -> None:
+    """out = matrix[:, low:low + n]·x."""
+    widest_vectors()
+    for j in range(np.uint64(len(matrix))):
+        total = 0.0
+        for i in range(np.uint64(n)):
+            total += matrix[j, np.uint64(low) + i] * x[i]
+        out[j] = total
+
+
+@jit_in_place
+def _combine(matrix: Array, x: Array, low: Index, n: int, out: Array, squares: Array) -> None:
+    """out = x·matrix[:, low:low + n], and each of those columns' sum of squares."""
+    widest_vectors()
+    for i in range(np.uint64(n)):
+        out[i] = squares[i] = 0.0
+    for j in range(np.uint64(len(matrix))):
+        factor = x[j]
+        for i in range(np.uint64(n)):
+            value = np.float64(matrix[j, np.uint64(low) + i])
+            out[i] += factor * value
+            squares[i] += value * value
+
+
+@jit_in_place
+def _whiten(whitener: Whitener, x: Array, out: Array, spare: Array, unused: Array) -> None:
+    plain_loops()
+    basis, gains, rest = whitener
+    (k, d), low = basis.shape, np.int64(0)  # A literal would compile its callees again.
+    _dots(basis, x, low, d, spare)
+    for j in range(k):
+        spare[j] *= gains[j]
+    _combine(basis, spare, low, d, out, unused)
+    for j in range(d):
+        out[j] += rest * x[j]
+
+
+@jit_in_place
+def _apply_ridge(point: Array, d: int, eta: float, age: float, ridge: Array, links: Array) -> None:
+    """The penalty that the sparse terms owe, as an implicit step, which cannot overshoot."""
+    plain_loops()
+    for j in range(d, len(ridge)):
+        change = point[j, 0] / (1 + eta * ridge[j]) - point[j, 0]
+        point[j, 0] += change
+        point[j, 1] += age * change
+    for k in range(len(links)):
+        j, left, right = int(links[k, 0]), links[k, 1], links[k, 2]
+        if j >= d:
+            force = eta * (left * point[j, 0] - right * point[j + 1, 0])
+            force /= 1 + eta * (left * left + right * right)
+            point[j, 0] -= force * left
+            point[j, 1] -= age * force * left
+            point[j + 1, 0] += force * right
+            point[j + 1, 1] += age * force * right
+
+
+@jit_in_place
+def _is_outside(point: Array, anchor: Array, ball: float, R: float, box: float) -> bool:
+    plain_loops()
+    a, b, l1, distance = abs(point[-2, 0]), abs(point[-1, 0]), 0.0, 0.0
+    for j in range(np.uint64(len(point))):
+        l1 += abs(point[j, 0])
+        distance += (point[j, 0] - anchor[j]) ** 2
+    return l1 - a - b > R or distance > ball * ball or max(a, b) > box

@@ -58,9 +58,8 @@ class Labelled:
         return histograms
 
     def gradient(self, scores: Array, slopes: Array, centre: Array) -> Array:
-        return self.rows.weighted_sum(
-            row_slopes(slopes, scores, self.positive, self.weight), centre
-        )
+        row_slopes(slopes, scores, self.positive, self.weight, factors := np.zeros(len(scores)))
+        return self.rows.weighted_sum(factors, centre)
 
     def take(self, index: Array) -> "Labelled":
         return Labelled(self.rows.take(index), self.positive[index], self.weight[index])

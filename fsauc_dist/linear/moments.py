@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit, prefetch, widest_vectors
-from fsauc_dist.core.rows import Rows, no_terms
+from fsauc_dist.core.jit import Array, jit_in_place, prefetch, widest_vectors
+from fsauc_dist.core.rows import Rows
 from fsauc_dist.linear.term_sums import TermCounter, TermSums
 
 _FEW_TERMS = 256
+_TILE = 384  # rows
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class DenseMoments:
     weight: float
     mean: Array
     scatter: Array  # Σ weight·(x − mean)(x − mean)ᵀ, or only its diagonal
-    low: Array
+    low: Array  # These three may also cover the other rows of a batch.
     high: Array
     binary: Array  # whether every value is 0 or 1
 
@@ -85,7 +86,7 @@ class MomentsBuilder:
         self._sparse.add(rows.sparse, index, weight)
         total = float(weight.sum())
         if 2 * len(index) < len(rows):
-            dense = Rows(rows.dense, no_terms(len(rows))).take(index).dense
+            dense = rows.dense.take(index, axis=1)
         else:  # Passing over a few other rows with no weight is faster than gathering the rest.
             dense, weight, own = rows.dense, np.zeros(len(rows)), weight
             weight[index] = own
@@ -97,9 +98,10 @@ class MomentsBuilder:
                 sums, products = multiply(dense, weight, shift)
                 scatter = products - np.outer(sums, sums) / total
             else:
-                sums, squares = _squares(dense, weight, shift)
+                sums, squares = found = np.empty((2, len(dense)))
+                _squares(dense, weight, shift, found)
                 scatter = np.maximum(squares - sums**2 / total, 0)
-        batch = DenseMoments(total, shift + sums / total, scatter, *_ranges(dense, weight > 0))
+        batch = DenseMoments(total, shift + sums / total, scatter, *_ranges(dense))
         self._dense = batch if self._dense is None else self._dense.merge(batch)
 
     @property
@@ -111,48 +113,26 @@ class MomentsBuilder:
         return Moments(self._rows, self._squared_weight, self.dense, self._sparse.finish())
 
 
-def _ranges(dense: Array, member: Array) -> tuple[Array, Array, Array]:
-    """Each term's least and greatest value among the members, and whether all are 0 or 1."""
-    bits = dense.view(f"i{dense.itemsize}")
-    ends = _extremes(bits, member, bits.dtype.type(np.iinfo(bits.dtype).max))
-    low, high = ends.view(dense.dtype).astype(float)
+def _ranges(dense: Array) -> tuple[Array, Array, Array]:
+    """Each term's least and greatest value, and whether all are 0 or 1."""
+    low, high = dense.min(axis=1).astype(float), dense.max(axis=1).astype(float)
     binary = ((low == 0) | (low == 1)) & ((high == 0) | (high == 1))
-    for j in np.flatnonzero(binary & (low < high)):
-        binary[j] = not np.any((dense[j] > 0) & (dense[j] < 1) & member)
+    either = dense[binary & (low < high)]
+    binary[binary & (low < high)] = ~np.any((either > 0) & (either < 1), axis=1)
     return low, high, binary
 
 
-@jit
-def _extremes(bits: Array, member: Array, magnitude: int) -> Array:
-    """LLVM vectorises minima of integers but not of floats, so floats are compared by their bits.
-
-    Flipping a negative float's magnitude makes the bits sort as the floats do.
-    """
-    widest_vectors()
-    ends, narrow = np.empty((2, len(bits)), bits.dtype), bits.dtype.type
-    for j in range(len(bits)):
-        row, least, most = bits[j], magnitude, narrow(~magnitude)
-        for i in range(len(member)):
-            key = narrow(row[i] ^ (magnitude if row[i] < 0 else narrow(0)))
-            least = min(least, key if member[i] else magnitude)
-            most = max(most, key if member[i] else narrow(~magnitude))
-        ends[0, j] = least ^ (magnitude if least < 0 else 0)
-        ends[1, j] = most ^ (magnitude if most < 0 else 0)
-    return ends
-
-
-@jit
-def _squares(dense: Array, weight: Array, shift: Array) -> tuple[Array, Array]:
+@jit_in_place
+def _squares(dense: Array, weight: Array, shift: Array, out: Array) -> None:
     """Σ weight·x and Σ weight·x² for x = dense − shift."""
-    sums, squares = np.empty(len(dense)), np.empty(len(dense))
+    widest_vectors()
     for j in range(len(dense)):
         row, middle, total, square = dense[j], shift[j], 0.0, 0.0
         for i in range(len(weight)):
             x = row[i] - middle
             total += weight[i] * x
             square += weight[i] * x * x
-        sums[j], squares[j] = total, square
-    return sums, squares
+        out[0, j], out[1, j] = total, square
 
 
 def _many_products(dense: Array, weight: Array, shift: Array) -> tuple[Array, Array]:
@@ -162,35 +142,36 @@ def _many_products(dense: Array, weight: Array, shift: Array) -> tuple[Array, Ar
     return x @ root, x @ x.T
 
 
-@jit
 def _products(dense: Array, weight: Array, shift: Array) -> tuple[Array, Array]:
-    """Σ weight·x and Σ weight·xxᵀ for x = dense − shift, a cached tile of rows at a time."""
+    """Σ weight·x and Σ weight·xxᵀ for x = dense − shift."""
+    # One more term, which is always 1, gives the sums. Others, of zeros, fill the last 4 × 3 block.
+    d, padded = len(dense), len(dense) // 4 * 4 + 6
+    products, size = np.zeros((padded, padded)), padded * (_TILE + 8)
+    room = np.zeros(size + 8)  # Rows start on cache lines, but 2^k apart they would share sets.
+    tile = room[8 - room.ctypes.data % 64 // 8 :][:size].reshape(padded, _TILE + 8)
+    _add_tiles(dense, np.sqrt(weight), shift, tile, products)
+    return products[d, :d], np.tril(products[:d, :d]) + np.tril(products[:d, :d], -1).T
+
+
+@jit_in_place
+def _add_tiles(dense: Array, root: Array, shift: Array, tile: Array, products: Array) -> None:
     widest_vectors()
     d, n = dense.shape
-    # One more term, which is always 1, gives the sums. Others, of zeros, fill the last 4 × 3 block.
-    padded, length = d // 4 * 4 + 6, 384
-    products, size = np.zeros((padded, padded)), padded * (length + 8)
-    room = np.zeros(size + 8)  # Rows start on cache lines, but 2^k apart they would share sets.
-    tile = room[8 - np.int64(room.ctypes.data) % 64 // 8 :][:size].reshape(padded, length + 8)
-    for start in range(0, n, length):
-        count, root = min(length, n - start), tile[d]
+    for start in range(np.uint64(0), np.uint64(n), np.uint64(_TILE)):
+        count = min(np.uint64(_TILE), np.uint64(n) - start)
         for i in range(count):
-            root[i] = np.sqrt(weight[start + i])
-        for j in range(d):
-            source, target, middle = dense[j, start : start + count], tile[j], shift[j]
-            for i in range(0, count, 16):
-                prefetch(dense, j * n + min(start + length + i, n - 1))
+            tile[d, i] = root[start + i]
+        for j in range(np.uint64(d)):
+            for ahead in range(_TILE, 2 * _TILE, 16):
+                prefetch(dense, np.int64(j) * n + np.int64(start) + ahead)
+            middle = shift[j]
             for i in range(count):
-                target[i] = root[i] * (source[i] - middle)
+                tile[j, i] = root[start + i] * (dense[j, start + i] - middle)
         _add_products(tile, count, products)
-    for j in range(d):
-        for k in range(j):
-            products[k, j] = products[j, k]
-    return products[d, :d], products[:d, :d]
 
 
-@jit
-def _add_products(tile: Array, n: int, products: Array) -> None:
+@jit_in_place
+def _add_products(tile: Array, n: np.uint64, products: Array) -> None:
     """Add tile·tileᵀ to the lower triangle. For few terms, 4 × 3 sums in registers beat BLAS."""
     widest_vectors()
     for j in range(0, len(tile) - 2, 4):

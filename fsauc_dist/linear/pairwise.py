@@ -6,7 +6,7 @@ import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import expit
 
-from fsauc_dist.core.jit import Array, jit, within
+from fsauc_dist.core.jit import Array, jit_in_place, within
 
 # One grid for all partitions, so that histograms merge by addition. Bins keep their width however
 # heavy the tails; scores beyond ±819 of the middle count as if they were at the edge.
@@ -64,29 +64,27 @@ def _convolve(kernel: Array, mass: Array) -> Array:
     return irfft(rfft(kernel, size) * rfft(mass, size), size)[n - 1 : 2 * n - 1]
 
 
-@jit
+@jit_in_place
 def _locate(score: float) -> tuple[int, float]:
     position = within(score / BIN_WIDTH + BINS // 2, BINS - 1.0)
     left = min(int(position), BINS - 2)
     return left, position - left
 
 
-@jit
+@jit_in_place
 def add_scores(histograms: Array, scores: Array, positive: Array, weight: Array) -> None:
     """Share each row's weight between the two nearest bins of its class."""
     for i in range(len(scores)):
         left, share = _locate(scores[i])
-        histograms[int(positive[i]), left] += weight[i] * (1 - share)
-        histograms[int(positive[i]), left + 1] += weight[i] * share
+        histograms[np.int64(positive[i]), left] += weight[i] * (1 - share)
+        histograms[np.int64(positive[i]), left + 1] += weight[i] * share
 
 
-@jit
-def row_slopes(slopes: Array, scores: Array, positive: Array, weight: Array) -> Array:
-    """∂loss/∂s for each row."""
-    out = np.zeros(len(scores))
+@jit_in_place
+def row_slopes(slopes: Array, scores: Array, positive: Array, weight: Array, out: Array) -> None:
+    """∂loss/∂s for each row within the bins."""
     for i in range(len(scores)):
         if abs(scores[i]) < BIN_WIDTH * (BINS // 2 - 1):
             left, share = _locate(scores[i])
-            own = slopes[int(positive[i])]
-            out[i] = weight[i] * (own[left] * (1 - share) + own[left + 1] * share)
-    return out
+            k = np.int64(positive[i])
+            out[i] = weight[i] * (slopes[k, left] * (1 - share) + slopes[k, left + 1] * share)

@@ -52,6 +52,10 @@ class Round:
     windows: list[Window | None]  # by stream
     ends_stage: bool = False  # Whether the streams are then averaged
 
+    @property
+    def rows(self) -> int:
+        return sum(window.rows for window in self.windows if window)
+
 
 class _Cursor:
     def __init__(self, pieces: Iterable[Piece]) -> None:

@@ -30,16 +30,17 @@ class Problem:
     every_term: bool = False  # Whether all count as live, since these are only some of the rows
 
     @property
+    def classes(self) -> tuple[Moments, Moments]:
+        return self.negative, self.positive
+
+    @property
     def p(self) -> float:
         """The positives' share of the rows. Weights count only within a class."""
         return self.positive.rows / self.rows
 
     def standing_for(self, counts: Array) -> "Problem":
         """As an estimate for so many negative and positive rows."""
-        negative, positive = (
-            self.negative.scaled(int(counts[0])),
-            self.positive.scaled(int(counts[1])),
-        )
+        negative, positive = map(Moments.scaled, self.classes, counts.tolist())
         return replace(self, negative=negative, positive=positive, every_term=True)
 
     @property
@@ -83,12 +84,14 @@ class Problem:
     def live(self) -> Array:
         met = np.full(self.sparse_terms, self.every_term)
         met[self.negative.sparse.terms] = met[self.positive.sparse.terms] = True
-        return np.flatnonzero(met)
+        return np.flatnonzero(met).astype(np.int32)
 
     @cached_property
     def terms(self) -> Array:
         """Each coordinate's number among all of the encoding's terms."""
-        return np.concatenate([np.arange(self.dense_terms), self.dense_terms + self.live])
+        return np.concatenate(
+            [np.arange(self.dense_terms, dtype=np.int32), self.dense_terms + self.live]
+        )
 
     @cached_property
     def slots(self) -> Array:
@@ -98,45 +101,44 @@ class Problem:
         return slots
 
     @cached_property
-    def _by_class(self) -> tuple[Array, Array, Array]:
-        """Means, variances and largest magnitudes: each (2, terms), negatives first."""
-        means, variances, largest = [], [], []
-        for moments in self.negative, self.positive:
-            dense = moments.dense
-            sums, squares, most = moments.sparse.at(self.live).T
-            mean = sums / moments.weight
-            scatter = np.diag(dense.scatter) if dense.scatter.ndim == 2 else dense.scatter
-            spread = np.maximum(squares / moments.weight - mean**2, 0)
-            means.append(np.concatenate([dense.mean, mean]))
-            variances.append(np.concatenate([scatter / moments.weight, spread]))
-            largest.append(np.concatenate([np.maximum(dense.high, -dense.low), most]))
-        return np.array(means), np.array(variances), np.array(largest)
-
-    @property
     def means(self) -> Array:
-        return self._by_class[0]
-
-    @property
-    def variances(self) -> Array:
-        return self._by_class[1]
+        """(2, terms), negatives first, like the variances."""
+        return np.array([np.r_[m.dense.mean, self._sparse(m, 0) / m.weight] for m in self.classes])
 
     @cached_property
+    def variances(self) -> Array:
+        variances, d = np.empty_like(self.means), self.dense_terms
+        for own, mean, moments in zip(variances, self.means, self.classes, strict=True):
+            scatter = moments.dense.scatter
+            own[:d] = (np.diag(scatter) if scatter.ndim == 2 else scatter) / moments.weight
+            own[d:] = np.maximum(self._sparse(moments, 1) / moments.weight - mean[d:] ** 2, 0)
+        return variances
+
+    def _sparse(self, moments: Moments, column: int) -> Array:
+        """A column of `TermSums.sums`, for each live term."""
+        sums = np.zeros(len(self.live))
+        sums[self.slots[moments.sparse.terms]] = moments.sparse.sums[:, column]
+        return sums
+
+    @property
     def q(self) -> Array:
         return self.means[1] - self.means[0]
 
     @cached_property
     def centre(self) -> Array:
         """Midway between the class means, for the dense terms."""
-        return self.means.mean(axis=0)[: self.dense_terms]
+        return self.means[:, : self.dense_terms].mean(axis=0)
 
     @cached_property
     def unit(self) -> Array:
         """What each term is divided by in standardised units, where the ridge applies."""
-        unit = self._by_class[2].max(axis=0)
-        k = self.numbers
+        largest = (
+            np.r_[np.maximum(m.dense.high, -m.dense.low), self._sparse(m, 2)] for m in self.classes
+        )
+        unit, k = np.maximum(*largest), self.numbers
         # Small values such as tf-idf keep their relative sizes, or rare terms would be inflated.
         unit[k:] = np.maximum(unit[k:], min(unit[k:].max(initial=0), 1))
-        spread = np.sqrt(self.variances.mean(axis=0)[:k])
+        spread = np.sqrt(self.variances[:, :k].mean(axis=0))
         binary = (self.negative.dense.binary & self.positive.dense.binary)[:k]
         unit[:k] = np.where(binary, 1, np.where(spread > 0, spread, np.abs(self.q[:k])))
         return np.where(unit > 0, unit, 1.0)
@@ -161,7 +163,7 @@ class Problem:
     def covariance(self) -> Array:
         """S for the dense terms, in standardised units. Needs full moments."""
         unit = self.unit[: self.dense_terms]
-        total = sum(m.dense.scatter / m.weight for m in (self.negative, self.positive))
+        total = sum(m.dense.scatter / m.weight for m in self.classes)
         return total / unit / unit[:, None]
 
     def compact(self, rows: Rows) -> Rows:

@@ -36,7 +36,8 @@ def rank(fit: Fitting, ridge_factor: int | None = None) -> Refined:
             row["gap"] = max(row["loss"] - least, 0.0)
         # One read in the order of the files can leave FSAUC short, by more than the sampling error.
         short = state.history[-1]["gap"] > 2 * len(w) * least / problem.rare_rows
-        if short and not fit.pilot.measures.complete and settings.may_solve_exactly(options):
+        ordered = fit.settings.drifting or not fit.pilot.measures.complete
+        if short and ordered and settings.may_solve_exactly(options):
             w, note = best, "solved exactly from the moments, as the rows' order held FSAUC back; "
     refined = refine_model(job := Refinement(fit, ridge_factor), w)
     return replace(refined, note=note + refined.note, ridge_factor=job.ridge_factor)

@@ -11,6 +11,8 @@ class Stage(NamedTuple):
     ball: float  # r, for (w, a, b) about the stage's start
     dual_ball: float  # D, for α
     boost: float = 1.0  # The step of a, b and α over that of w
+    batch: int = 1  # Rows for each step of the dense terms
+    settling: int = 0  # The first rows, whose iterates are left out of the stage's mean
 
 
 def stage_count(n: int) -> int:
@@ -27,29 +29,39 @@ def halving(first: float, m: int) -> list[float]:
 
 
 def default_steps(
-    m: int, n0: float, p: float, R: float, mean_squared_norm: float, whitened: bool, sparse: bool
+    m: int, n0: int, p: float, first: float, fall: float | None, sparse: bool
 ) -> list[float]:
-    """Stable at the first stage, and small enough at the last to average most of the noise."""
-    natural = 1 / (p * (1 - p) * n0)  # A stage of such steps forgets its start, if whitened.
-    settled = 2 ** (m - 1) * natural / 8
-    norm2 = max(mean_squared_norm, 1e-12)
-    # Within a small L1 ball, longer steps would only bounce from face to face.
-    confined = 2 ** (m - 1) * R / math.sqrt(norm2 * n0)
-    if whitened:
-        return halving(min(0.5 / norm2, settled, confined), m)
-    first = min(0.25 / norm2, 100 * settled, confined)
-    # Wide rows force a short first step, and halving it would freeze the later stages. Falling as
-    # 1/k gives every stage's rows the same say. Rare sparse terms learn far more slowly.
-    floor = min(first, natural * (50 if sparse else 0.5))
-    return [max(step, floor / k) for k, step in enumerate(halving(first, m), 1)]
+    """From a `first` step that is stable. If whitened, they `fall` by at most this factor.
+
+    The first stage solves its own rows. Steps that then fall as 1/k give each stage's rows the same
+    say, but directions that are not whitened need longer ones, and rare sparse terms far longer.
+    """
+    natural = 1 / (4 * p * (1 - p) * n0)  # If whitened, a stage of these leaves 1/e of its start.
+    first = min(first, 25 * 2**m * natural)
+    if sparse or fall is None:
+        floor = min(first, natural * (200 if sparse else 2))
+        return [max(step, floor / k) for k, step in enumerate(halving(first, m), 1)]
+    return [min(first, max(first * fall**k, 1.05 * natural / (k + 0.5))) for k in range(m)]
 
 
-def boosted(stage: Stage, n0: float, p: float) -> Stage:
-    """Let a, b and α settle early in the stage, however short a step wide rows force on w.
+def batched(stage: Stage, p: float, squared_norm: float, widest: float, most: int) -> Stage:
+    """As many rows as can share a gradient and go at most half-way along any direction."""
+    step = min(stage.step, 1 / max(squared_norm, 1e-12))  # The cap holds longer ones to about this.
+    batches = math.ceil(most * 8 * p * (1 - p) * step * widest)
+    return stage._replace(batch=math.ceil(most / max(batches, 1)))
+
+
+def settled(stage: Stage, number: int, n0: int, p: float, whitened: bool) -> Stage:
+    """Let a, b and α keep up, however short a step wide rows force on w.
 
     If they lag, w overshoots along q, and on well-separated classes each stage undoes the last.
+    After its first stage a whitened w has little way to go. They then fall as 1/k too, or they
+    would follow any drift in the rows.
     """
-    return stage._replace(boost=max(1.0, 3 / (p * (1 - p) * n0 * stage.step)))
+    reach = 4 * p * (1 - p) * n0 * stage.step
+    boost = max(1.0, (2 / (number + 0.5) if whitened and number else 12) / reach)
+    # Under short steps, the mean of the whole stage would waste its later rows.
+    return stage._replace(boost=boost, settling=int(0.95 * n0) if whitened and reach < 2 else 0)
 
 
 def stages(

@@ -14,6 +14,7 @@ from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.data.selection import NO_VALUES, Selection
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.linear import sample
+from fsauc_dist.linear.block import RUN
 from fsauc_dist.linear.coordinates import WHITEN_LIMIT
 from fsauc_dist.linear.cross_validation import FOLDS
 from fsauc_dist.linear.problem import Problem
@@ -28,6 +29,7 @@ from fsauc_dist.terms.encoding import Encoding
 MOMENTS_LIMIT = 2048
 BLOCK_BYTES = 64 * 2**20  # Rows are shuffled within a block.
 _DRIFT = 0.02  # The share of a term's variance that may lie between periods
+_PASS_VALUES = 100_000_000  # Data with more gets one pass.
 _AUTO_STREAM_ROWS = 50_000_000
 
 
@@ -121,6 +123,7 @@ class Settings:
     streams: int
     row_bytes: float
     block_rows: int
+    run: int
     uneven: bool  # Whether each class has a cursor
     drifting: bool  # Whether partitions are dealt in shares,
     one_read: bool  # and then only those that are held in memory
@@ -131,12 +134,16 @@ def resolve(
 ) -> Settings:
     rows, rare = int(census.counts.sum()), int(census.counts.sum(axis=0).min())
     radius = None if options.radius == "auto" else float(options.radius)
-    method = options.precondition
+    method, paper = options.precondition, options.step_size == "paper"
     if radius and method != "none":
         method = "standardise"
     elif method == "auto":
-        method = "whiten" if problem.positive.dense.scatter.ndim == 2 else "scale"
-    passes = min(20, math.ceil(1e6 / rows)) if options.passes == "auto" else int(options.passes)
+        method = "scale" if paper and problem.positive.dense.scatter.ndim == 1 else "whiten"
+    values = rows * (problem.dense_terms + problem.nonzeros_per_row + 1)
+    passes = min(20, math.ceil(1e6 / rows), math.ceil(_PASS_VALUES / values))
+    passes = passes if options.passes == "auto" else int(options.passes)
+    # Runs are quicker to shuffle than rows, but would bunch a few rare rows that are sorted.
+    runs = not paper and (rare >= 2000 or (values > 5e7 and not census.uneven))
     row_bytes = 4 * problem.dense_terms + 8 * problem.nonzeros_per_row + 13
     block_rows, stages = max(int(BLOCK_BYTES / row_bytes), 1), stage_count(rows * passes)
     partitions = int(census.counts.any(axis=1).sum())
@@ -149,6 +156,7 @@ def resolve(
         streams=_choose_streams(options.streams, rows * passes, rare * passes, stages),
         row_bytes=row_bytes,
         block_rows=block_rows,
+        run=RUN if runs else 1,
         uneven=census.uneven,
         drifting=coarse and any(_is_drifting(part, partitions) for part in samples),
         # The moments can put right what the order of the rows does to narrow data.
@@ -176,7 +184,7 @@ def _is_drifting(rows: Sample, partitions: int) -> bool:
     squares = np.concatenate([np.sum(dense**2, axis=0), sparse.power(2).sum(axis=0)])
     grand = sums.sum(axis=0) ** 2 / n
     between, total = np.sum(sums**2 / sizes[:, None], axis=0) - grand, squares - grand
-    by_chance = 3 * len(sizes) / n
+    by_chance = 3 * (len(sizes) + np.log1p(len(total))) / n
     return bool(np.any((between > (_DRIFT + by_chance) * total) & (total > 1e-9 * squares)))
 
 

@@ -16,7 +16,7 @@ from fsauc_dist.linear.fitting import Fitting
 from fsauc_dist.linear.pilot import check_pilot
 from fsauc_dist.linear.plan import Round, Window, make_plan
 from fsauc_dist.linear.settings import may_overfit
-from fsauc_dist.linear.solver import Solver, StreamState
+from fsauc_dist.linear.solver import Solver
 
 _LARGEST_PREPARED = 512 * 2**20  # A larger window is decoded by the task that steps through it.
 _MOST_AHEAD = 24  # The kernel cannot keep more decoders than this busy.
@@ -26,10 +26,10 @@ _MOST_UNLISTED = 0.25  # of all the rows
 def run_stages(fit: Fitting) -> None:
     """Train from wherever the state stands."""
     state, pilot, run, settings = fit.state, fit.pilot, fit.run, fit.settings
-    stepping, first = _stepping(fit)
-    solver, plan, stages, held = stepping.solver, _plan(fit), settings.stages, fit.validation()
-    sizes = [sum(window.rows for window in step.windows if window) for step in plan]
-    state.streams = state.streams or [first] * settings.streams
+    stepping = stepping_of(fit)
+    solver, plan, stages, held = stepping.solver, plan_of(fit), settings.stages, fit.validation()
+    sizes = [step.rows for step in plan]
+    state.streams = state.streams or [solver.start()] * settings.streams
     if (reads := _reads(fit, plan)) > 1.5:
         why = "passes" if settings.passes > 1 else "rows sorted by class or by time"
         run.progress.note(f"For {why}, the stages read the data {reads:.2g} times.")
@@ -64,14 +64,14 @@ def run_stages(fit: Fitting) -> None:
             fit.record(stepping.coordinates.coefficients(result.v), row, seconds / len(ended), held)
             clock = time.perf_counter()
         state.streams, state.rounds, state.solved = streams, number + 1, last
-        state.unseen = streams[0].unseen if last else None
+        state.unseen = streams[0].unseen
         run.progress.advance(sizes[number], f"stage {min(streams[0].stage + 1, stages)}/{stages}")
         fit.save(stages, last)
 
 
-def _stepping(fit: Fitting) -> tuple[windows.Stepping, StreamState]:
+def stepping_of(fit: Fitting) -> windows.Stepping:
     chosen, problem = fit.settings, fit.pilot.problem
-    coordinates = Coordinates.build(problem, fit.ridge, chosen.precondition)
+    coordinates = Coordinates.build(problem, fit.pilot.samples, fit.ridge, chosen.precondition)
     solver = Solver.build(
         problem,
         coordinates,
@@ -80,17 +80,14 @@ def _stepping(fit: Fitting) -> tuple[windows.Stepping, StreamState]:
         step_size=fit.run.options.step_size,
         passes=chosen.passes,
         streams=chosen.streams,
-        exact_rows=fit.pilot.census.exact,
     )
-    solver = replace(solver, scores_unseen=chosen.passes == 1 and may_overfit(problem))
-    first = solver.start()
-    if not fit.pilot.measured:
-        first = replace(first, class_sums=solver.first_sums(problem, coordinates))
+    q = solver.q if fit.pilot.measured else None
+    solver = replace(solver, q=q, scores_unseen=chosen.passes == 1 and may_overfit(problem))
     mean_weights = problem.weights / np.array([problem.negative.rows, problem.positive.rows])
-    return windows.Stepping(solver, coordinates, mean_weights), first
+    return windows.Stepping(solver, coordinates, mean_weights, chosen.run)
 
 
-def _plan(fit: Fitting) -> list[Round]:
+def plan_of(fit: Fitting) -> list[Round]:
     names = "stages", "passes", "streams", "block_rows", "uneven", "drifting"
     return make_plan(
         fit.pilot.census.counts,

@@ -13,7 +13,7 @@ from fsauc_dist.data.columns import Batch, is_missing
 from fsauc_dist.data.reader import POSITION_BITS, Chunk, Reader, fingerprint
 from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.linear import sample
+from fsauc_dist.linear import sample as sampling
 from fsauc_dist.linear.moments import Moments, MomentsBuilder
 from fsauc_dist.linear.problem import Problem
 from fsauc_dist.linear.sample import Reservoir, Sample
@@ -49,12 +49,16 @@ class Measures:
 
     def thresholds(self, counts: Array) -> Thresholds:
         """Ones that all but surely leave the samples full, given the rows of each class."""
-        rows = 1.1 * sample.MAX_ROWS * self.sample_share + 200
+        rows = 1.1 * sampling.MAX_ROWS * self.sample_share + 200
         return {k: min(rows / max(int(counts[k]), 1), 1.0) for k in (0, 1)}
 
     def reader(self, reader: Reader) -> Reader:
-        width = self.encoding.terms if self.all_dense else self.encoding.width
-        return replace(reader, features=self.columns, batch_rows=batch_rows(width))
+        """Dense rows are so quick to measure that they need longer batches to hide Python."""
+        encoding = self.encoding
+        rows = batch_rows(encoding.terms if self.all_dense else encoding.width)
+        return replace(
+            reader, features=self.columns, batch_rows=rows * (1 + (not encoding.nonzeros))
+        )
 
 
 @dataclass
@@ -125,27 +129,32 @@ class StatisticsBuilder:
         rows = measures.rows(chunk.batch, marks)
         priority = self._reader.draw(chunk.position, "sample")
         self._watch(chunk, marks, priority)
-        everything = Sample(rows, chunk.weight, chunk.position, chunk.split_key, priority)
-        for cls, own in enumerate([~chunk.positive, chunk.positive]):
-            total.held_out[cls] = total.held_out[cls].add(chunk, priority, own & chunk.held_out)
-            if len(members := np.flatnonzero(own & ~chunk.held_out)):
+        training = Sample(rows, chunk.weight, chunk.position, chunk.split_key, priority)
+        positive, held = chunk.positive, chunk.held_out
+        if held.any():
+            for cls in 0, 1:
+                total.held_out[cls] = total.held_out[cls].add(
+                    chunk, priority, held & (positive == cls)
+                )
+            training, positive = training.take(np.flatnonzero(~held)), positive[~held]
+        for cls, members in enumerate(map(np.flatnonzero, (~positive, positive))):
+            if len(members):
                 empty = Reservoir((), self._thresholds.get(cls, 1.0), measures.sample_share)
-                total.samples[cls] = total.samples.get(cls, empty).offered(everything, members)
-                self._add_moments(chunk, rows, cls, members)
+                total.samples[cls] = total.samples.get(cls, empty).offered(training, members)
+                self._add_moments(training, cls, members)
         return rows
 
-    def _add_moments(self, chunk: Chunk, rows: Rows, cls: int, members: Array) -> None:
+    def _add_moments(self, sample: Sample, cls: int, members: Array) -> None:
         folds, parts = self._measures.folds, [members]
         if folds > 1:
-            fold = (self._reader.draw(chunk.split_key[members], "fold") * folds).astype(int)
+            fold = (self._reader.draw(sample.split_key[members], "fold") * folds).astype(int)
             parts = [members[fold == k] for k in range(folds)]
         for k, part in enumerate(parts):
             if len(part):
                 if (cls, k) not in self._moments:
-                    self._moments[cls, k] = MomentsBuilder(
-                        rows.sparse.shape[1], self._measures.full
-                    )
-                self._moments[cls, k].add(rows, part, chunk.weight)
+                    terms = sample.rows.sparse.shape[1]
+                    self._moments[cls, k] = MomentsBuilder(terms, self._measures.full)
+                self._moments[cls, k].add(sample.rows, part, sample.weight)
 
     def _watch(self, chunk: Chunk, marks: Marks, priority: Array) -> None:
         total, training, measures = self._total, ~chunk.held_out, self._measures
@@ -162,13 +171,6 @@ class StatisticsBuilder:
             partition = int(chunk.position[0]) >> POSITION_BITS
             rows = np.bincount(chunk.positive[training], minlength=2)
             total.counts[partition] = total.counts.get(partition, 0) + rows
-
-    def class_sums(self, terms: int) -> Array:
-        """(2, terms + 1): each class's Σ weight·x over the dense terms so far, and its Σ weight."""
-        sums = np.zeros((2, terms + 1))
-        for (cls, _), builder in self._moments.items():
-            sums[cls] += builder.dense.weight * np.r_[builder.dense.mean, 1]
-        return sums
 
     def finish(self) -> Statistics:
         """In few pieces, which are much quicker to send."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
+from fsauc_dist.core.jit import AHEAD, Array, jit, jit_in_place, prefetch
 
 
 @dataclass(frozen=True)
@@ -16,19 +16,12 @@ class TermSums:
     longest_row: int
 
     def merge(self, other: "TermSums") -> "TermSums":
+        if not (len(self.terms) and len(other.terms)):
+            return self if len(self.terms) else other
         terms, sums = _merge(self.terms, self.sums, other.terms, other.sums)
         return TermSums(
             terms, sums, self.nonzeros + other.nonzeros, max(self.longest_row, other.longest_row)
         )
-
-    def at(self, terms: Array) -> Array:
-        """The sums for an ascending superset of the terms."""
-        sums = np.zeros((len(terms), 3))
-        if len(terms) and terms[-1] == len(terms) - 1:  # All of them, so each is its own place.
-            sums[self.terms] = self.sums
-            return sums
-        sums[np.searchsorted(terms, self.terms)] = self.sums
-        return sums
 
 
 class TermCounter:
@@ -63,7 +56,11 @@ class TermCounter:
         self._used = _count(*csr, index, weight, self._slots, self._sums, self._used)
 
     def finish(self) -> TermSums:
-        terms, sums = _gathered(self._slots, self._sums, self._ones)
+        terms = np.flatnonzero((self._ones != 0) | (self._slots != 0)).astype(np.int32)
+        sums, ones = self._sums.take(self._slots.take(terms), axis=0), self._ones.take(terms)
+        sums[:, 0] += ones
+        sums[:, 1] += ones
+        np.maximum(sums[:, 2], ones > 0, out=sums[:, 2])
         return TermSums(terms, sums, self._nonzeros, self._longest_row)
 
 
@@ -84,21 +81,7 @@ def _count_ones(
     return not others
 
 
-@jit
-def _gathered(slots: Array, sums: Array, ones: Array) -> tuple[Array, Array]:
-    terms, n = np.empty(len(slots) + 1, np.int32), 0
-    for term in range(len(slots)):
-        terms[n] = term
-        n += (slots[term] != 0) | (ones[term] != 0)
-    found = np.empty((n, 3))
-    for k in range(n):
-        slot, count = slots[terms[k]], ones[terms[k]]
-        found[k, 0], found[k, 1] = sums[slot, 0] + count, sums[slot, 1] + count
-        found[k, 2] = max(sums[slot, 2], min(count, 1))
-    return terms[:n].copy(), found
-
-
-@jit
+@jit_in_place
 def _count(
     indptr: Array,
     indices: Array,

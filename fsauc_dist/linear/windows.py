@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.reader import Chunk, Reader, changed
@@ -25,6 +24,7 @@ class Stepping:
     solver: Solver
     coordinates: Coordinates
     mean_weights: Array  # by class. A class's weights are divided by it, which changes no AUC.
+    run: int  # Neighbouring rows that stay together in the shuffle
 
     def weights(self, chunk: Chunk) -> Array:
         return chunk.weight / self.mean_weights.take(chunk.positive.view(np.uint8))
@@ -81,23 +81,17 @@ class _Decoder:
         rng = np.random.default_rng([context.reader.seed, self._task.key, 1])
         strands = [_Strand([*map(self._open, pieces)]) for pieces in self._task.window.strands]
         count = math.ceil(sum(strand.rows for strand in strands) / context.block_rows)
-        sums = np.zeros(1)
         for k in range(count):
             takes = [s.rows * (k + 1) // count - s.rows * k // count for s in strands]
-            order = rng.permutation(sum(takes))
-            builder = BlockBuilder(order, stepping.coordinates, pa.allocate_buffer)
+            builder = BlockBuilder(sum(takes), stepping.run, rng, stepping.coordinates)
             for strand, rows in zip(strands, takes, strict=True):
                 for chunk in strand.take(rows):
                     encoded = (
                         measurer.add(chunk) if measurer else context.measures.rows(chunk.batch)
                     )
                     builder.add(encoded, chunk.positive, stepping.weights(chunk))
-            block = builder.finish()
-            if measurer:
-                before, sums = sums, measurer.class_sums(block.dense.shape[1])
-                block = block._replace(class_sums=stepping.coordinates.of_sums(sums - before))
-            yield block
-            del builder, block
+            yield builder.finish()
+            del builder
         for strand in strands:
             strand.finish()
 

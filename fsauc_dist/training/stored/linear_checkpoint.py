@@ -3,16 +3,21 @@
 Their samples were of encoded rows, so the data is measured again, with the stored encoding.
 """
 
+import math
+from bisect import bisect
 from dataclasses import replace
+from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from fsauc_dist.core.jit import Array
 from fsauc_dist.linear import settings
-from fsauc_dist.linear.fitting import State
+from fsauc_dist.linear.fitting import Fitting, State
 from fsauc_dist.linear.holding import hold
 from fsauc_dist.linear.pilot import Pilot
+from fsauc_dist.linear.stages import plan_of, stepping_of
 from fsauc_dist.linear.survey import Survey
 from fsauc_dist.run.progress import Progress
 from fsauc_dist.run.run import Run
@@ -21,7 +26,7 @@ from fsauc_dist.training import archive
 
 
 def read(statistics: bytes, journal: bytes, run: Run) -> dict[str, Any]:
-    """If the stages had not all ended, they run again from the last weights."""
+    """If the stages had not all ended, they go on from the last one that had."""
     old, saved = archive.unpack(statistics, _record), archive.unpack(journal, _record)
     if saved.w is None:
         return {}
@@ -32,27 +37,35 @@ def read(statistics: bytes, journal: bytes, run: Run) -> dict[str, Any]:
     w[slice(None) if len(saved.w) == len(w) else np.r_[:d, live]] = saved.w
 
     survey = Survey(replace(run, progress=Progress()), hold(run.dataset, run.engine), True)
-    rows = survey.census.counts.sum(axis=0)
+    rows, options = survey.census.counts.sum(axis=0), run.options
     measures = settings.choose_measures(run, encoding, rows)
     measures = replace(measures, complete=getattr(described, "complete", True))
     pilot = Pilot.of(survey.measure(survey.scan(""), measures), measures, survey, measured=True)
     pilot = replace(pilot, left_out=old.left_out, warnings=old.warnings)
 
-    passes = (
-        run.options.passes if run.options.passes != "auto" else min(20, -(-(10**6) // rows.sum()))
-    )
-    seen = sum(stage["rows"] for stage in saved.history)
-    if run.options.solver != "exact" and seen < passes * rows.sum():
-        return {"statistics": pilot, "journal": State(w=w)}
-    state = State(
-        history=saved.history,
-        stage_weights=getattr(saved, "stage_weights", []),
-        w=w,
-        solved=True,
-        unseen=next((getattr(s, "unseen", None) for s in getattr(saved, "streams", [])), None),
-        evaluations=saved.evaluations,
-    )
+    state = State(history=saved.history, w=w, stage_weights=getattr(saved, "stage_weights", []))
+    passes = min(20, math.ceil(1e6 / rows.sum())) if options.passes == "auto" else options.passes
+    if options.solver == "exact" or sum(s["rows"] for s in saved.history) >= passes * rows.sum():
+        unseen = next((getattr(s, "unseen", None) for s in getattr(saved, "streams", [])), None)
+        state = replace(state, solved=True, unseen=unseen, evaluations=saved.evaluations)
+    else:
+        _start_next_stage(Fitting(run, survey.holding, pilot, state), w[pilot.problem.terms])
     return {"statistics": pilot, "journal": state}
+
+
+def _start_next_stage(fit: Fitting, w: Array) -> None:
+    """From the last round of today's plan that is not past that stage's first row."""
+    state, stepping, plan = fit.state, stepping_of(fit), plan_of(fit)
+    del state.history[fit.settings.stages - 1 :], state.stage_weights[fit.settings.stages - 1 :]
+    stage, coordinates = len(state.history), stepping.coordinates
+    if ends := [number + 1 for number, step in enumerate(plan) if step.ends_stage]:
+        state.rounds = [0, *ends][stage]
+    else:
+        done = sum(stepping.solver.quotas[:stage])
+        state.rounds = bisect(list(accumulate(step.rows for step in plan)), done)
+    v = coordinates.whitener.times(w / coordinates.scale, -1)
+    b, a = coordinates.class_means(fit.pilot.problem) @ v
+    state.streams = [stepping.solver.start(stage, np.r_[v, a, b])] * fit.settings.streams
 
 
 def _record(tag: str, fields: dict[str, Any]) -> Any:
