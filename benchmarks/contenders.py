@@ -203,7 +203,7 @@ def main(name: str, folder: str, test: str) -> None:
         start_up, train = timed(lambda: CONTENDERS[name](Path(folder), stack))
         first, score = timed(train)
         times: list[float] = []
-        while len(times) < 3 and sum(times) < 8:
+        while len(times) < 3 and sum(times) < 6:
             times.append(timed(train)[0])
         seconds, auc = statistics.median(times), math.nan
         if score:
