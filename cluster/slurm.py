@@ -14,6 +14,8 @@ def main() -> None:
     parser.add_argument("--label")
     parser.add_argument("--queue")
     parser.add_argument("--jobs", type=int, default=4)
+    parser.add_argument("--cores", type=int, default=8, help="for each job")
+    parser.add_argument("--memory", default="16GB", help="for each job")
     parser.add_argument(
         "--interface", required=True, help="the nodes' private network, such as ib0"
     )
@@ -22,9 +24,9 @@ def main() -> None:
 
     with SLURMCluster(
         queue=flags.queue,
-        cores=8,
-        processes=8,
-        memory="16GB",
+        cores=flags.cores,
+        processes=flags.cores,
+        memory=flags.memory,
         walltime="04:00:00",
         interface=flags.interface,
         security=True,  # Mutual TLS with keys made for this run: other users cannot connect.
