@@ -76,6 +76,7 @@ def test_the_whole_workflow(fsauc, tmp_path):
             "sweep train --space l2",
             "In --space 'l2': Write an option and its values, as in --space l2=1e-5",
         ),
+        ("fit train --l2 cv --knots 4 --radius 1", "with --knots needs whitening: leave out --rad"),
         ("sweep train --decay 0.5", "Leave --decay out"),
         ("fit train -o train", "is a folder"),
         ("fit train/part-0.parquet -o train/part-0.parquet", "also an input"),

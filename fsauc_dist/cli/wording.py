@@ -19,7 +19,8 @@ _PIECES = re.compile(
 _PLACES = re.compile(
     r"^(?=\w+ (?:must|gives|has no|is for|for|bounds|and)\b)"
     r"|\b(?:[Ll]eave out |go with |so (?=\w+ must stay)|[Ll]eave (?=\w+ out\b))"
-    r"|(?:^crosses and |monotone and in |, which (?=radius))"
+    r"|^crosses and |monotone and in |, which (?=radius)"
+    r"|\b(?:as|in|of|with) (?=(?:categorical|checkpoint|validation|where)\.|knots needs)"
 )
 _NOT_ENGLISH = re.compile(r"\w*[_\d]\w*|init|monotone|precondition")
 _TWICE = re.compile(r"(?:in |with )?(--[\w-]+), or (?:with )?\1\b")
