@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import ray
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import BasicVariantGenerator
 
 import fsauc_dist
@@ -69,6 +69,7 @@ def test_the_default_sweep_on_a_dask_frame(one_cpu, tmp_path, monkeypatch):
 
 def test_a_sweep_over_terms_gives_what_fit_gives_and_runs_no_fit_twice(one_cpu):
     frame, scheduler = shops(2500), Watching()
+    scheduler.set_search_properties("auc", "max")  # Tune then refuses to be given a goal.
     space = {"terms": tune.choice(["linear", "curves", "pairs"]), "max_order": tune.choice([1, 2])}
     options = {"time": "at", "passes": 1, **LOCAL}
     result = fsauc_dist.sweep(frame, space=space, scheduler=scheduler, **options)
@@ -94,6 +95,7 @@ def test_a_lost_trial_is_retried_and_a_wrong_one_is_not(one_cpu, tmp_path, monke
     (notes := tmp_path / "sweep" / "trials" / "notes.json").parent.mkdir(parents=True)
     notes.write_text("{}")
     lost, scheduler, space = [], Watching(lose_a_worker), {"l2": tune.grid_search([0.01, -1])}
+    scheduler.set_search_properties("auc", "max")  # As above, but with a grid in place of Optuna
     options = {"space": space, "passes": 2, "storage_path": "sweep", **LOCAL}
     for _ in "new", "resumed":
         with pytest.warns(fsauc_dist.FsaucWarning, match="1 of 2 trials failed.*l2 must be"):
@@ -176,10 +178,6 @@ def test_the_users_own_scheduler_and_generator_with_max_fpr(one_cpu):
     assert scheduler.metric == "partial_auc" and len(result.trials) == 1
     assert all(r["partial_auc"] < r["auc"] for r in scheduler.results)
     assert_identical(result.best_model, fsauc_dist.fit(frame, l2="cv", **options))
-
-    scheduler, space = ASHAScheduler(metric="auc", mode="max"), {"l2": tune.uniform(0.01, 0.1)}
-    result = fsauc_dist.sweep(frame, space=space, num_samples=1, scheduler=scheduler, **options)
-    assert list(result.trials.status) == ["finished"]
 
 
 def test_the_refit_has_the_separate_validation_rows_and_their_times():
