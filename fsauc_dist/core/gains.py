@@ -106,3 +106,26 @@ def split(order: Array, bounds: Array, codes: Array, cells: Array) -> tuple[Arra
         for j in range(found):
             places[met[j]] = 0
     return finer[: ends[count]], ends[: count + 1]
+
+
+@jit
+def in_order(order: Array, rows: Array) -> Array:
+    ordered = np.empty((len(order), 3), np.float32)
+    for i in range(len(order)):
+        for k in range(3):
+            ordered[i, k] = rows[order[i], k]
+    return ordered
+
+
+@jit
+def step(order: Array, bounds: Array, rows: Array, ridge: float, length: float) -> Array:
+    """Move the G of `rows` as a Newton step on this table would, and return them `in_order`."""
+    ordered = in_order(order, rows)
+    for k in range(len(bounds) - 1):
+        g, h = 0.0, ridge
+        for i in range(np.uint64(bounds[k]), np.uint64(bounds[k + 1])):
+            g, h = g + ordered[i, 0], h + ordered[i, 1]
+        move = np.float32(length * g / h)
+        for i in range(np.uint64(bounds[k]), np.uint64(bounds[k + 1])):
+            ordered[i, 0] = rows[order[i], 0] = ordered[i, 0] - move * ordered[i, 1]
+    return ordered

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array, jit, widest_vectors
 
 MAX_SMOOTH = 2  # axes in a table
-_SINKS, _STRIP = 64, 1024
-_LARGEST_BITMAP, _ALL_BITMAPS = 2**25, 2**29  # combinations
+_SINKS, _STRIP = 64, 512
+MAX_COMBINATIONS = _NOWHERE = 2**60  # A key from this on has no slice.
+_SPREAD, _PLACE = np.uint64(0x9E3779B97F4A7C15), np.uint64(2**24 - 1)
+_TAKEN = np.uint64(2**63)  # in every mark, so that none is an empty slot's
 _NONE = np.empty(0, np.int64)
-_WHOLE, _SEARCHED = -1, -2
-MAX_COMBINATIONS = _NOWHERE = 2**60  # A key past this has no slice.
 
 
 class CodedAxis(NamedTuple):
@@ -35,69 +35,91 @@ class CodedTable(NamedTuple):
 class Lookup(NamedTuple):
     """Tables, as the kernels read them."""
 
-    tables: Array  # first axis, first smooth axis, end of its axes, first cell, cells in a slice
-    slices: Array  # by table: its place in `bitmap` or how else slices are found, and two bounds
+    # First axis, first smooth axis, end of its axes, first cell, cells in a slice, and its `slots`
+    tables: Array
     hats: Array  # by table, twice: the row of fractions or −1, and the stride to the next knot
     axes: Array  # column, place in `cells`, row of fractions or −1
     cells: Array  # by axis and code, times the axis's stride
     fractions: Array  # the same
-    bitmap: Array  # For each 32 combinations: which are kept, and above that how many before them
-    keys: Array
+    slots: Array  # Hash tables of the slices kept: 40 bits of a key's hash, then its place plus 1
     sink: int  # Its cells
 
     @classmethod
     def of(cls, tables: Sequence[CodedTable]) -> "Lookup":
-        axes, cells, fractions, keys = [], [], [], []
-        rows, slices, hats, bitmaps = [], [], [], []
-        codes = start = smooth = words = kept = 0
+        rows, hats, cells, fractions, slots = [], [], [], [], []
+        axes: list[tuple[int, int, int]] = []
+        codes = start = smooth = hashed = 0
         for table in tables:
-            first, own, grid, combinations = len(axes), [], 1, 1
+            first, own, strides = len(axes), list[int](), {True: 1, False: 1}
             for axis in reversed(table.axes):
-                stride, row = grid if axis.smooth else combinations, -1
-                cell = np.floor(axis.positions)
+                cell, row = np.floor(axis.positions), -1
                 if axis.smooth and (cell != axis.positions).any():
                     cell, row = np.minimum(cell, axis.size - 2), smooth
-                    own, smooth = [*own, row, stride], smooth + 1
-                grid *= axis.size if axis.smooth else 1
-                combinations *= 1 if axis.smooth else axis.size
+                    own, smooth = [*own, row, strides[True]], smooth + 1
                 axes.insert(len(axes) if axis.smooth else first, (axis.column, codes, row))
-                cells.append(np.where(cell < 0, _NOWHERE, cell.astype(np.int64) * stride))
+                cells.append(np.where(cell < 0, _NOWHERE, cell.astype(int) * strides[axis.smooth]))
                 fractions.append(axis.positions - cell)
+                strides[axis.smooth] *= axis.size
                 codes += len(cell)
-            discrete = sum(not axis.smooth for axis in table.axes)
-            rows.append((first, first + discrete, len(axes), start, grid))
+            slots.append(_NONE.view(np.uint64) if table.keys is None else _hashed(table.keys))
+            discrete = first + sum(not axis.smooth for axis in table.axes)
+            rows.append((first, discrete, len(axes), start, strides[True], hashed, len(slots[-1])))
             hats.append([*own, -1, 0, -1, 0][:4])
-            start += table.size
-            if table.keys is None:
-                slices.append((_WHOLE, 0, combinations))
-            elif combinations <= min(_LARGEST_BITMAP, _ALL_BITMAPS - 32 * words):
-                slices.append((words, 0, combinations))
-                bitmaps.append((words, table.keys))
-                words += combinations // 32 + 1
-            else:
-                slices.append((_SEARCHED, kept, kept := kept + len(table.keys)))
-                keys.append(table.keys)
-        bitmap = np.zeros(words, np.int64)
-        for word, own_keys in bitmaps:
-            _mark(bitmap[word:], own_keys.copy())
+            start, hashed = start + table.size, hashed + len(slots[-1])
         return cls(
-            np.array(rows, np.int64).reshape(-1, 5),
-            np.array(slices, np.int64).reshape(-1, 3),
+            np.array(rows, np.int64).reshape(-1, 7),
             np.array(hats, np.int64).reshape(-1, 4),
             np.array(axes, np.int64).reshape(-1, 3),
             np.concatenate([_NONE, *cells]),
-            np.concatenate([[], *fractions]).astype(np.float32),
-            bitmap,
-            np.concatenate([_NONE, *keys]),
+            np.concatenate([[], *fractions], dtype=np.float32),
+            np.concatenate([_NONE.view(np.uint64), *slots]),
             max((row[4] for row in rows), default=0) + _SINKS,
         )
 
 
 @jit
-def _mark(bitmap: Array, keys: Array) -> None:
-    for k in range(len(keys)):
-        word = keys[k] >> 5
-        bitmap[word] = (bitmap[word] or k << 32) | 1 << (keys[k] & 31)
+def _hash(key: int, slots: int) -> tuple[np.uint64, np.uint64, np.uint64]:
+    """The two slots in which a key may stand, and its mark."""
+    half, count = np.uint64(32), np.uint64(slots)
+    mixed = np.uint64(key + 1) * _SPREAD
+    mixed = (mixed ^ (mixed >> half)) * _SPREAD
+    return (
+        (mixed >> half) * count >> half,
+        (mixed << half >> half) * count >> half,
+        (mixed | _TAKEN) & ~_PLACE,
+    )
+
+
+@jit
+def _hashed(keys: Array) -> Array:
+    """Cuckoo hashing: a key that finds its slot taken sends the other to its second one."""
+    count, k = 5 * len(keys) // 2 + 8, 0
+    slots = np.zeros(count, np.uint64)
+    while k < len(keys):
+        moving, slot, tries = k, _hash(keys[k], count)[0], 0
+        while moving >= 0 and tries < 500:
+            one, other, mark = _hash(keys[moving], count)
+            slot, tries = other if slot == one else one, tries + 1
+            moving, slots[slot] = np.int64(slots[slot] & _PLACE) - 1, mark | np.uint64(moving + 1)
+        k += 1
+        if moving >= 0:
+            count, k = count + count // 8, 0
+            slots = np.zeros(count, np.uint64)
+    return slots
+
+
+@jit
+def _find(slots: Array, key: Array, places: Array) -> None:
+    """Replace each key by the place of its slice. No step takes a branch."""
+    widest_vectors()
+    one, other, marks = places[0], places[1], places[2]
+    for i in range(len(key)):
+        one[i], other[i], marks[i] = _hash(key[i], len(slots))
+    for i in range(len(key)):
+        one[i], other[i] = slots[one[i]], slots[other[i]]
+    for i in range(len(key)):
+        found = min(one[i] ^ marks[i], other[i] ^ marks[i])
+        key[i] = np.int64(found) - 1 if found <= _PLACE else _NOWHERE
 
 
 @jit
@@ -114,11 +136,17 @@ def locate(
 
     `w` begins with the sink. The last row of `shares` takes those that are not needed.
     """
-    keys = np.empty(_STRIP, np.int64)
+    keys, places = np.empty(_STRIP, np.int64), np.empty((3, _STRIP + 8), np.uint64)
     for t in range(len(lookup.tables)):
-        axis, smooth, stop, start, grid = lookup.tables[t]
-        word, low, high = lookup.slices[t]
+        axis, smooth, stop, start, grid, first_slot, slots = lookup.tables[t]
         start += lookup.sink
+        if stop - axis == 1 and not slots and lookup.hats[t, 0] < 0:  # The commonest kind
+            column, place, _ = lookup.axes[axis]
+            own, cells, at = codes[column, first:], lookup.cells[place:], index[t]
+            for i in range(len(scores)):
+                at[i] = cell = np.uint32(min(start + cells[own[i]], _NOWHERE))
+                scores[i] += w[cell]
+            continue
         for begin in range(0, len(scores), _STRIP):
             end = min(begin + _STRIP, len(scores))
             at, key = index[t, begin:end], keys[: end - begin]
@@ -129,10 +157,8 @@ def locate(
                 own, cells = codes[column, first + begin :], lookup.cells[place:]
                 for i in range(len(key)):
                     key[i] += cells[own[i]]
-            if word >= 0:
-                _ranks(lookup.bitmap[word:], high, key)
-            elif word == _SEARCHED:
-                _search(lookup.keys[low:high], key)
+            if slots:
+                _find(lookup.slots[first_slot : first_slot + slots], key, places)
             for i in range(len(key)):
                 at[i] = start + key[i] * grid if key[i] < _NOWHERE else i & (_SINKS - 1)
             for a in range(smooth, stop):
@@ -163,35 +189,6 @@ def gather(hats: Array, at: Array, shares: Array, w: Array, out: Array) -> None:
             near = w[k] + x[i] * (w[k + sa] - w[k])
             far = w[k + sb] + x[i] * (w[k + sa + sb] - w[k + sb])
             out[i] += near + y[i] * (far - near)
-
-
-@jit
-def _ranks(bitmap: Array, combinations: int, key: Array) -> None:
-    """Replace each key by the place of its slice."""
-    words = np.empty(len(key), np.int64)
-    for i in range(len(key)):  # Apart from the arithmetic, which can then be vectorised
-        words[i] = bitmap[np.uint64(min(key[i], combinations) >> 5)]
-    for i in range(len(key)):
-        bit = 1 << (min(key[i], combinations) & 31)
-        key[i] = (words[i] >> 32) + _ones(words[i] & (bit - 1)) if words[i] & bit else _NOWHERE
-
-
-@jit
-def _search(kept: Array, key: Array) -> None:
-    for i in range(len(key)):
-        left, width = 0, len(kept)
-        while width > 1:
-            left += (width >> 1) * (kept[left + (width >> 1)] <= key[i])
-            width -= width >> 1
-        key[i] = left if width and kept[left] == key[i] else _NOWHERE
-
-
-@jit
-def _ones(x: int) -> int:
-    """How many of 32 bits are set."""
-    x -= (x >> 1) & 0x55555555
-    x = (x & 0x33333333) + ((x >> 2) & 0x33333333)
-    return ((((x + (x >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24) & 0xFF
 
 
 @jit

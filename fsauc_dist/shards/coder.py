@@ -55,6 +55,7 @@ class Coder:
     # By class, what the user's weights are multiplied by, and then those of the rows kept
     class_scales: Array
     stands_for: Array
+    counts_positives: bool  # Whether the model will keep each cell's positives
     split: Split | None = None
 
     def __call__(self, chunk: Chunk) -> Shard:
@@ -75,6 +76,11 @@ class Coder:
         fold = np.zeros(n, np.uint8)
         shard = Shard(codes, plain, chunk.positive, weight.astype(np.float32), offset, fold, time)
         return self.split.dealt(shard, chunk, self.reader) if self.split else shard
+
+    @property
+    def counted(self) -> Array:
+        """By class, the factors that give the user's weights back, and then the positives' alone."""
+        return np.array([[1, 1], [0, 1]])[: 1 + self.counts_positives] / self.class_scales
 
     @property
     def unsplit(self) -> "Coder":

@@ -12,17 +12,25 @@ from fsauc_dist.shards.sums import Tables
 
 
 def draw(
-    shard: Shard, number: int, tables: Tables, w: Array, loss: Loss, rate: float, seed: list[int]
+    shard: Shard,
+    number: int,
+    tables: Tables,
+    w: Array,
+    loss: Loss,
+    rate: float,
+    seed: list[int],
+    checks: bool,
 ) -> Shard:
     """Each row with a chance of `rate` · |G|, and weighted by one over that, so sums are unbiased.
 
-    A well-ranked row has a small G, and most rows of the common class are well ranked.
+    A well-ranked row has a small G, and most rows of the common class are well ranked. The check
+    rows are left out, unless they are asked for.
     """
     scores = tables.scores(shard, w)
     pull = np.abs(loss(scores, shard.positive, shard.weight)[1])
     chance = np.minimum(rate * (pull + np.float32(pull.sum() / (10 * len(pull) + 1))), 1)
     lots = np.random.default_rng([*seed, number]).random(len(shard), np.float32)
-    index = np.flatnonzero((lots < chance) & (shard.fold != CHECK))
+    index = np.flatnonzero((lots < chance) & (checks | (shard.fold != CHECK)))
     drawn = replace(shard, time=np.empty(0)).take(index)
     return replace(drawn, weight=drawn.weight / chance[index], score=scores[index])
 

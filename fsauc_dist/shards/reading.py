@@ -23,7 +23,7 @@ from fsauc_dist.shards.store import Store, lane_of
 from fsauc_dist.terms.encoding import batch_rows
 
 SHARD_VALUES, MOST_ROWS, LEAST_ROWS = 64_000_000, 8_000_000, 20_000  # in all the shards
-_ROWS_A_SHARD, _MOST_SHARDS = 300_000, 256
+_VALUES_A_SHARD, _MOST_SHARDS = 4_000_000, 256
 _SHOWN_VALUES, _VALIDATION_ROWS, _REFERENCE_ROWS = 2_000_000, 100_000, 10_000
 _MOST_PIECES = 1024
 
@@ -128,8 +128,9 @@ class Reading:
     def shards(self, coder: Coder) -> Store:
         """Their bounds depend on the rows alone, never on the workers."""
         engine, ends = self.run.engine, np.cumsum([0, *self.survey.kept])
-        count = min(2 * math.ceil(ends[-1] / (2 * _ROWS_A_SHARD)), _MOST_SHARDS)
-        count = count if ends[-1] * len(coder.binnings) > 50_000 else 1
+        values = ends[-1] * max(len(coder.binnings) + coder.plain.width, 4)
+        count = min(2 * math.ceil(values / (2 * _VALUES_A_SHARD)), _MOST_SHARDS)
+        count = count if values > 50_000 and ends[-1] > count else 1
         shared, handles = engine.share(coder), []
         for k, rows in enumerate(runs(int(ends[-1]), count)):
             first, stop = np.searchsorted(ends, [rows.start + 1, rows.stop]) - [1, 0]

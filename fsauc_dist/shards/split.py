@@ -14,7 +14,7 @@ from fsauc_dist.data.row_sample import column
 from fsauc_dist.shards.shard import Shard
 
 CHECK = FOLDS  # The fold of the rows on which no table is chosen, so that they can judge them all
-_CHECK_ROWS, _CHECK_SHARE = 100_000, 0.1
+_CHECK_ROWS, _CHECK_SHARE = 50_000, 0.1
 _FEW_PATTERNS = 20  # Rows that are as often equal as this are not copies.
 
 

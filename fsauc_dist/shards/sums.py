@@ -9,10 +9,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse as sp
 
+from fsauc_dist.core.bases import diagonal, hats
 from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.lookup import CodedTable, Lookup, locate, scatter
+from fsauc_dist.core.lookup import CodedAxis, CodedTable, Lookup, locate, scatter
 from fsauc_dist.core.losses import Loss, histograms
 from fsauc_dist.shards.shard import Shard
 
@@ -39,39 +41,70 @@ class Tables:
     plain_folded: bool
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k != "_lookup"}  # It is far larger.
+        return {k: v for k, v in vars(self).items() if k != "_kernel"}  # It is far larger.
 
     @cached_property
-    def _lookup(self) -> Lookup:
-        return Lookup.of(self.coded)
+    def _kernel(self) -> tuple[Lookup, sp.csr_array]:
+        """A curve is quicker as a cell for each code. The matrix takes the curves' weights there."""
+        tables, matrices = list(self.coded), [sp.csr_array((0, 0))]
+        for k, ((axis, *others), _, size) in enumerate(self.coded):
+            if others or not axis.smooth:
+                break
+            codes = np.arange(len(axis.positions), dtype=np.float32)
+            tables[k] = CodedTable(
+                [CodedAxis(axis.column, codes, len(codes), False)], None, len(codes)
+            )
+            matrices.append(hats(axis.positions, np.arange(size)))
+        return Lookup.of(tables), diagonal(matrices)
+
+    def _zeros(self, tables: int, lanes: int, dtype: type) -> Array:
+        """For the kernel's sums of the first so many tables."""
+        lookup, by_code = self._kernel
+        cells = (
+            sum(table.size for table in self.coded[:tables]) + by_code.shape[0] - by_code.shape[1]
+        )
+        return np.zeros((lookup.sink + cells, lanes), dtype)
+
+    def _by_cell(self, plain: Array, sums: Array) -> Array:
+        lookup, by_code = self._kernel
+        curves, others = np.split(sums[lookup.sink :], [by_code.shape[0]])
+        return np.concatenate([plain, by_code.T @ curves, others], dtype=sums.dtype)
 
     def scores(self, shard: Shard, w: Array) -> Array:
         return np.concatenate([_NO_ROWS, *(tile.scores for tile in self._tiles(shard, w))])
 
-    def sums(self, shard: Shard, w: Array, values: Values, count: int, bend: bool) -> list[Array]:
-        """Of `count` values by row, each times the row's share of the cell.
+    def sums(
+        self, shard: Shard, w: Array, values: Values, squared: Sequence[bool], dtype: type
+    ) -> list[Array]:
+        """Of some values by row, each times the row's share of the cell.
 
-        With `bend` the last is H, for which a plain term's share is the square of its value.
+        For those that are `squared`, a plain term's share is the square of its value.
         """
-        hats, sink = self._lookup.hats, self._lookup.sink
-        sums = np.zeros((count, sink + sum(table.size for table in self.coded), 1))
-        by_row, lane = np.empty((count, len(shard)), np.float32), np.zeros(len(shard), np.uint8)
+        sums = [self._zeros(len(self.coded), 1, dtype) for _ in squared]
+        by_row, lane = np.empty((len(sums), len(shard)), np.float32), np.zeros(len(shard), np.uint8)
         for tile in self._tiles(shard, w):
             for k, value in enumerate(values(tile.rows, tile.scores)):
                 by_row[k, tile.rows] = value
-                scatter(hats, tile.index, tile.shares, by_row[k, tile.rows], lane, sums[k])
-        plain = (_plain_sums(shard, by_row[k], bend and k == count - 1) for k in range(count))
-        return [
-            np.concatenate(pair, dtype="f4") for pair in zip(plain, sums[:, sink:, 0], strict=True)
-        ]
+                scatter(
+                    self._kernel[0].hats,
+                    tile.index,
+                    tile.shares,
+                    by_row[k, tile.rows],
+                    lane,
+                    sums[k],
+                )
+        plain = (_plain_sums(shard, *pair)[:, None] for pair in zip(by_row, squared, strict=True))
+        return [self._by_cell(*pair).ravel() for pair in zip(plain, sums, strict=True)]
 
     def fold_sums(self, shard: Shard, w: Array, loss: Loss) -> Array:
         """(cells, 2 · FOLDS): G by fold and then H, for the tables that are `folded`."""
-        hats, sink = self._lookup.hats[: self.folded], self._lookup.sink
-        sums = np.zeros((sink + sum(t.size for t in self.coded[: self.folded]), 2 * FOLDS))
+        folded, sums = (
+            self._kernel[0].hats[: self.folded],
+            self._zeros(self.folded, 2 * FOLDS, np.float32),
+        )
         fold, (g, h) = np.minimum(shard.fold, FOLDS - 1), np.empty((2, len(shard)), np.float32)
         for tile in self._tiles(shard, w):
-            rows, where = tile.rows, (hats, tile.index, tile.shares)
+            rows, where = tile.rows, (folded, tile.index, tile.shares)
             _, g[rows], h[rows] = loss(tile.scores, shard.positive[rows], shard.weight[rows])
             scatter(*where, g[rows], fold[rows], sums)
             scatter(*where, h[rows], fold[rows] + np.uint8(FOLDS), sums)
@@ -79,13 +112,16 @@ class Tables:
         for k in range(FOLDS if len(plain) else 0):
             plain[:, FOLDS + k] = _plain_sums(shard, h * (fold == k), True)[1:]
             plain[:, k] = _plain_sums(shard, g * (fold == k), False)[1:]
-        return np.concatenate([plain, sums[sink:]], dtype=np.float32)
+        return self._by_cell(plain, sums)
 
     def _tiles(self, shard: Shard, w: Array) -> Iterator[_Tile]:
-        lookup, scores, count = self._lookup, shard.offset + w[0], len(self.coded)
+        (lookup, by_code), scores, count = self._kernel, shard.offset + w[0], len(self.coded)
         if self.plain:
             scores += shard.plain.scores(w[1 : 1 + self.plain].astype(float))
-        weights = np.concatenate([np.zeros(lookup.sink, np.float32), w[1 + self.plain :]])
+        curves, others = np.split(w[1 + self.plain :], [by_code.shape[1]])
+        weights = np.concatenate(
+            [np.zeros(lookup.sink), by_code @ curves, others], dtype=np.float32
+        )
         step = min(max(_TILE // (count + 1), 4000), 32_000, len(shard) + 1)
         index = np.empty((count, step), np.uint32)
         shares = np.empty((lookup.hats[:, ::2].max(initial=-1) + 2, step), np.float32)
@@ -112,20 +148,21 @@ def gradient(shard: Shard, tables: Tables, w: Array, loss: Loss, bend: bool) -> 
         totals[:] += losses.sum(dtype=float), np.abs(g).sum()
         return (g, h)[: 1 + bend]
 
-    return [totals, *tables.sums(shard, w, values, 1 + bend, bend)]
+    return [totals, *tables.sums(shard, w, values, (False, True)[: 1 + bend], np.float32)]
 
 
 def by_fold(shard: Shard, tables: Tables, w: Array, loss: Loss) -> list[Array]:
     return [tables.fold_sums(shard, w, loss)]
 
 
-def class_weights(shard: Shard, tables: Tables, w: Array) -> list[Array]:
-    """By cell, for the negative class and the positive."""
+def support(shard: Shard, tables: Tables, w: Array, loss: Loss, scales: Array) -> list[Array]:
+    """By cell: G and H, and then the weight with each row of `scales` as the classes' factors."""
 
     def values(rows: slice, scores: Array) -> Sequence[Array]:
-        return [shard.weight[rows] * (shard.positive[rows] == k) for k in (0, 1)]
+        positive, weight = shard.positive[rows], shard.weight[rows]
+        return *loss(scores, positive, weight)[1:], *(weight * own[positive * 1] for own in scales)
 
-    return tables.sums(shard, w, values, 2, False)
+    return tables.sums(shard, w, values, [False, True] + [False] * len(scales), float)
 
 
 def score_histograms(shard: Shard, tables: Tables, w: Array) -> list[Array]:

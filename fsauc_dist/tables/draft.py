@@ -18,23 +18,21 @@ from fsauc_dist.shards.coder import Coder
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables.ladder import Ladder, joined, joined_basis
 from fsauc_dist.tables.metric import Metric
-from fsauc_dist.tables.ridges import tune_ridges
+from fsauc_dist.tables.ridges import tune_ridges, usual_noise
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
 
-TUNED_CELLS = 2**12  # A larger cross keeps the ridge with which it was chosen.
 _TUNED_PLAIN = 2**18
 
 
-@dataclass(frozen=True)
-class Correction:
-    """What rows beyond the shards add to the loss, by cell: a quadratic about these weights."""
+def about_zero(excess: Array, w: Array) -> Array:
+    """G and H as they were at these weights, and any further sums as they are.
 
-    w: Array
-    descent: Array
-    curvature: Array
-    doubt: float  # The share of each ridge that was due to the shards being a sample
+    Where a sample overstates a cell's H, that is left: its steps are merely short.
+    """
+    bend = excess[1].clip(0)
+    return np.array([excess[0] + bend * w, bend, *excess[2:]])
 
 
 @dataclass(eq=False)
@@ -50,6 +48,7 @@ class Draft:
     pull: float  # Σ|G| over the rows last fitted
     ridge: float | None = None  # for every parameter, if the user has fixed it
     loss: Loss = logistic
+    noise: float = 1.0  # φ, by which the rows are fewer facts than they seem
     scale: float = 0.5  # of L-BFGS's first step
     _axes: dict[int, tuple[Axis, CodedAxis]] = field(default_factory=dict)
     _shared: tuple[list[Table], sums.Tables, Handle] | None = None
@@ -77,14 +76,14 @@ class Draft:
         return {
             "tables": Encoding([one.table for one in self.ladders]),
             "ladders": [vars(one) | {"table": None} for one in self.ladders],
-            "numbers": [self.intercept, self.pull, self.scale],
+            "numbers": [self.intercept, self.pull, self.noise, self.scale],
             "loss": getattr(self.loss, "table", None),
         }
 
     def restore(self, record: dict[str, Any]) -> None:
         pairs = zip(record["tables"].tables, record["ladders"], strict=True)
         self.ladders = [Ladder(**own | {"table": table}) for table, own in pairs]
-        self.intercept, self.pull, self.scale = record["numbers"]
+        self.intercept, self.pull, self.noise, self.scale = record["numbers"]
         self.loss = logistic if record["loss"] is None else Pairwise(record["loss"])
 
     @cached_property
@@ -106,7 +105,7 @@ class Draft:
     def arranged(self) -> tuple[sums.Tables, Handle]:
         """Put the ladders in the order of their cells, and share their tables if those changed."""
         plain = self.plain_count
-        self.ladders[plain:] = sorted(self.ladders[plain:], key=lambda one: not _is_tuned(one))
+        self.ladders[plain:] = sorted(self.ladders[plain:], key=_place)
         tables = [ladder.table for ladder in self.ladders[plain:]]
         if not self._shared or [*map(id, tables)] != [*map(id, self._shared[0])]:
             coded = [CodedTable([*map(self.coded, t.axes)], t.kept, t.size) for t in tables]
@@ -125,10 +124,24 @@ class Draft:
         """Values by cell, without the intercept's."""
         return np.split(cells, np.cumsum([1, *(one.table.size for one in self.ladders)]))[1:-1]
 
+    def support(self, store: Store) -> Array:
+        """By cell: G, H, the user's weights and, if they are counted, the positives'."""
+        return np.array(store.total(sums.support, *self.current(), self.loss, self.coder.counted))
+
     def solve(
-        self, store: Store, evaluations: int, enough: float, correction: Correction | None = None
+        self,
+        store: Store,
+        evaluations: int,
+        enough: float,
+        excess: Array | None = None,
+        doubt: float = 0.0,
     ) -> None:
-        """Fit all the weights together."""
+        """Fit all the weights together.
+
+        If the store's rows are a sample, `excess` is what the others add to the loss by cell, as G
+        and H about weights of zero. `doubt` is the share of each ridge that was due to the
+        sample's noise, and which now only holds the step back.
+        """
         shared, ladders = self.arranged()[1], self.ladders
         basis = joined_basis(ladders)
         across = basis.T
@@ -143,10 +156,12 @@ class Draft:
         )
         # Old rows and rows beyond the shards add ½ stiffness · m² − push · m, where m = w − base.
         stiffness, push, centre = memory, np.zeros_like(memory), start * np.float32(0)
-        if correction:
-            stiffness = memory + correction.curvature
-            push = correction.descent + correction.curvature * (correction.w - base)
-            centre = start * np.float32(correction.doubt)
+        if excess is not None:
+            stiffness = memory + excess[1].astype(np.float32)
+            push, centre = (
+                (excess[0] - excess[1] * base).astype(np.float32),
+                start * np.float32(doubt),
+            )
         held = bool(stiffness.any() or push.any())
 
         def evaluate(point: Array, bend: bool = False) -> Any:
@@ -180,13 +195,25 @@ class Draft:
         return self.ladders[0 if tables.plain_folded else plain : plain + tables.folded], found
 
     def tune(self, store: Store) -> None:
-        if self.ridge is None:
-            tune_ridges(self.ladders, *self.fold_sums(store))
+        if self.ridge is None and (found := self.fold_sums(store))[0]:
+            tune_ridges(*found, self.noise)
+
+    def measure_noise(self, store: Store) -> None:
+        """Before any fit can hide it."""
+        self.noise = usual_noise(self.fold_sums(store)[1])
+        for ladder in self.ladders:
+            ladder.ridges = ladder.ridges * self.noise
 
 
 def _dot(a: Array, b: Array) -> float:
     return float(np.sum(a * b, dtype=float))
 
 
+def _place(ladder: Ladder) -> int:
+    """The sums want the curves first, and then the other tables that they take by fold."""
+    axes = ladder.table.axes
+    return 0 if len(axes) == 1 and axes[0].smooth else 1 if _is_tuned(ladder) else 2
+
+
 def _is_tuned(ladder: Ladder) -> bool:
-    return len(ladder.table.axes) == 1 or ladder.table.size <= TUNED_CELLS
+    return len(ladder.table.axes) == 1

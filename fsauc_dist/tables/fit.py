@@ -18,7 +18,7 @@ from fsauc_dist.shards.shard import Shard
 from fsauc_dist.shards.split import by_period
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables import finish, prune, stages
-from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.draft import Draft, about_zero
 from fsauc_dist.tables.grow import Grower
 from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.tables.model import finished_model
@@ -27,12 +27,12 @@ from fsauc_dist.tables.steps import Stepper
 
 
 class F:
-    rounds = 4
-    rate = 4.0
+    rounds = 3
+    rate = 2.5
     small = 30000
-    first = (5, 5, 5)
-    its = (4, 5)
-    final = 10
+    first = (4, 4, 4, 4)
+    its = (6,)
+    final = (3, 5)
     enough = 2e-4
     tolerance = 0.02
     pairwise = 0
@@ -40,7 +40,7 @@ class F:
     worth = 0.5
     stop = 0.0
     periods = True
-    least = 1.0
+    least = 0.5
     per_row = 1e-4
     recent = 0.0
 
@@ -57,6 +57,7 @@ class State:
     grown: bool = False
     settled: bool = False  # Whether the tables are final, and fitted to all the shards' rows
     slope: float | None = 1.0  # of the labels on the scores. None: as the training rows show it.
+    support: Array | None = None  # of the final tables, over the shards
     stages: int = 0  # finished
     excess: list[Array] = field(default_factory=list)  # The stages' sums
     history: History = field(default_factory=list)
@@ -129,18 +130,28 @@ class Trainer:
             self._save()
             run.progress.advance(1)
         model = finished_model(
-            run, self.prepared, draft, self.shards, state.slope, state.excess, state.history
+            run, self.prepared, draft, self.shards, state.slope, self._rows(), state.history
         )
         return Trained(model, self.prepared.reading.survey.fingerprint)
 
-    def _draw(self) -> Store:
-        draft, seed = self.draft, [self.run.options.seed, self.state.rounds]
+    def _rows(self) -> Array:
+        """By cell, the user's weights and perhaps the positives'. The stages count them for steps."""
+        assert self.state.support is not None
+        beyond = [own[2:] for own in self.state.excess if len(own) > 2]
+        return np.sum([self.state.support[2:], *beyond], axis=0).clip(0)
+
+    def _draw(self, last: bool = False) -> Store:
+        draft, seed = self.draft, [self.run.options.seed, self.state.rounds + last]
         rate = min(self.rate, max(self.prepared.reading.limit / 4, 200_000) / max(draft.pull, 1e-9))
-        return self.shards.map(draws.draw, *draft.current(), draft.loss, rate, seed)
+        return self.shards.map(draws.draw, *draft.current(), draft.loss, rate, seed, last)
 
     def _round(self) -> bool:
         """Say whether it found anything."""
         draft, options, number = self.draft, self.run.options, self.state.rounds
+        if number and (F.pairwise == 2 or (F.pairwise == 3 and options.partial)):
+            draft.loss = Pairwise.of(
+                self.shards.total(sums.score_histograms, *draft.current())[0], options.max_fpr
+            )
         drawn = self._draw()
         if self.cutting:
             stepper = Stepper(draft, self.shards, options, self.prepared.start.ordered)
@@ -160,9 +171,11 @@ class Trainer:
                         round(p.gain),
                         p.ridge,
                     )
-            if sum(proposal.gain for proposal in found) <= F.stop * self.least_gain:
+            if not found:
                 return False
             draft.ladders += [Ladder.of(proposal.table, proposal.ridge) for proposal in found]
+        else:
+            draft.measure_noise(drawn)
         for turn, evaluations in enumerate(F.its if number else F.first):
             if turn and options.terms != "steps":
                 draft.tune(drawn)
@@ -172,31 +185,43 @@ class Trainer:
                 found = grower.named(self._draw(), named)
                 draft.ladders += [Ladder.of(p.table, p.ridge, named=True) for p in found]
                 draft.solve(drawn, evaluations, self.enough)
-        prune.drop_idle(draft, F.worth * self.least_gain)
+        prune.drop_idle(draft, F.worth * self.least_gain * draft.noise)
         return True
 
     def _crossable(self) -> Array:
         """In a cross, a monotone column could turn back, and a frozen one could move."""
         options = self.run.options
         barred = {*self.prepared.ids, *(options.monotone or ()), *(options.frozen or ())}
+        if (
+            options.time is None
+        ):  # With other columns these would tell the date, and no fold would show it.
+            barred |= {
+                f"{c}.{part}"
+                for c in self.run.dataset.selection.times
+                for part in ("monthday", "yearday")
+            }
         return np.array([binning.name not in barred for binning in self.draft.coder.binnings], bool)
 
     def _settle(self) -> None:
         """Cut the model down, and fit it to all the shards' rows, the check rows too."""
         draft, options, plain = self.draft, self.run.options, self.draft.plain_count
+        if options.offset is None and not self.run.dataset.init and draft.ridge is None:
+            self.state.slope = finish.held_out_slope(*self._checked())
+        drawn = self._draw(last=True)
         if not options.knots:
             draft.ladders[plain:] = [
                 prune.simplified(x, F.tolerance) for x in draft.ladders[plain:]
             ]
-        drawn = self._draw() if options.max_tables or options.max_cells else self.shards
         while prune.within_budget(draft, options.max_tables, options.max_cells):
             draft.solve(drawn, 4, self.enough)
-        if options.offset is None and not self.run.dataset.init and draft.ridge is None:
-            self.state.slope = finish.held_out_slope(*self._checked())
         if (options.partial or F.pairwise) and options.offset is None:
-            counts = self.shards.total(sums.score_histograms, *draft.current())[0]
+            counts = drawn.total(sums.score_histograms, *draft.current())[0]
             draft.loss, self.state.slope = Pairwise.of(counts, options.max_fpr), None
-        draft.solve(self.shards, F.final, self.enough)
+        # The draw takes the steps, and one sum over all the rows puts right what it lacks.
+        draft.solve(drawn, F.final[0], self.enough)
+        self.state.support = draft.support(self.shards)
+        excess = about_zero(self.state.support - draft.support(drawn), draft.current()[1])
+        draft.solve(drawn, F.final[1], self.enough / 4, excess)
 
     def _checked(self) -> tuple[Array, Array, Array]:
         found = self.checks.map(draws.scored, *self.draft.current()).fetched()

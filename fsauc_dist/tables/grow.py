@@ -13,10 +13,14 @@ from fsauc_dist.tables.search import Brief, Cuts, Proposal, named_cross, search
 
 class G:
     searches = 4
-    chains = 3
+    chains = 4
     bare = 0.5
     dedupe = True
     smooth = True
+    share = 0.02
+    big = 30000
+    few = 2
+    most = 24
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Grower:
         parents = [(one, worth) for one, worth in worths.items() if len(one.table.axes) > 1]
         columns = self._chances(worths)
         starts: list[Cuts | None] = [None]
-        count = G.searches * G.chains - 1
+        count = G.searches * (G.chains if self.draft.pull < G.big else G.few) - 1
         bare = _drawn(rng, columns, round(count * G.bare) if parents else count)
         starts += [{int(column): np.empty(0)} for column in bare]
         for k in _drawn(rng, np.sqrt([worth for _, worth in parents]), count - len(bare)):
@@ -47,12 +51,14 @@ class Grower:
         found = sorted(self._proposals(draws, search, shares, number), key=lambda p: p.gain)
         if G.dedupe:
             found = list({proposal.table.name: proposal for proposal in found}.values())
-        return found[::-1]
+        return [p for p in found[::-1] if p.gain > G.share * found[-1].gain][: G.most]
 
     def _proposals(self, draws: Store, task: object, each: list, number: int) -> list[Proposal]:
         draft, engine = self.draft, self.draft.engine
         chances = self._chances(self._worths())
-        brief = Brief(draft.loss, chances, self.max_order, self.least_gain, draft.ridge, G.smooth)
+        brief = Brief(
+            draft.loss, chances, self.max_order, self.least_gain, draft.ridge, draft.noise, G.smooth
+        )
         binnings = engine.share(draft.coder.binnings)
         calls = [
             engine.submit(

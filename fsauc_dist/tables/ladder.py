@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse as sp
 from scipy.optimize import isotonic_regression
 
+from fsauc_dist.core.bases import diagonal, hats, identity
 from fsauc_dist.core.jit import Array
 from fsauc_dist.terms.binning import spread
 from fsauc_dist.terms.knots import Knots
@@ -60,9 +61,14 @@ class Ladder:
         return self.base + (self.parameters if self.basis is None else self.basis @ self.parameters)
 
     @property
+    def sizes(self) -> Array:
+        """Of the rungs, in parameters."""
+        return self.ends - np.concatenate([[0], self.ends])[:-1]
+
+    @property
     def penalties(self) -> Array:
         """The ridge of each parameter."""
-        ridges = np.repeat(self.ridges, np.diff(self.ends, prepend=0))
+        ridges = np.repeat(self.ridges, self.sizes)
         return np.where(self.loose, np.minimum(ridges, LOOSE_RIDGE), ridges)
 
     def worths(self) -> Array:
@@ -113,24 +119,6 @@ def ordered_cells(table: Table) -> Array:
     return np.flatnonzero([label is not None for label in axis.labels()])
 
 
-def identity(size: int, cells: Array | None = None) -> sp.csr_array:
-    """A parameter for each of these cells, or for every one."""
-    cells = np.arange(size) if cells is None else cells
-    starts = np.searchsorted(cells, np.arange(size + 1))
-    parts = np.ones(len(cells), np.float32), np.arange(len(cells)), starts
-    return sp.csr_array(parts, shape=(size, len(cells)))
-
-
-def hats(x: Array, knots: Array, before: int = 0) -> sp.csr_array:
-    """The shares of the knots in each of x, after so many cells that have none."""
-    at = np.interp(x, knots, np.arange(len(knots)))
-    left = np.minimum(at.astype(int), max(len(knots) - 2, 0))
-    shares = np.column_stack([1 - (at - left), at - left]).ravel()
-    columns = np.column_stack([left, np.minimum(left + 1, len(knots) - 1)]).ravel()
-    starts = np.r_[np.zeros(before, int), 2 * np.arange(len(x) + 1)]
-    return sp.csr_array((shares, columns, starts), shape=(before + len(x), len(knots)))
-
-
 def curve_rungs(axis: Knots, rows: Array) -> list[Rung]:
     """`rows` are those nearest to each knot."""
     knots, apart = np.array(axis.knots), len(axis.apart)
@@ -152,16 +140,7 @@ def level_rungs(rows: Array) -> list[Rung]:
 
 def joined_basis(ladders: Sequence[Ladder]) -> sp.csr_array:
     """From the intercept and all the parameters to the intercept and all the cells."""
-    values, columns, counts, first = [np.ones(1, np.float32)], [np.zeros(1, np.int32)], [[0, 1]], 1
-    for ladder in ladders:
-        size, basis = len(ladder.parameters), ladder.basis
-        values.append(np.ones(size, np.float32) if basis is None else basis.data)
-        columns.append(first + (np.arange(size) if basis is None else basis.indices))
-        counts.append(np.ones(size, np.int32) if basis is None else np.diff(basis.indptr))
-        first += size
-    starts = np.cumsum(np.concatenate(counts), dtype=np.int32)
-    parts = np.concatenate(values), np.concatenate(columns, dtype=np.int32), starts
-    return sp.csr_array(parts, shape=(len(starts) - 1, first))
+    return diagonal([1, *(len(x.parameters) if x.basis is None else x.basis for x in ladders)])
 
 
 def joined(ladders: Sequence[Ladder], name: str, intercept: float = 0.0) -> Array:

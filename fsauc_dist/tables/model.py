@@ -13,7 +13,6 @@ from fsauc_dist.model.record import Training
 from fsauc_dist.model.support import Support
 from fsauc_dist.run.effects import described
 from fsauc_dist.run.run import History, Run
-from fsauc_dist.shards import sums
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables import finish, stages
 from fsauc_dist.tables.draft import Draft
@@ -30,23 +29,20 @@ def finished_model(
     draft: Draft,
     shards: Store,
     slope: float | None,
-    excess: list[Array],
+    by_cell: Array,
     history: History,
 ) -> Model:
     options, reading, init = run.options, prepared.reading, run.dataset.init
-    by_class = np.array(shards.total(sums.class_weights, *draft.current()), float)
-    by_class += np.sum(excess, axis=0)[2:] if excess and options.terms == "steps" else 0
-    by_class /= draft.coder.class_scales[:, None]
     if not reading.counted:  # Rows are counted with weights of mean 1.
-        by_class *= reading.counts.sum() / reading.survey.weights[0].sum()
+        by_cell = by_cell * (reading.counts.sum() / reading.survey.weights[0].sum())
     counts, old = reading.counts, np.zeros(2)
     if init:
         old = options.decay * np.array(
             [init.training.rows - init.training.positives, init.training.positives]
         )
-    rows = draft.by_ladder(np.column_stack([by_class.sum(axis=0), by_class[1]]))
+    rows = draft.by_ladder(by_cell[[0, -1]].T)
     rows = [own + ladder.earlier for own, ladder in zip(rows, draft.ladders, strict=True)]
-    total = by_class[:, 0].sum() + (options.decay * init.purified.total if init else 0)
+    total = by_cell[0, 0] + (options.decay * init.purified.total if init else 0)
 
     finish.centre(draft, [own[:, 0] for own in rows], total)
     slope, intercept = (1.0, draft.intercept) if init else finish.calibrated(draft, shards, slope)

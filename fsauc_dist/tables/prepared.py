@@ -50,7 +50,14 @@ class Prepared:
         totals, squares = reading.survey.weights
         scales = np.ones(2) if reading.counted else totals / squares
         tables = start.binnings, start.plain, start.standardiser
-        coder = Coder(reading.reader, *tables, options.offset, scales, 1 / reading.sampling.kept)
+        coder = Coder(
+            reading.reader,
+            *tables,
+            options.offset,
+            scales,
+            1 / reading.sampling.kept,
+            options.terms == "steps",
+        )
         sample = Shard.concatenate([coder.unsplit(chunk) for chunk in reading.sample])
         split = Split.of(sample, reading.counts, options.group is not None, reading.counted)
         coder = replace(coder, split=split)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
+from fsauc_dist.core.bases import identity
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.lookup import MAX_SMOOTH
 from fsauc_dist.data.profile import profile_of
@@ -12,7 +13,7 @@ from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.model.model import Model
 from fsauc_dist.shards.coder import Standardiser
 from fsauc_dist.shards.reading import Reading
-from fsauc_dist.tables.ladder import Ladder, Rung, curve_rungs, identity
+from fsauc_dist.tables.ladder import Ladder, Rung, curve_rungs
 from fsauc_dist.tables.search import MAX_CELLS
 from fsauc_dist.tables.start import Start, binning_of, common_levels, most_levels
 from fsauc_dist.terms.axis import Axis, Form

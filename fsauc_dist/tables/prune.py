@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from fsauc_dist.core.bases import diagonal, hats, identity
 from fsauc_dist.core.jit import Array
 from fsauc_dist.tables.draft import Draft
-from fsauc_dist.tables.ladder import Ladder, hats, identity
+from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.table import Table
@@ -73,12 +74,10 @@ def simplified(ladder: Ladder, tolerance: float) -> Ladder:
         )
     if len(kept) == len(knots):
         return ladder
-    from scipy import sparse as sp
-
-    sums = sp.block_diag([identity(apart), hats(knots, knots[kept]).T], "csr")
+    sums = diagonal([apart, hats(knots, knots[kept])]).T
     cells = np.r_[:apart, apart + kept]
     table = Table((replace(axis, knots=knots[kept].tolist()),))
-    return ladder.mapped(table, sp.csr_array(identity(axis.size, cells).T), sums)
+    return ladder.mapped(table, identity(axis.size, cells).T.tocsr(), sums)
 
 
 def within_budget(draft: Draft, most_tables: int | None, most_cells: int | None) -> bool:

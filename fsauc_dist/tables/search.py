@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.gains import gains_of_split, split
+from fsauc_dist.core.gains import gains_of_split, in_order, split, step
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.lookup import MAX_SMOOTH
 from fsauc_dist.core.losses import Loss
@@ -21,6 +21,7 @@ from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.terms.table import Table
 
+G_SHARE = 0.03
 MAX_CELLS = 2**21  # in a cross
 WHOLE_CELLS = 2**10  # A larger cross keeps only the slices that have rows.
 Cuts = dict[int, Array]  # A table of steps: by column, each code's cell or −1
@@ -28,15 +29,20 @@ Cuts = dict[int, Array]  # A table of steps: by column, each code's cell or −1
 
 class K:
     first = (4, 8)
-    sizes = (4, 8, 24)
+    sizes = (3, 8, 24)
     columns = 16
     step = 0.7
     hats = 3.0
     ridge = 2.0
     jitter = 1.0
     screen = 16
-    deep = 5
-    top = 3
+    deep = 3
+    top = 5
+    base = 4.0
+    tried = 6
+    hatridge = 1.0
+    doubt = 0.0
+    few = 50000
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,7 @@ class Brief:
     max_order: int
     least_gain: float
     ridge: float | None  # if the user has fixed it
+    noise: float  # G and H are divided by it, so that gains and ridges are those of separate facts.
     smooth: bool  # Whether a cross may be a curve along its numbers
 
 
@@ -84,7 +91,9 @@ def named_cross(
             parent = rows.parent(dict(others))
             gain, ridge = rows.weigh(parent, rows.in_order(parent), *last)
             table = rows.table(rows.child(parent, *last), always_smooth=True)
-            found += [Proposal(table, gain, min(ridge, 100.0))] * (table.size <= MAX_CELLS)
+            found += [Proposal(table, gain, min(ridge, 100.0) * brief.noise)] * (
+                table.size <= MAX_CELLS
+            )
     if not found:
         raise FsaucError(
             f"The cross {name!r} would have over {MAX_CELLS:,} terms, which is the limit. "
@@ -97,17 +106,17 @@ class _Rows:
     def __init__(self, binnings: list[Binning], brief: Brief, rows: Shard, seed: list[int]) -> None:
         assert rows.score is not None
         self._binnings, self._brief, self._rows = binnings, brief, rows
-        self._rng, self._scores = np.random.default_rng(seed), rows.score.copy()
-        self._sums = np.empty((len(rows), 3), np.float32)  # G, H and the fold
-        self._sums[:, 2] = rows.fold
-        self._derive()
-        tried = 4.0 ** np.arange(6) if brief.ridge is None else np.array([brief.ridge])
+        self._rng = np.random.default_rng(seed)
+        _, g, h = brief.loss(rows.score, rows.positive, rows.weight)
+        g -= h * (g.sum() / (h.sum() + 1))  # The intercept will take that, so no table has credit.
+        self._sums = np.column_stack([g / brief.noise, h / brief.noise, rows.fold])
+        tried = (
+            K.base ** np.arange(K.tried)
+            if brief.ridge is None
+            else np.array([brief.ridge / brief.noise])
+        )
         self._ridges = tried.astype(np.float32)
         self._cuts: dict[tuple[int, int], Array] = {}
-
-    def _derive(self) -> None:
-        _, g, h = self._brief.loss(self._scores, self._rows.positive, self._rows.weight)
-        self._sums[:, 0], self._sums[:, 1] = g, h
 
     def cut(self, column: int, cells: int, shift: float | None = None) -> Array:
         """Its edges are shifted at random, so tables over one column do not share their steps."""
@@ -140,7 +149,7 @@ class _Rows:
         return _Parent(parent.cuts | {column: cells}, *rows)
 
     def in_order(self, parent: _Parent) -> Array:
-        return self._sums.take(parent.order, axis=0)
+        return in_order(parent.order, self._sums)
 
     def weigh(self, parent: _Parent, sums: Array, column: int, cells: Array) -> tuple[float, float]:
         """The gain of one more axis, and its ridge."""
@@ -157,14 +166,15 @@ class _Rows:
             c: self.cut(c, self._rng.choice(K.first)) for c, own in start.items() if not len(own)
         }
         parent = self.parent(start | bare)
+        sums, least = self.in_order(parent), self._brief.least_gain
         for _ in range(self._brief.max_order + 1):
-            sums = self.in_order(parent)
             weighed = list(self._children(parent, sums, partners))
             weighed.sort(key=lambda x: -x[0])
             gain, ridge, column, cells = weighed[0] if weighed else (0, 0, 0, 0)
-            if gain <= self._brief.least_gain + K.deep * (len(parent.cuts) - 1):
+            least = max(least, G_SHARE * gain)
+            if gain <= least + K.deep * (len(parent.cuts) - 1):
                 return
-            if len(parent.cuts) == 1:
+            if len(parent.cuts) == 1 and self._brief.smooth and len(self._rows) < K.few:
                 seen = {column}
                 for other in weighed:
                     if (
@@ -173,17 +183,18 @@ class _Rows:
                         and other[0] > self._brief.least_gain
                     ):
                         seen.add(other[2])
-                        yield Proposal(
-                            self.table(self.child(parent, *other[2:])), other[0], other[1] * K.ridge
+                        yield self._proposal(
+                            self.table(self.child(parent, *other[2:])), other[0], other[1]
                         )
             parent = self.child(parent, column, cells)
             if (table := self.table(parent)).size > MAX_CELLS:
                 return
-            yield Proposal(table, gain, ridge * K.ridge)
-            g, h, _ = np.add.reduceat(self.in_order(parent), parent.bounds[:-1]).T
-            step = (K.step * g / (h + ridge)).clip(-1, 1)
-            self._scores[parent.order] += step.repeat(np.diff(parent.bounds))
-            self._derive()
+            yield self._proposal(table, gain, ridge)
+            sums = step(parent.order, parent.bounds, self._sums, ridge, K.step)
+
+    def _proposal(self, table: Table, gain: float, ridge: float) -> Proposal:
+        ridge *= K.ridge * K.hatridge ** len(table.smooth) * (1 + K.doubt / gain)
+        return Proposal(table, gain, ridge * self._brief.noise)
 
     def _children(self, parent: _Parent, sums: Array, partners: list[int]) -> Iterator[Any]:
         chances = self._brief.chances.copy()
@@ -196,9 +207,7 @@ class _Rows:
         for column in dict.fromkeys([*partners, *lots.tolist()]):
             before, size = -math.inf, int(parent.cuts[column].max()) if column in parent.cuts else 1
             for count in K.sizes if chances[column] else ():
-                cells = self.cut(
-                    column, count * size if size < 3 else 2 * size * count // K.sizes[0]
-                )
+                cells = self.cut(column, count if size == 1 else size * min(count // 2, 4))
                 if not _fits(parent.cuts | {-1: cells}):
                     break
                 gain, ridge = self.weigh(parent, sums, column, cells)
@@ -242,9 +251,9 @@ class _Rows:
             else:
                 axes.append(binning.steps(cells) if cells[-1] >= 0 else binning.axis)
                 keys = keys * axes[-1].size + cells[self._rows.codes[column, members]]
-        table = Table(tuple(axes))
+        table, keys = Table(tuple(axes)), np.sort(keys)
         whole = table.size <= WHOLE_CELLS or not table.discrete
-        return table if whole else table.keeping(np.unique(keys))
+        return table if whole else table.keeping(keys[np.diff(keys, prepend=-1) > 0])
 
 
 def _has_ranges(binning: Binning, cells: Array) -> bool:

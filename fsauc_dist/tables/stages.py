@@ -18,7 +18,7 @@ from fsauc_dist.shards import sums
 from fsauc_dist.shards.coder import Coder
 from fsauc_dist.shards.reading import Reading, runs
 from fsauc_dist.shards.store import Store
-from fsauc_dist.tables.draft import Correction, Draft
+from fsauc_dist.tables.draft import Draft, about_zero
 
 STAGES = 4
 _TASKS = 256  # in a stage, at most
@@ -29,7 +29,7 @@ _EVALUATIONS = 4
 class Excess:
     """Sums by cell over some partitions' rows, less the shards' estimate of them."""
 
-    by_cell: Array  # G and H, and for steps each class's weight
+    by_cell: Array  # G and H, and for steps the rows and positives
 
     def merge(self, other: "Excess") -> "Excess":
         return Excess(self.by_cell + other.by_cell)
@@ -56,39 +56,32 @@ def run_stage(
     run, count = reading.run, _in_a_pass(reading)
     own = list(enumerate(run.dataset.training.partitions))[stage % count :: count]
     shared, w = draft.current()
-    counting = run.options.terms == "steps"
-    task = draft.engine.share((draft.coder, reading.sampling.kept, w, draft.loss, counting))
+    task = draft.engine.share((draft.coder, reading.sampling.kept, w, draft.loss))
 
     def calls() -> Iterator[tuple[Any, ...]]:
         for places in runs(len(own), _TASKS):
             numbers, partitions = zip(*(own[k] for k in places), strict=True)
             yield task, shared, numbers, *partitions
 
-    found = draft.engine.reduce(_excess, calls()).by_cell.astype(float)
-    # Where the shards overstate a cell's curvature, its steps are merely short.
-    found[0] += found[1].clip(0) * w
-    found[1] = found[1].clip(0)
+    found = about_zero(draft.engine.reduce(_excess, calls()).by_cell, w)
     done[stage % count : stage % count + 1] = [found]
-    descent, curvature = np.sum(done, axis=0)[:2]
-    seen = len(done) / count
-    noise = 1 + seen * (float(np.mean(1 / reading.sampling.kept**0.5)) ** 2 - 1) * 0.5
-    parts = (array.astype(np.float32) for array in (descent - curvature * w, curvature))
-    draft.solve(shards, _EVALUATIONS, enough, Correction(w, *parts, 1 - 1 / noise))
+    noise = 1 + len(done) / count * (float(np.mean(1 / reading.sampling.kept)) - 1)
+    draft.solve(shards, _EVALUATIONS, enough, np.sum(done, axis=0), 1 - 1 / noise)
 
 
 def _excess(
-    task: tuple[Coder, Array, Array, Loss, bool],
+    task: tuple[Coder, Array, Array, Loss],
     tables: sums.Tables,
     numbers: list[int],
     *partitions: Partition,
 ) -> Excess:
-    coder, rates, w, loss, counting = task
-    total, reader = np.zeros((2 + 2 * counting, len(w)), np.float32), coder.reader
+    coder, rates, w, loss = task
+    reader, counted = coder.reader, coder.counted[: 2 * coder.counts_positives]
+    total = np.zeros((2 + len(counted), len(w)))
     for number, partition in zip(numbers, partitions, strict=True):
         for chunk in reader.chunks(number, partition):
             rate = rates[chunk.positive.view(np.uint8)]
             excess = 1 - (reader.draw(chunk.position, "sample") < rate) / rate
             shard = coder.unsplit(replace(chunk, weight=chunk.weight * excess * ~chunk.held_out))
-            total[:2] += sums.gradient(shard, tables, w, loss, True)[1:]
-            total[2:] += sums.class_weights(shard, tables, w) if counting else 0
+            total += sums.support(shard, tables, w, loss, counted)
     return Excess(total)

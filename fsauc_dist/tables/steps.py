@@ -13,11 +13,10 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.runs import best_runs
 from fsauc_dist.data.matching import Matcher
 from fsauc_dist.options import Options
-from fsauc_dist.shards import sums
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder
-from fsauc_dist.tables.ridges import fold_noise
+from fsauc_dist.tables.ridges import usual_noise
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.terms.groups import Groups
@@ -61,9 +60,7 @@ class _Column:
             by_fold[:, FOLDS:].sum(axis=1, dtype=float),
         )
         g -= h * g.sum() / (h.sum() + _RIDGE)
-        apart, expected, _ = fold_noise(by_fold[:, :FOLDS], by_fold[:, FOLDS:])
-        noise = max((apart @ (1 / (h + _RIDGE)) + 10) / (expected @ (1 / (h + _RIDGE)) + 10), 1)
-        g, charge = g / math.sqrt(noise), 0.0
+        g, charge = g / math.sqrt(usual_noise(by_fold)), 0.0
         if not self.ordered:  # The freedom to choose an order has its price.
             own = own[np.argsort(g[own] / (h[own] + 5), kind="stable")]
             charge = np.sum(h / (h + 5)) / 4
@@ -128,7 +125,7 @@ class Stepper:
         self._draft, self._options = draft, options
         self._probes = [Ladder.of(Table((b.axis,)), []) for b in draft.coder.binnings]
         probing = self._probing()
-        rows = np.sum(shards.total(sums.class_weights, *probing.current()), axis=0, dtype=float)
+        rows = probing.support(shards)[2]
         by_code = probing.by_ladder(rows / rows[0])[draft.plain_count :]
         digit_cost = _A_DIGIT * max(draft.pull / 10_000, 1)
         self._columns = {
