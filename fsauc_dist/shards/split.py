@@ -14,7 +14,8 @@ from fsauc_dist.data.row_sample import column
 from fsauc_dist.shards.shard import Shard
 
 CHECK = FOLDS  # The fold of the rows on which no table is chosen, so that they can judge them all
-_CHECK_ROWS, _CHECK_SHARE = 50_000, 0.1
+_CHECK_ROWS, _CHECK_SHARE = 50_000, 0.05
+RECENT = 1.0
 _FEW_PATTERNS = 20  # Rows that are as often equal as this are not copies.
 
 
@@ -72,6 +73,7 @@ def by_period(shard: Shard, number: int, until: float | None, cuts: Array | None
     if cuts is None:
         return shard
     period = np.searchsorted(cuts, shard.time, "right").astype(np.uint8)
+    shard = replace(shard, weight=shard.weight * (np.float32(RECENT) ** (period - np.float32(2))))
     return replace(shard, fold=np.where(shard.fold == CHECK, shard.fold, period))
 
 
