@@ -1,4 +1,4 @@
-"""L-BFGS with a diagonal preconditioner, for a loss whose every evaluation is a reduction."""
+"""Preconditioned L-BFGS, for a loss whose every evaluation is a reduction."""
 
 from collections import deque
 from collections.abc import Callable
@@ -8,7 +8,6 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 
 _MEMORY = 8
-TRACE = 0
 _LONGEST = 2.0  # The most that any coordinate moves in a step
 
 
@@ -23,8 +22,8 @@ def descend(
 ) -> tuple[Array, float]:
     """Return a lower point, and the scale that suited the metric there, for the next call.
 
-    `evaluate` gives the loss and its gradient, which are `known` at the start. `metric` is one over
-    the Hessian's diagonal. It stops once two steps together gain less than `enough`.
+    `evaluate` gives the loss and its gradient, which are `known` at the start. `metric` is about
+    the Hessian's inverse. It stops once two steps together gain less than `enough`.
     """
     (loss, gradient), gained, length = known, [np.inf, np.inf], 1.0
     pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
@@ -36,8 +35,6 @@ def descend(
         if not (slope := float(gradient @ move)) < 0:
             break
         trial, trial_gradient = evaluate(point + move)
-        if TRACE:
-            print(f"      {trial - loss:.2f} {scale:.3f} {length:.2f}")
         if not trial <= loss + slope / 100:
             length *= float(np.clip(-slope / (2 * (trial - loss - slope)), 0.1, 0.5))
             continue

@@ -10,7 +10,7 @@ from fsauc_dist.core.outliers import near_bounds
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.shards.sample import Piece
-from fsauc_dist.shards.shard import Shard
+from fsauc_dist.shards.shard import UNDATED, Shard
 from fsauc_dist.shards.split import Split
 from fsauc_dist.terms.binning import Binning
 from fsauc_dist.terms.encoding import Encoding
@@ -73,8 +73,8 @@ class Coder:
             offset += Offset.values([Offset(self.offset)], batch, {})[0]
         weight = chunk.weight * (self.class_scales * self.stands_for)[chunk.positive.view(np.uint8)]
         time = np.empty(0) if self.reader.time is None else self.reader.times(batch)
-        fold = np.zeros(n, np.uint8)
-        shard = Shard(codes, plain, chunk.positive, weight.astype(np.float32), offset, fold, time)
+        by_row = weight.astype(np.float32), offset, np.zeros(n, np.uint8), np.full(n, UNDATED)
+        shard = Shard(codes, plain, chunk.positive, *by_row, time)
         return self.split.dealt(shard, chunk, self.reader) if self.split else shard
 
     @property
@@ -84,9 +84,12 @@ class Coder:
 
     @property
     def unsplit(self) -> "Coder":
-        """For rows that stand only for themselves, and need no fold or time."""
-        reader = replace(self.reader, time=None)
-        return replace(self, reader=reader, stands_for=np.ones(2), split=None)
+        """For rows that stand only for themselves, and need no fold."""
+        return replace(self, stands_for=np.ones(2), split=None)
+
+    @property
+    def undated(self) -> "Coder":
+        return replace(self.unsplit, reader=replace(self.reader, time=None))
 
 
 def code_rows(coder: Coder, start: int, stop: int, *pieces: Piece) -> Shard:

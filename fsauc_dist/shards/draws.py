@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.losses import Loss
+from fsauc_dist.core.losses import logistic
 from fsauc_dist.shards.shard import Shard
 from fsauc_dist.shards.split import CHECK
 from fsauc_dist.shards.sums import Tables
@@ -16,22 +16,23 @@ def draw(
     number: int,
     tables: Tables,
     w: Array,
-    loss: Loss,
     rate: float,
     seed: list[int],
     checks: bool,
+    periods: bool,
 ) -> Shard:
     """Each row with a chance of `rate` · |G|, and weighted by one over that, so sums are unbiased.
 
     A well-ranked row has a small G, and most rows of the common class are well ranked. The check
-    rows are left out, unless they are asked for.
+    rows are left out, unless they are asked for. With `periods`, those are the folds.
     """
     scores = tables.scores(shard, w)
-    pull = np.abs(loss(scores, shard.positive, shard.weight)[1])
+    pull = np.abs(logistic(scores, shard.positive, shard.weight)[1])
     chance = np.minimum(rate * (pull + np.float32(pull.sum() / (10 * len(pull) + 1))), 1)
     lots = np.random.default_rng([*seed, number]).random(len(shard), np.float32)
     index = np.flatnonzero((lots < chance) & (checks | (shard.fold != CHECK)))
-    drawn = replace(shard, time=np.empty(0)).take(index)
+    drawn = shard.take(index)
+    drawn = replace(drawn, fold=drawn.period) if periods else drawn
     return replace(drawn, weight=drawn.weight / chance[index], score=scores[index])
 
 

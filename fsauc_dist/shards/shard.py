@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows, no_terms
+
+# A row's weight in the loss, by its period: each fifth of the rows counts 1.4 times the one before.
+RECENCY = np.append(1.4 ** np.arange(FOLDS) / np.mean(1.4 ** np.arange(FOLDS)), 1).astype("f4")
+UNDATED = np.uint8(FOLDS)
 
 
 @dataclass(frozen=True)
@@ -17,8 +22,9 @@ class Shard:
     positive: Array
     weight: Array  # float32, like the next
     offset: Array  # Added to the tables' sum
-    fold: Array  # uint8
-    time: Array  # or no values, if the rows have no time
+    fold: Array  # uint8, like the next
+    period: Array
+    time: Array  # No values, unless the rows are still to be put in periods
     score: Array | None = None  # In a draw, by the model that drew it
 
     def __len__(self) -> int:
@@ -29,7 +35,7 @@ class Shard:
 
     def take(self, index: Array) -> "Shard":
         """The rows at these ascending places, which may repeat."""
-        by_row = self.positive, self.weight, self.offset, self.fold
+        by_row = self.positive, self.weight, self.offset, self.fold, self.period
         return Shard(
             self.codes.take(index, axis=1),
             Rows(self.plain.dense.take(index, axis=1), _sparse_rows(self.plain, index)),

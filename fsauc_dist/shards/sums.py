@@ -15,8 +15,8 @@ from fsauc_dist.core.bases import diagonal, hats
 from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.lookup import CodedAxis, CodedTable, Lookup, locate, scatter
-from fsauc_dist.core.losses import Loss, histograms
-from fsauc_dist.shards.shard import Shard
+from fsauc_dist.core.losses import histograms, logistic
+from fsauc_dist.shards.shard import RECENCY, Shard
 
 _TILE = 2**20  # indices kept at a time, which then stay in the cache between their two uses
 Values = Callable[[slice, Array], Sequence[Array]]  # of some rows, given their scores
@@ -96,7 +96,7 @@ class Tables:
         plain = (_plain_sums(shard, *pair)[:, None] for pair in zip(by_row, squared, strict=True))
         return [self._by_cell(*pair).ravel() for pair in zip(plain, sums, strict=True)]
 
-    def fold_sums(self, shard: Shard, w: Array, loss: Loss) -> Array:
+    def fold_sums(self, shard: Shard, w: Array) -> Array:
         """(cells, 2 · FOLDS): G by fold and then H, for the tables that are `folded`."""
         folded, sums = (
             self._kernel[0].hats[: self.folded],
@@ -105,7 +105,7 @@ class Tables:
         fold, (g, h) = np.minimum(shard.fold, FOLDS - 1), np.empty((2, len(shard)), np.float32)
         for tile in self._tiles(shard, w):
             rows, where = tile.rows, (folded, tile.index, tile.shares)
-            _, g[rows], h[rows] = loss(tile.scores, shard.positive[rows], shard.weight[rows])
+            _, g[rows], h[rows] = logistic(tile.scores, shard.positive[rows], shard.weight[rows])
             scatter(*where, g[rows], fold[rows], sums)
             scatter(*where, h[rows], fold[rows] + np.uint8(FOLDS), sums)
         plain = np.empty((self.plain * self.plain_folded, 2 * FOLDS))
@@ -139,28 +139,31 @@ def _plain_sums(shard: Shard, values: Array, squared: bool) -> Array:
     return np.concatenate(parts)
 
 
-def gradient(shard: Shard, tables: Tables, w: Array, loss: Loss, bend: bool) -> list[Array]:
+def gradient(shard: Shard, tables: Tables, w: Array, bend: bool) -> list[Array]:
     """The loss and Σ|G|, then G by cell and, with `bend`, H."""
     totals = np.zeros(2)
 
     def values(rows: slice, scores: Array) -> Sequence[Array]:
-        losses, g, h = loss(scores, shard.positive[rows], shard.weight[rows])
+        losses, g, h = logistic(scores, shard.positive[rows], shard.weight[rows])
         totals[:] += losses.sum(dtype=float), np.abs(g).sum()
         return (g, h)[: 1 + bend]
 
     return [totals, *tables.sums(shard, w, values, (False, True)[: 1 + bend], np.float32)]
 
 
-def by_fold(shard: Shard, tables: Tables, w: Array, loss: Loss) -> list[Array]:
-    return [tables.fold_sums(shard, w, loss)]
+def by_fold(shard: Shard, tables: Tables, w: Array) -> list[Array]:
+    return [tables.fold_sums(shard, w)]
 
 
-def support(shard: Shard, tables: Tables, w: Array, loss: Loss, scales: Array) -> list[Array]:
+def support(shard: Shard, tables: Tables, w: Array, scales: Array) -> list[Array]:
     """By cell: G and H, and then the weight with each row of `scales` as the classes' factors."""
 
     def values(rows: slice, scores: Array) -> Sequence[Array]:
         positive, weight = shard.positive[rows], shard.weight[rows]
-        return *loss(scores, positive, weight)[1:], *(weight * own[positive * 1] for own in scales)
+        plain = weight / RECENCY[shard.period[rows]]
+        return *logistic(scores, positive, weight)[1:], *(
+            plain * own[positive * 1] for own in scales
+        )
 
     return tables.sums(shard, w, values, [False, True] + [False] * len(scales), float)
 

@@ -10,7 +10,6 @@ import numpy as np
 from fsauc_dist.core.descent import descend
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.lookup import CodedAxis, CodedTable
-from fsauc_dist.core.losses import Loss, Pairwise, logistic
 from fsauc_dist.engines.base import Engine, Handle
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.shards import sums
@@ -47,7 +46,6 @@ class Draft:
     rare_rows: float  # The rarer class's weight
     pull: float  # Σ|G| over the rows last fitted
     ridge: float | None = None  # for every parameter, if the user has fixed it
-    loss: Loss = logistic
     noise: float = 1.0  # φ, by which the rows are fewer facts than they seem
     scale: float = 0.5  # of L-BFGS's first step
     _axes: dict[int, tuple[Axis, CodedAxis]] = field(default_factory=dict)
@@ -77,14 +75,12 @@ class Draft:
             "tables": Encoding([one.table for one in self.ladders]),
             "ladders": [vars(one) | {"table": None} for one in self.ladders],
             "numbers": [self.intercept, self.pull, self.noise, self.scale],
-            "loss": getattr(self.loss, "table", None),
         }
 
     def restore(self, record: dict[str, Any]) -> None:
         pairs = zip(record["tables"].tables, record["ladders"], strict=True)
         self.ladders = [Ladder(**own | {"table": table}) for table, own in pairs]
         self.intercept, self.pull, self.noise, self.scale = record["numbers"]
-        self.loss = logistic if record["loss"] is None else Pairwise(record["loss"])
 
     @cached_property
     def columns(self) -> dict[str, int]:
@@ -126,7 +122,7 @@ class Draft:
 
     def support(self, store: Store) -> Array:
         """By cell: G, H, the user's weights and, if they are counted, the positives'."""
-        return np.array(store.total(sums.support, *self.current(), self.loss, self.coder.counted))
+        return np.array(store.total(sums.support, *self.current(), self.coder.counted))
 
     def solve(
         self,
@@ -166,9 +162,7 @@ class Draft:
 
         def evaluate(point: Array, bend: bool = False) -> Any:
             moved, pulled = basis @ point, penalties * (point - centre)
-            totals, descent, *rest = store.total(
-                sums.gradient, shared, base + moved, self.loss, bend
-            )
+            totals, descent, *rest = store.total(sums.gradient, shared, base + moved, bend)
             loss, self.pull = totals[0] + _dot(pulled, point - centre) / 2, float(totals[1])
             if held:
                 loss += _dot(moved, stiffness * moved / 2 - push)
@@ -191,7 +185,7 @@ class Draft:
     def fold_sums(self, store: Store) -> tuple[list[Ladder], Array]:
         """The ladders that are small enough, and G and H by fold for their cells."""
         tables, plain = self.arranged()[0], self.plain_count
-        (found,) = store.total(sums.by_fold, *self.current(), self.loss)
+        (found,) = store.total(sums.by_fold, *self.current())
         return self.ladders[0 if tables.plain_folded else plain : plain + tables.folded], found
 
     def tune(self, store: Store) -> None:

@@ -14,7 +14,7 @@ from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.terms.axis import Axis, Form
 
 _SLOPE_SPREAD = 0.05  # How far a well-regularised fit's slope is expected to be from 1
-POOL = False
+_EVERY_ROW = 0.9999  # A share, but for rounding
 
 
 def held_out_slope(scores: Array, positive: Array, weight: Array) -> float:
@@ -38,24 +38,17 @@ def centre(draft: Draft, rows: list[Array], total: float) -> None:
     for ladder, own in zip(ladders, rows, strict=True):
         if len(ladder.table.axes) > 1 and len(ladder.parameters):
             mean = ladder.weights @ own / total
-            if own.sum() > 0.9999 * total and ladder.table.kept is None:
+            if own.sum() > _EVERY_ROW * total and ladder.table.kept is None:
                 _shift(draft, ladder, mean * (own > 0), mean)
             else:
                 for axis in ladder.table.axes:
                     lost[axis.name] = lost.get(axis.name, 0) + mean
     for ladder, own in zip(ladders, rows, strict=True):
         table, axis = ladder.table, ladder.table.axes[0]
-        if (
-            len(table.axes) == 1
-            and table.form is Form.POINT
-            and len(ladder.parameters)
-            and own.any()
-        ):
-            if POOL and own.sum() < 0.99 * total:
-                continue
-            mean = ladder.weights @ own / own.sum() + lost.get(axis.name, 0) * (
-                own.sum() > 0.9999 * total
-            )
+        learnt = len(table.axes) == 1 and table.form is Form.POINT and len(ladder.parameters)
+        if learnt and own.any():
+            mean = ladder.weights @ own / own.sum()
+            mean += lost.get(axis.name, 0) * (own.sum() > _EVERY_ROW * total)
             unmet = (own == 0) & (ladder.memory == 0)
             unmet[_ordinary(axis)] = False
             _shift(draft, ladder, np.where(unmet, ladder.weights, mean), mean)
@@ -71,17 +64,11 @@ def _shift(draft: Draft, ladder: Ladder, by_cell: Array, mean: float) -> None:
     draft.intercept += float(mean)
 
 
-def calibrated(draft: Draft, shards: Store, slope: float | None) -> tuple[float, float]:
-    """The slope and intercept with which the mean probability is the class rate.
-
-    With no `slope`, it is fitted to the training rows.
-    """
+def calibrated_intercept(draft: Draft, shards: Store, slope: float) -> float:
+    """With it the mean probability is the class rate."""
     scales = draft.coder.class_scales
     counts = shards.total(sums.score_histograms, *draft.current())[0] / scales[:, None]
     scores = BIN_SCORES - np.log(scales[1] / scales[0])
-    if slope is None:
-        positive, met = np.repeat([False, True], len(scores)), counts.ravel() > 0
-        slope = calibrate(np.tile(scores, 2)[met], positive[met], counts.ravel()[met])[0]
     rare = int(counts.sum(axis=1).argmin())
 
     def excess(shift: float) -> float:
@@ -90,4 +77,4 @@ def calibrated(draft: Draft, shards: Store, slope: float | None) -> tuple[float,
             - counts[rare].sum()
         )
 
-    return slope, slope * draft.intercept + brentq(excess, -1e4, 1e4)
+    return slope * draft.intercept + brentq(excess, -1e4, 1e4)

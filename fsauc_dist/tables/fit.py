@@ -10,10 +10,9 @@ import numpy as np
 
 from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.losses import Pairwise
 from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.run.run import History, Run, Trained
-from fsauc_dist.shards import draws, sums
+from fsauc_dist.shards import draws
 from fsauc_dist.shards.shard import Shard
 from fsauc_dist.shards.split import by_period
 from fsauc_dist.shards.store import Store
@@ -25,24 +24,14 @@ from fsauc_dist.tables.model import finished_model
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.steps import Stepper
 
-
-class F:
-    rounds = 3
-    rate = 2.5
-    small = 30000
-    first = (4, 4, 4, 4)
-    its = (6,)
-    final = (3, 5)
-    enough = 2e-4
-    tolerance = 0.02
-    pairwise = 0
-    verbose = 0
-    worth = 0.5
-    stop = 0.0
-    periods = True
-    least = 0.5
-    per_row = 1e-4
-    recent = 0.0
+_ROUNDS = 3  # of search, after one that fits each column's own table
+# A draw has `_RATE` rows for each unit of Σ|G|, which is about twice the rare class, and some more.
+_RATE, _MORE_ROWS = 2.5, 30_000
+_TUNINGS, _EVALUATIONS = 3, 4  # of the first round's ridges, and of the loss between them
+# In nats, for each unit of Σ|G|: a step that ends a fit, and a cross's least gain
+_ENOUGH, _LEAST_GAIN = 2e-4, 2e-5
+_AN_AXIS = 3.0  # nats. A gain across periods is a stern enough test without it.
+_A_KNOT = 0.02  # nats
 
 
 def fit_tables(run: Run) -> Trained:
@@ -56,7 +45,7 @@ class State:
     rounds: int = 0  # finished
     grown: bool = False
     settled: bool = False  # Whether the tables are final, and fitted to all the shards' rows
-    slope: float | None = 1.0  # of the labels on the scores. None: as the training rows show it.
+    slope: float = 1.0  # of the check rows' labels on their scores
     support: Array | None = None  # of the final tables, over the shards
     stages: int = 0  # finished
     excess: list[Array] = field(default_factory=list)  # The stages' sums
@@ -69,11 +58,12 @@ class Trainer:
         self.run, self.prepared, options = run, prepared, run.options
         reader, timeline, start = run.dataset.reader, run.dataset.timeline, prepared.start
         self.shards = prepared.shards
+        self.cuts = None  # between the periods
         if timeline:
-            periods = timeline.before(reader.held_from).cuts(np.arange(1, FOLDS) / FOLDS)
-            # A group's rows must share a fold, and one period alone cannot be split.
-            folds = periods if len(periods) and options.group is None and F.periods else None
-            self.shards = self.shards.map(by_period, reader.until, folds)
+            self.cuts = timeline.before(reader.held_from).cuts(np.arange(1, FOLDS) / FOLDS)
+            self.shards = self.shards.map(by_period, reader.until, self.cuts)
+        # A group's rows must share a fold, and one period alone cannot be split.
+        self.dated = self.cuts is not None and len(self.cuts) > 0 and options.group is None
         self.checks = self.shards.map(draws.check_rows)
         coder = replace(prepared.coder, reader=replace(prepared.coder.reader, until=reader.until))
         self.draft = Draft.of(
@@ -81,17 +71,17 @@ class Trainer:
         )
         if options.l2 != "auto":
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
-        size = self.draft.pull  # about twice the rare class's rows
-        self.enough, self.least_gain = F.enough * size, max(F.least, F.per_row * size)
-        self.rate = F.rate + F.small / size
-        held = [coder.unsplit(chunk) for chunk in prepared.reading.validation]
+        size = self.draft.pull
+        self.enough, self.least_gain = _ENOUGH * size, max(0.5, _LEAST_GAIN * size)
+        self.rate = _RATE + _MORE_ROWS / size
+        held = [coder.undated(chunk) for chunk in prepared.reading.validation]
         self.validation = Shard.concatenate(held) if held else None
         order = {"tables": 5, "pairs": 2}.get(options.terms, 1)
         self.max_order = (
             order if options.max_order == "auto" or order == 1 else int(options.max_order)
         )
         self.cutting = options.terms == "steps" and not run.dataset.init
-        self.rounds = 3 if self.cutting else 1 + F.rounds * (self.max_order > 1)
+        self.rounds = 3 if self.cutting else 1 + _ROUNDS * (self.max_order > 1)
         self.stages = stages.planned(prepared.reading)
         self.state, self._clock = State(), time.perf_counter()
 
@@ -123,7 +113,13 @@ class Trainer:
             run.progress.phase("streaming all the rows", self.stages, "stages", done=state.stages)
         while state.stages < self.stages:
             stages.run_stage(
-                draft, self.prepared.reading, self.shards, state.excess, state.stages, self.enough
+                draft,
+                self.prepared.reading,
+                self.shards,
+                self.cuts,
+                state.excess,
+                state.stages,
+                self.enough,
             )
             state.stages += 1
             self._record({"stage": state.stages})
@@ -135,72 +131,63 @@ class Trainer:
         return Trained(model, self.prepared.reading.survey.fingerprint)
 
     def _rows(self) -> Array:
-        """By cell, the user's weights and perhaps the positives'. The stages count them for steps."""
+        """By cell, the user's weights, and for steps the positives'."""
         assert self.state.support is not None
         beyond = [own[2:] for own in self.state.excess if len(own) > 2]
         return np.sum([self.state.support[2:], *beyond], axis=0).clip(0)
 
     def _draw(self, last: bool = False) -> Store:
-        draft, seed = self.draft, [self.run.options.seed, self.state.rounds + last]
-        rate = min(self.rate, max(self.prepared.reading.limit / 4, 200_000) / max(draft.pull, 1e-9))
-        return self.shards.map(draws.draw, *draft.current(), draft.loss, rate, seed, last)
+        """Periods judge the crosses. The first round measures how far rows repeat each other."""
+        draft, number = self.draft, self.state.rounds
+        most = max(self.prepared.reading.limit / 4, 200_000)
+        rate = min(self.rate, most / max(draft.pull, 1e-9))
+        seed, periods = [self.run.options.seed, number + last], self.dated and number > 0
+        return self.shards.map(draws.draw, *draft.current(), rate, seed, last, periods)
 
     def _round(self) -> bool:
         """Say whether it found anything."""
         draft, options, number = self.draft, self.run.options, self.state.rounds
-        if number and (F.pairwise == 2 or (F.pairwise == 3 and options.partial)):
-            draft.loss = Pairwise.of(
-                self.shards.total(sums.score_histograms, *draft.current())[0], options.max_fpr
-            )
         drawn = self._draw()
         if self.cutting:
             stepper = Stepper(draft, self.shards, options, self.prepared.start.ordered)
             (stepper.exchange if number else stepper.add)(drawn, self.enough)
             return True
-        grower = Grower(draft, self._crossable(), self.max_order, self.least_gain, options.seed)
-        if number:
-            found = grower.searched(drawn, number)
-            if F.verbose:
-                for p in found:
-                    print(
-                        "       ",
-                        p.table.name,
-                        [a.size for a in p.table.axes],
-                        p.table.size,
-                        len(p.table.smooth),
-                        round(p.gain),
-                        p.ridge,
-                    )
-            if not found:
-                return False
+        limits = self.max_order, self.least_gain, _AN_AXIS * (not self.dated)
+        grower = Grower(draft, self._crossable(), *limits, options.seed)
+        if not number:
+            self._first_round(drawn, grower)
+        elif found := grower.searched(drawn, number):
             draft.ladders += [Ladder.of(proposal.table, proposal.ridge) for proposal in found]
+            draft.solve(drawn, 6, self.enough)
         else:
-            draft.measure_noise(drawn)
-        for turn, evaluations in enumerate(F.its if number else F.first):
-            if turn and options.terms != "steps":
-                draft.tune(drawn)
-            draft.solve(drawn, evaluations, self.enough)
-            if not (number or turn or self.run.dataset.init) and options.crosses:
-                named = [[draft.columns[name] for name in cross] for cross in options.crosses]
-                found = grower.named(self._draw(), named)
-                draft.ladders += [Ladder.of(p.table, p.ridge, named=True) for p in found]
-                draft.solve(drawn, evaluations, self.enough)
-        prune.drop_idle(draft, F.worth * self.least_gain * draft.noise)
+            return False
+        prune.drop_idle(draft, self.least_gain * draft.noise / 2)
         return True
+
+    def _first_round(self, drawn: Store, grower: Grower) -> None:
+        """Each column's own table with its ridges, and the crosses that the user named."""
+        draft, options = self.draft, self.run.options
+        draft.measure_noise(drawn)
+        draft.solve(drawn, _EVALUATIONS, self.enough)
+        if options.crosses and not self.run.dataset.init:
+            named = [[draft.columns[name] for name in cross] for cross in options.crosses]
+            found = grower.named(self._draw(), named)
+            draft.ladders += [Ladder.of(own.table, own.ridge, named=True) for own in found]
+            draft.solve(drawn, _EVALUATIONS, self.enough)
+        for _ in range(_TUNINGS):
+            if options.terms != "steps":
+                draft.tune(drawn)
+            draft.solve(drawn, _EVALUATIONS, self.enough)
 
     def _crossable(self) -> Array:
         """In a cross, a monotone column could turn back, and a frozen one could move."""
-        options = self.run.options
+        options, dates = self.run.options, self.run.dataset.selection.times
         barred = {*self.prepared.ids, *(options.monotone or ()), *(options.frozen or ())}
         if (
-            options.time is None
+            not self.dated
         ):  # With other columns these would tell the date, and no fold would show it.
-            barred |= {
-                f"{c}.{part}"
-                for c in self.run.dataset.selection.times
-                for part in ("monthday", "yearday")
-            }
-        return np.array([binning.name not in barred for binning in self.draft.coder.binnings], bool)
+            barred |= {f"{name}.{part}" for name in dates for part in ("monthday", "yearday")}
+        return np.array([own.name not in barred for own in self.draft.coder.binnings], bool)
 
     def _settle(self) -> None:
         """Cut the model down, and fit it to all the shards' rows, the check rows too."""
@@ -209,19 +196,14 @@ class Trainer:
             self.state.slope = finish.held_out_slope(*self._checked())
         drawn = self._draw(last=True)
         if not options.knots:
-            draft.ladders[plain:] = [
-                prune.simplified(x, F.tolerance) for x in draft.ladders[plain:]
-            ]
+            draft.ladders[plain:] = [prune.simplified(x, _A_KNOT) for x in draft.ladders[plain:]]
         while prune.within_budget(draft, options.max_tables, options.max_cells):
-            draft.solve(drawn, 4, self.enough)
-        if (options.partial or F.pairwise) and options.offset is None:
-            counts = drawn.total(sums.score_histograms, *draft.current())[0]
-            draft.loss, self.state.slope = Pairwise.of(counts, options.max_fpr), None
+            draft.solve(drawn, _EVALUATIONS, self.enough)
         # The draw takes the steps, and one sum over all the rows puts right what it lacks.
-        draft.solve(drawn, F.final[0], self.enough)
+        draft.solve(drawn, 3, self.enough)
         self.state.support = draft.support(self.shards)
         excess = about_zero(self.state.support - draft.support(drawn), draft.current()[1])
-        draft.solve(drawn, F.final[1], self.enough / 4, excess)
+        draft.solve(drawn, 5, self.enough / 4, excess)
 
     def _checked(self) -> tuple[Array, Array, Array]:
         found = self.checks.map(draws.scored, *self.draft.current()).fetched()
@@ -247,8 +229,6 @@ class Trainer:
             row |= {"validation_partial_auc": roc.partial_auc} if options.max_fpr else {}
         before, self._clock = self._clock, time.perf_counter()
         self.state.history.append(row | {"seconds": self._clock - before})
-        if F.verbose:
-            print(row, time.process_time())
 
     def _save(self) -> None:
         record = {"state": vars(self.state), "draft": self.draft.record()}

@@ -1,6 +1,8 @@
-"""One round of growth: workers search for tables, and then all the weights are fitted together."""
+"""One round's search for tables: where the workers' chains start, and which finds are kept."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,17 +12,9 @@ from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.tables.search import Brief, Cuts, Proposal, named_cross, search
 
-
-class G:
-    searches = 4
-    chains = 4
-    bare = 0.5
-    dedupe = True
-    smooth = True
-    share = 0.02
-    big = 30000
-    few = 2
-    most = 24
+_SEARCHES = 4  # tasks, however many workers there are
+_CHAINS, _LONG_CHAINS, _MANY_ROWS = 4, 2, 30_000  # in each. With many rare rows they run long.
+_MOST_TABLES, _LEAST_SHARE = 24, 0.02  # in a round, and of its best gain
 
 
 @dataclass(frozen=True)
@@ -29,35 +23,37 @@ class Grower:
     crossable: Array  # by column
     max_order: int
     least_gain: float
+    an_axis: float
     seed: int
 
     def named(self, draws: Store, crosses: list[list[int]]) -> list[Proposal]:
         return self._proposals(draws, named_cross, crosses, 0)
 
     def searched(self, draws: Store, number: int) -> list[Proposal]:
-        """The number of searches is fixed, so that the workers' number changes nothing."""
+        """Half of the chains start from a column, and half from a table, each by its worth."""
         rng, worths = np.random.default_rng([self.seed, number]), self._worths()
         parents = [(one, worth) for one, worth in worths.items() if len(one.table.axes) > 1]
         columns = self._chances(worths)
         starts: list[Cuts | None] = [None]
-        count = G.searches * (G.chains if self.draft.pull < G.big else G.few) - 1
-        bare = _drawn(rng, columns, round(count * G.bare) if parents else count)
+        count = _SEARCHES * (_CHAINS if self.draft.pull < _MANY_ROWS else _LONG_CHAINS) - 1
+        bare = _drawn(rng, columns, round(count / 2) if parents else count)
         starts += [{int(column): np.empty(0)} for column in bare]
         for k in _drawn(rng, np.sqrt([worth for _, worth in parents]), count - len(bare)):
             axes = [*map(self.draft.coded, parents[k][0].table.axes)]
             axes = [axes[j] for j in rng.permutation(len(axes))[: self.max_order - 1]]
             starts.append({a.column: _cells(a.positions, a.size, a.smooth) for a in axes})
-        shares = [starts[k :: G.searches] for k in range(G.searches)]
+        shares = [starts[k::_SEARCHES] for k in range(_SEARCHES)]
         found = sorted(self._proposals(draws, search, shares, number), key=lambda p: p.gain)
-        if G.dedupe:
-            found = list({proposal.table.name: proposal for proposal in found}.values())
-        return [p for p in found[::-1] if p.gain > G.share * found[-1].gain][: G.most]
+        found = list({proposal.table.name: proposal for proposal in found}.values())
+        return [p for p in found[::-1] if p.gain > _LEAST_SHARE * found[-1].gain][:_MOST_TABLES]
 
-    def _proposals(self, draws: Store, task: object, each: list, number: int) -> list[Proposal]:
+    def _proposals(
+        self, draws: Store, task: Callable[..., list[Proposal]], each: list[Any], number: int
+    ) -> list[Proposal]:
         draft, engine = self.draft, self.draft.engine
         chances = self._chances(self._worths())
         brief = Brief(
-            draft.loss, chances, self.max_order, self.least_gain, draft.ridge, draft.noise, G.smooth
+            chances, self.max_order, self.least_gain, self.an_axis, draft.ridge, draft.noise
         )
         binnings = engine.share(draft.coder.binnings)
         calls = [

@@ -28,7 +28,7 @@ def finished_model(
     prepared: Prepared,
     draft: Draft,
     shards: Store,
-    slope: float | None,
+    slope: float,
     by_cell: Array,
     history: History,
 ) -> Model:
@@ -45,18 +45,13 @@ def finished_model(
     total = by_cell[0, 0] + (options.decay * init.purified.total if init else 0)
 
     finish.centre(draft, [own[:, 0] for own in rows], total)
-    slope, intercept = (1.0, draft.intercept) if init else finish.calibrated(draft, shards, slope)
+    intercept = draft.intercept if init else finish.calibrated_intercept(draft, shards, slope)
     encoding, w, intercept, support = _in_users_units(draft, rows, total, slope, intercept)
     counts = np.array([counts.sum() + round(old.sum()), round(counts[1] + old[1])])
     ridges = [ridge for one in draft.ladders for ridge in one.ridges] or [0.0]
     passes = stages.passes(reading)
     lazy = any(partition.computed for partition in run.dataset.training.partitions)
-    loss = "pairwise" if options.partial and options.offset is None else "logistic"
-    on = (
-        "on every row"
-        if not passes
-        else f"on {sum(reading.survey.kept):,} rows, and corrected by all"
-    )
+    on = f"{sum(reading.survey.kept):,} rows, and corrected by all" if passes else "every row"
     training = Training(
         options=replace(options, label=reading.census.labels.column, positive=None).to_dict(),
         rows=int(counts[0]),
@@ -65,7 +60,7 @@ def finished_model(
         passes=max(passes, 1),
         streams=1,
         reads=1.0 + passes + lazy,
-        kept=f"tables {'updated' if init else 'fitted'} {on}, by L-BFGS on the {loss} loss",
+        kept=f"tables {'updated' if init else 'fitted'} on {on}, by L-BFGS on the logistic loss",
         validation_auc=None,
         validation_partial_auc=None,
         left_out=init.training.left_out if init else _left_out(prepared, encoding),

@@ -58,7 +58,7 @@ class Prepared:
             1 / reading.sampling.kept,
             options.terms == "steps",
         )
-        sample = Shard.concatenate([coder.unsplit(chunk) for chunk in reading.sample])
+        sample = Shard.concatenate([coder.undated(chunk) for chunk in reading.sample])
         split = Split.of(sample, reading.counts, options.group is not None, reading.counted)
         coder = replace(coder, split=split)
         return cls(reading, start, coder, reading.shards(coder), found.ids)

@@ -2,7 +2,7 @@
 
 By MacKay's rule the ridge is φ · (how many parameters the rows determine) / Σ θ². For independent
 rows φ is 1. Here it is measured: how far the folds' G differ, over what their H would explain.
-Rows that are repeated, or of one customer or one period, share a fold, and so raise it.
+Rows that are repeated, or of one customer, share a fold, and so raise it.
 """
 
 import numpy as np
@@ -12,13 +12,12 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.tables.ladder import LOOSE_RIDGE, Ladder, joined, joined_basis
 from fsauc_dist.tables.metric import Metric
 
-LEAST_RIDGE, MOST_RIDGE = 0.1, 1e7
-TURNS = 3
-FUDGE = 0.8
-SLOPE = 2.0
-OUTSTANDING = 30.0  # A parameter's χ²
-PRIOR = 0.5
-DOF = 3.0
+_LEAST_RIDGE, _MOST_RIDGE = 0.1, 1e7
+_TURNS = 3
+_EASE = 0.8  # The diagonal overstates how many parameters the rows determine.
+_OUTSTANDING = 30.0  # The χ² beyond which a parameter is not held to its rung's ridge
+_INERTIA = 0.5  # parameters that speak for the ridge as it was
+_USUAL_CELLS = 3.0  # and cells that speak for the usual φ
 
 
 def fold_noise(g: Array, h: Array) -> tuple[Array, Array, Array]:
@@ -56,21 +55,23 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
         basis[1:].T @ by_fold[:, :FOLDS], squares @ by_fold[:, FOLDS:]
     )
     per_bend = 1 / (metric.bends + penalties + 1e-3)
-    noise = (by_rung(apart * per_bend) + DOF * usual) / (by_rung(expected * per_bend) + DOF)
+    noise = (by_rung(apart * per_bend) + _USUAL_CELLS * usual) / (
+        by_rung(expected * per_bend) + _USUAL_CELLS
+    )
     # A fit to dependent rows hides some of their noise, so what shows of it counts double.
-    noise = FUDGE + SLOPE * (noise - 1).clip(0)
+    noise = _EASE + 2 * (noise - 1).clip(0)
 
-    loose = (theta / per_bend) ** 2 > OUTSTANDING * (metric.bends + 1) * noise[rung] / FUDGE
+    loose = (theta / per_bend) ** 2 > _OUTSTANDING * (metric.bends + 1) * noise[rung] / _EASE
     loose &= ((sizes > 20) & (by_rung(loose) < sizes / 20))[rung]  # More would be the rule.
     # A table's other rungs have been standing in for such a cell, so they wait for the next fit.
     waiting = np.bincount(owner, by_rung(loose > joined(ladders, "loose")))[owner] > 0
     counted, inverse = crossing * ~loose, metric.inverse(penalties)
     memory = squares @ joined(ladders, "memory")[1:]
-    for _ in range(TURNS):
+    for _ in range(_TURNS):
         own = counted * penalties * (1 / (penalties + memory + 1e-9) - inverse.diagonal).clip(0)
         determined = noise * by_rung(own)
-        found = (determined + PRIOR) / (by_rung(counted * theta**2) + PRIOR / ridges)
-        found = found.clip(usual * LEAST_RIDGE, MOST_RIDGE)
+        found = (determined + _INERTIA) / (by_rung(counted * theta**2) + _INERTIA / ridges)
+        found = found.clip(usual * _LEAST_RIDGE, _MOST_RIDGE)
         ridges, before = np.where(waiting, ridges, found), penalties
         penalties = np.where(loose, ridges[rung].clip(max=LOOSE_RIDGE), ridges[rung])
         inverse = metric.inverse(penalties)

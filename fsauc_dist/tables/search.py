@@ -14,35 +14,28 @@ import numpy as np
 from fsauc_dist.core.gains import gains_of_split, in_order, split, step
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.lookup import MAX_SMOOTH
-from fsauc_dist.core.losses import Loss
+from fsauc_dist.core.losses import logistic
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.shards.shard import Shard
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.terms.table import Table
 
-G_SHARE = 0.03
 MAX_CELLS = 2**21  # in a cross
 WHOLE_CELLS = 2**10  # A larger cross keeps only the slices that have rows.
 Cuts = dict[int, Array]  # A table of steps: by column, each code's cell or −1
+_Child = tuple[float, float, int, Array]  # The gain and ridge of one more column, with these cells
 
-
-class K:
-    first = (4, 8)
-    sizes = (3, 8, 24)
-    columns = 16
-    step = 0.7
-    hats = 3.0
-    ridge = 2.0
-    jitter = 1.0
-    screen = 16
-    deep = 3
-    top = 5
-    base = 4.0
-    tried = 6
-    hatridge = 1.0
-    doubt = 0.0
-    few = 50000
+_FIRST_CELLS, _CELLS = (4, 8), (3, 8, 24)  # along a number that starts a chain, or that joins it
+_ROWS_A_CELL = 30  # in a square of that size. With fewer, the finer cuts win only by luck.
+_COLUMNS = 16  # tried at each link
+_RIDGES = 4.0 ** np.arange(6)
+# A table is judged alone but fitted with others, so its ridge is raised. A curve shares each row
+# among its knots, so each smooth axis lowers the ridge again.
+_RAISE, _A_CURVE = 2.0, 0.7
+_STEP = 0.7  # of a full Newton step
+_LEAST_SHARE = 0.03  # of the chain's best gain
+_PAIRS, _FEW_ROWS = 5, 50_000  # Few rows cannot support long chains, so a start gives more pairs.
 
 
 @dataclass(frozen=True)
@@ -54,13 +47,12 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Brief:
-    loss: Loss
     chances: Array  # By column, of its being tried. It is zero for one that may not be crossed.
     max_order: int
     least_gain: float
+    an_axis: float  # What each axis beyond two adds to that
     ridge: float | None  # if the user has fixed it
     noise: float  # G and H are divided by it, so that gains and ridges are those of separate facts.
-    smooth: bool  # Whether a cross may be a curve along its numbers
 
 
 @dataclass(frozen=True)
@@ -91,9 +83,8 @@ def named_cross(
             parent = rows.parent(dict(others))
             gain, ridge = rows.weigh(parent, rows.in_order(parent), *last)
             table = rows.table(rows.child(parent, *last), always_smooth=True)
-            found += [Proposal(table, gain, min(ridge, 100.0) * brief.noise)] * (
-                table.size <= MAX_CELLS
-            )
+            if table.size <= MAX_CELLS:
+                found.append(Proposal(table, gain, min(ridge, 100.0) * brief.noise))
     if not found:
         raise FsaucError(
             f"The cross {name!r} would have over {MAX_CELLS:,} terms, which is the limit. "
@@ -107,14 +98,11 @@ class _Rows:
         assert rows.score is not None
         self._binnings, self._brief, self._rows = binnings, brief, rows
         self._rng = np.random.default_rng(seed)
-        _, g, h = brief.loss(rows.score, rows.positive, rows.weight)
+        _, g, h = logistic(rows.score, rows.positive, rows.weight)
         g -= h * (g.sum() / (h.sum() + 1))  # The intercept will take that, so no table has credit.
         self._sums = np.column_stack([g / brief.noise, h / brief.noise, rows.fold])
-        tried = (
-            K.base ** np.arange(K.tried)
-            if brief.ridge is None
-            else np.array([brief.ridge / brief.noise])
-        )
+        tried = _RIDGES if brief.ridge is None else np.array([brief.ridge / brief.noise])
+        self._sizes = [n for n in _CELLS if n in _CELLS[:2] or _ROWS_A_CELL * n**2 <= len(rows)]
         self._ridges = tried.astype(np.float32)
         self._cuts: dict[tuple[int, int], Array] = {}
 
@@ -128,7 +116,7 @@ class _Rows:
             if isinstance(binning, NumberBinning):
                 found = np.arange(binning.axis.size)
                 if len(binning.ranks) > cells:
-                    shift = self._rng.uniform(-0.5, 0.5) * K.jitter if shift is None else shift
+                    shift = self._rng.uniform(-0.5, 0.5) if shift is None else shift
                     own = (binning.ranks * cells + shift).astype(int).clip(0, cells - 1)
                     found[binning.apart + 1 :] = binning.apart + np.cumsum(np.diff(own) > 0)
             self._cuts[column, cells] = found.astype(np.int32)
@@ -163,50 +151,48 @@ class _Rows:
             first, *partners = self._screened()
             start = {first: np.empty(0)}
         bare = {
-            c: self.cut(c, self._rng.choice(K.first)) for c, own in start.items() if not len(own)
+            c: self.cut(c, self._rng.choice(_FIRST_CELLS))
+            for c, own in start.items()
+            if not len(own)
         }
         parent = self.parent(start | bare)
         sums, least = self.in_order(parent), self._brief.least_gain
         for _ in range(self._brief.max_order + 1):
-            weighed = list(self._children(parent, sums, partners))
-            weighed.sort(key=lambda x: -x[0])
-            gain, ridge, column, cells = weighed[0] if weighed else (0, 0, 0, 0)
-            least = max(least, G_SHARE * gain)
-            if gain <= least + K.deep * (len(parent.cuts) - 1):
+            weighed = sorted(self._children(parent, sums, partners), key=lambda x: -x[0])
+            if not weighed:
                 return
-            if len(parent.cuts) == 1 and self._brief.smooth and len(self._rows) < K.few:
-                seen = {column}
+            gain, ridge, column, cells = weighed[0]
+            least = max(least, _LEAST_SHARE * gain)
+            if gain <= least + self._brief.an_axis * (len(parent.cuts) - 1):
+                return
+            if len(parent.cuts) == 1 and len(self._rows) < _FEW_ROWS:
+                by_column: dict[int, _Child] = {}
                 for other in weighed:
-                    if (
-                        other[2] not in seen
-                        and len(seen) < K.top
-                        and other[0] > self._brief.least_gain
-                    ):
-                        seen.add(other[2])
-                        yield self._proposal(
-                            self.table(self.child(parent, *other[2:])), other[0], other[1]
-                        )
+                    by_column.setdefault(other[2], other)
+                for other in [*by_column.values()][1:_PAIRS]:
+                    if other[0] > self._brief.least_gain:
+                        yield self._proposal(self.table(self.child(parent, *other[2:])), *other[:2])
             parent = self.child(parent, column, cells)
             if (table := self.table(parent)).size > MAX_CELLS:
                 return
             yield self._proposal(table, gain, ridge)
-            sums = step(parent.order, parent.bounds, self._sums, ridge, K.step)
+            sums = step(parent.order, parent.bounds, self._sums, ridge, _STEP)
 
     def _proposal(self, table: Table, gain: float, ridge: float) -> Proposal:
-        ridge *= K.ridge * K.hatridge ** len(table.smooth) * (1 + K.doubt / gain)
+        ridge *= _RAISE * _A_CURVE ** len(table.smooth)
         return Proposal(table, gain, ridge * self._brief.noise)
 
-    def _children(self, parent: _Parent, sums: Array, partners: list[int]) -> Iterator[Any]:
+    def _children(self, parent: _Parent, sums: Array, partners: list[int]) -> Iterator[_Child]:
         chances = self._brief.chances.copy()
         for column in parent.cuts:  # Only a number can be used again, more finely.
             again = len(parent.cuts) > 1 and isinstance(self._binnings[column], NumberBinning)
             chances[column] *= again
         if len(parent.cuts) >= self._brief.max_order:
             chances *= np.isin(np.arange(len(chances)), list(parent.cuts))
-        lots = np.argsort(-chances / self._rng.exponential(size=len(chances)))[: K.columns]
+        lots = np.argsort(-chances / self._rng.exponential(size=len(chances)))[:_COLUMNS]
         for column in dict.fromkeys([*partners, *lots.tolist()]):
             before, size = -math.inf, int(parent.cuts[column].max()) if column in parent.cuts else 1
-            for count in K.sizes if chances[column] else ():
+            for count in self._sizes if chances[column] else ():
                 cells = self.cut(column, count if size == 1 else size * min(count // 2, 4))
                 if not _fits(parent.cuts | {-1: cells}):
                     break
@@ -235,9 +221,9 @@ class _Rows:
         cuts = parent.cuts if always_smooth else dict(sorted(parent.cuts.items()))
         numbers = [c for c in cuts if _has_ranges(self._binnings[c], cuts[c])]
         numbers.sort(key=lambda c: -int(cuts[c].max()))
-        if self._brief.smooth and numbers:
+        if numbers:
             table = self._table(parent, cuts, numbers[:MAX_SMOOTH])
-            if always_smooth or table.size <= K.hats * len(parent.bounds) + 400:
+            if always_smooth or table.size <= 3 * len(parent.bounds) + 400:
                 return table
         return self._table(parent, cuts, [])
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.losses import Loss
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.shards import sums
 from fsauc_dist.shards.coder import Coder
 from fsauc_dist.shards.reading import Reading, runs
+from fsauc_dist.shards.split import by_period
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables.draft import Draft, about_zero
 
@@ -50,13 +50,19 @@ def planned(reading: Reading) -> int:
 
 
 def run_stage(
-    draft: Draft, reading: Reading, shards: Store, done: list[Array], stage: int, enough: float
+    draft: Draft,
+    reading: Reading,
+    shards: Store,
+    cuts: Array | None,
+    done: list[Array],
+    stage: int,
+    enough: float,
 ) -> None:
     """`done` has each earlier stage's sums, about zero weights. A later pass replaces them."""
     run, count = reading.run, _in_a_pass(reading)
     own = list(enumerate(run.dataset.training.partitions))[stage % count :: count]
     shared, w = draft.current()
-    task = draft.engine.share((draft.coder, reading.sampling.kept, w, draft.loss))
+    task = draft.engine.share((draft.coder, reading.sampling.kept, w, cuts))
 
     def calls() -> Iterator[tuple[Any, ...]]:
         for places in runs(len(own), _TASKS):
@@ -70,12 +76,12 @@ def run_stage(
 
 
 def _excess(
-    task: tuple[Coder, Array, Array, Loss],
+    task: tuple[Coder, Array, Array, Array | None],
     tables: sums.Tables,
     numbers: list[int],
     *partitions: Partition,
 ) -> Excess:
-    coder, rates, w, loss = task
+    coder, rates, w, cuts = task
     reader, counted = coder.reader, coder.counted[: 2 * coder.counts_positives]
     total = np.zeros((2 + len(counted), len(w)))
     for number, partition in zip(numbers, partitions, strict=True):
@@ -83,5 +89,6 @@ def _excess(
             rate = rates[chunk.positive.view(np.uint8)]
             excess = 1 - (reader.draw(chunk.position, "sample") < rate) / rate
             shard = coder.unsplit(replace(chunk, weight=chunk.weight * excess * ~chunk.held_out))
-            total += sums.support(shard, tables, w, loss, counted)
+            shard = shard if cuts is None else by_period(shard, number, None, cuts)
+            total += sums.support(shard, tables, w, counted)
     return Excess(total)

@@ -119,4 +119,5 @@ def train(run: Run) -> Model:
         options=model.training.options,
     )
     own = {"warnings": run.said, "held_out": run.dataset.held_out, "lineage": [*before, entry]}
-    return replace(model, training=replace(model.training, **own))
+    encoding = model.encoding.typed(run.dataset.selection.kinds)
+    return replace(model, encoding=encoding, training=replace(model.training, **own))
