@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fsauc_dist.scoring.drift import drift
     from fsauc_dist.scoring.evaluate import compare, evaluate
     from fsauc_dist.scoring.predict import predict
+    from fsauc_dist.training.backtest import backtest
     from fsauc_dist.training.fit import fit
     from fsauc_dist.tuning.sweep import sweep, trainable
 
@@ -22,6 +23,7 @@ __all__ = [
     "FsaucError",
     "FsaucWarning",
     "Model",
+    "backtest",
     "compare",
     "drift",
     "evaluate",
@@ -40,6 +42,7 @@ _MODULES = {
     "FsaucError": "errors",
     "FsaucWarning": "errors",
     "Model": "model.model",
+    "backtest": "training.backtest",
     "compare": "scoring.evaluate",
     "drift": "scoring.drift",
     "evaluate": "scoring.evaluate",

@@ -199,8 +199,8 @@ def test_a_csv_as_pandas_saves_it_with_its_index_and_long_ids(tmp_path):
     assert "index" in model.training.left_out["column0"]
     fsauc_dist.predict(model, tmp_path / "a.csv", tmp_path / "out", keep="id")
     assert pd.read_parquet(tmp_path / "out").id.tolist() == frame.id.tolist()
-    with pytest.warns(fsauc_dist.FsaucWarning):
-        assert len(fit(tmp_path / "a.csv", features="id", categorical="id", **EXACT).w) == 500
+    pd.concat([frame, frame]).to_csv(tmp_path / "twice.csv")
+    assert len(fit(tmp_path / "twice.csv", features="id", categorical="id", **EXACT).w) == 500
 
 
 @pytest.fixture

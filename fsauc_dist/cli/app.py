@@ -20,7 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
-    *(demo.demo, training.fit, training.sweep),
+    *(demo.demo, training.fit, training.backtest, training.sweep),
     *(using.evaluate, using.predict, explain.explain, edit.edit),
     *(using.report, using.drift, using.export),
 ):

@@ -1,4 +1,4 @@
-"""The commands that train: fit and sweep."""
+"""The commands that train: fit, backtest and sweep."""
 
 import inspect
 import time
@@ -41,7 +41,8 @@ def _option_flags(*without: str) -> list[inspect.Parameter]:
         )
 
     declared = [flag(*item) for item in _FLAGS.items() if item[0] not in without]
-    return [*inspect.signature(_shared).parameters.values(), *declared]
+    shared = inspect.signature(_shared).parameters.values()
+    return [*(own for own in shared if own.name not in without), *declared]
 
 
 def _keywords(given: dict[str, Any]) -> dict[str, Any]:
@@ -74,6 +75,20 @@ def fit(**given: Any) -> None:
     with flags.access(given) as access:
         model = fsauc_dist.fit(given["data"], **_keywords(given), **access)
     _save(model, path, access, start)
+
+
+@flags.with_access(*_option_flags("output", "checkpoint", "validation", "init", "decay", "frozen"))
+def backtest(
+    periods: Annotated[int, typer.Option(help="How many periods to score.", metavar="N")] = 4,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    **given: Any,
+) -> None:
+    """Score each period with a model of the rows before it. It needs --time."""
+    with flags.access(given) as access:
+        keywords = {"time": None, "periods": periods} | _keywords(given)
+        table = fsauc_dist.backtest(given["data"], **keywords, **access)
+    as_text = table.to_string(float_format="{:.4f}".format)
+    print(table.to_json(orient="records", date_format="iso") if as_json else as_text)
 
 
 @flags.with_access(*_option_flags("checkpoint"))

@@ -100,7 +100,8 @@ def _hashed(keys: Array) -> Array:
         while moving >= 0 and tries < 500:
             one, other, mark = _hash(keys[moving], count)
             slot, tries = other if slot == one else one, tries + 1
-            moving, slots[slot] = np.int64(slots[slot] & _PLACE) - 1, mark | np.uint64(moving + 1)
+            evicted = int(np.int64(slots[slot] & _PLACE)) - 1
+            moving, slots[slot] = evicted, mark | np.uint64(moving + 1)
         k += 1
         if moving >= 0:
             count, k = count + count // 8, 0

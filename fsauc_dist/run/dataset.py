@@ -71,7 +71,7 @@ class Dataset:
             options.group,
             holdout,
             options.seed,
-            labels=init and replace(init.labels, column=label),
+            labels=replace(init.labels, column=label) if init else None,
             time=options.time,
         )
         dataset = cls(Partitioned.of(source, reader.columns), selection, reader, None, init)
@@ -161,7 +161,7 @@ def _select(
                 f"Column {options.time!r} is {dtype}, so it cannot be the time. Use a timestamp, "
                 "a date or a number."
             )
-        if kind_of(dtype) is not Kind.TIME and options.time not in (features if init else ()):
+        if kind_of(dtype) is not Kind.TIME and options.time not in ((init and features) or ()):
             roles["time"] = options.time  # It has no cycles, and its value is never a feature.
     crossed = {name.rpartition(".")[0] for cross in options.crosses or () for name in cross}
 

@@ -73,7 +73,7 @@ def inspect_columns(
             missing = np.concatenate([is_missing(batch.table[name]) for batch in batches])
             rows, present = np.bincount(levels), int(np.count_nonzero(~missing))
             rates = (np.bincount(levels, positive) / rows)[levels]
-            is_id = present >= 200 and len(rows) - missing.any() >= 0.999 * present
+            is_id = present >= 200 and len(rows) - bool(missing.any()) >= 0.999 * present
             check(name, is_id, rates if len(rows) < len(levels) / 20 else None, missing)
             found.warnings += _odd_levels(name, batches, selection)
     return found

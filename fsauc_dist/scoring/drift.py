@@ -195,17 +195,17 @@ class _Shift:
 
     @cached_property
     def psi(self) -> Array:
-        return _psi(self._then, self.counts)[0]
+        return psi_by_bin(self._then, self.counts)[0]
 
     def findings(self) -> Iterator[tuple[int, str, str]]:
         """Each segment that has moved by even half the limit, any reason to flag it, and how."""
-        excess = _psi(self._then, self.counts)[1]
+        excess = psi_by_bin(self._then, self.counts)[1]
         # In a number that is mostly zero or missing, even a new unit moves too few rows to show.
         common, rarer = int(self._then.argmax()), np.zeros(len(excess), bool)
         then, now = (np.delete(x, [common, -1], axis=-1) for x in (self._then, self.counts))
         if "edges" in self.bins and self.expected[common] > 0.5 and then.any():
             present = now.any(axis=1)
-            rarer[present] = _psi(then, now[present])[1] > PSI_LIMIT
+            rarer[present] = psi_by_bin(then, now[present])[1] > PSI_LIMIT
         for k in np.flatnonzero(rarer | (excess > PSI_LIMIT / 2)).tolist():
             reason = "its less common values have moved" * bool(rarer[k])
             reason = "its distribution has moved" if excess[k] > PSI_LIMIT else reason
@@ -217,7 +217,7 @@ class _Shift:
             yield k, reason, "; ".join(moves)
 
 
-def _psi(then: Array, now: Array) -> tuple[Array, Array]:
+def psi_by_bin(then: Array, now: Array) -> tuple[Array, Array]:
     """Each bin's (p − q) ln(p/q), and by how much their sum passes what sampling explains."""
     counts = np.array(np.broadcast_arrays(then, now), float)  # (2, segments, bins)
     used, totals = counts.any(axis=0), counts.sum(axis=2, keepdims=True)

@@ -79,7 +79,7 @@ class Coder:
 
     @property
     def counted(self) -> Array:
-        """By class, the factors that give the user's weights back, and then the positives' alone."""
+        """By class, the factors that give the user's weights back, and then the positives'."""
         return np.array([[1, 1], [0, 1]])[: 1 + self.counts_positives] / self.class_scales
 
     @property

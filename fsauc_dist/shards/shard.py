@@ -1,7 +1,7 @@
 """Some rows, coded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,13 @@ class Shard:
 
     def take(self, index: Array) -> "Shard":
         """The rows at these ascending places, which may repeat."""
-        by_row = self.positive, self.weight, self.offset, self.fold, self.period
-        return Shard(
-            self.codes.take(index, axis=1),
-            Rows(self.plain.dense.take(index, axis=1), _sparse_rows(self.plain, index)),
-            *(array.take(index) for array in by_row),
-            self.time.take(index) if len(self.time) else self.time,
-        )
+        taken = {
+            name: own.take(index, axis=-1)
+            for name, own in vars(self).items()
+            if isinstance(own, np.ndarray) and own.shape[-1]
+        }
+        plain = Rows(self.plain.dense.take(index, axis=1), _sparse_rows(self.plain, index))
+        return replace(self, plain=plain, **taken)
 
     @staticmethod
     def concatenate(parts: Sequence["Shard"]) -> "Shard":

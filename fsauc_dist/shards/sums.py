@@ -28,7 +28,7 @@ class _Tile(NamedTuple):
 
     rows: slice
     scores: Array
-    index: Array
+    cells: Array
     shares: Array
 
 
@@ -45,7 +45,7 @@ class Tables:
 
     @cached_property
     def _kernel(self) -> tuple[Lookup, sp.csr_array]:
-        """A curve is quicker as a cell for each code. The matrix takes the curves' weights there."""
+        """A curve is quicker as a cell for each code. The matrix takes its weights there."""
         tables, matrices = list(self.coded), [sp.csr_array((0, 0))]
         for k, ((axis, *others), _, size) in enumerate(self.coded):
             if others or not axis.smooth:
@@ -87,7 +87,7 @@ class Tables:
                 by_row[k, tile.rows] = value
                 scatter(
                     self._kernel[0].hats,
-                    tile.index,
+                    tile.cells,
                     tile.shares,
                     by_row[k, tile.rows],
                     lane,
@@ -104,7 +104,7 @@ class Tables:
         )
         fold, (g, h) = np.minimum(shard.fold, FOLDS - 1), np.empty((2, len(shard)), np.float32)
         for tile in self._tiles(shard, w):
-            rows, where = tile.rows, (folded, tile.index, tile.shares)
+            rows, where = tile.rows, (folded, tile.cells, tile.shares)
             _, g[rows], h[rows] = logistic(tile.scores, shard.positive[rows], shard.weight[rows])
             scatter(*where, g[rows], fold[rows], sums)
             scatter(*where, h[rows], fold[rows] + np.uint8(FOLDS), sums)

@@ -113,8 +113,7 @@ class Draft:
     def current(self) -> tuple[Handle, Array]:
         """The tables and their weights, for a task."""
         shared = self.arranged()[1]
-        weights = [[self.intercept], *(ladder.weights for ladder in self.ladders)]
-        return shared, np.concatenate(weights, dtype=np.float32)
+        return shared, joined(self.ladders, "weights", self.intercept)
 
     def by_ladder(self, cells: Array) -> list[Array]:
         """Values by cell, without the intercept's."""

@@ -32,6 +32,8 @@ _TUNINGS, _EVALUATIONS = 3, 4  # of the first round's ridges, and of the loss be
 _ENOUGH, _LEAST_GAIN = 2e-4, 2e-5
 _AN_AXIS = 3.0  # nats. A gain across periods is a stern enough test without it.
 _A_KNOT = 0.02  # nats
+# The other columns of every model's history
+_UNMEASURED = "held_out_auc", "validation_auc", "step_size", "radius", "loss", "gap"
 
 
 def fit_tables(run: Run) -> Trained:
@@ -66,9 +68,9 @@ class Trainer:
         self.dated = self.cuts is not None and len(self.cuts) > 0 and options.group is None
         self.checks = self.shards.map(draws.check_rows)
         coder = replace(prepared.coder, reader=replace(prepared.coder.reader, until=reader.until))
-        self.draft = Draft.of(
-            run.engine, coder, [*map(copy, start.ladders)], start.anchor, self.shards
-        )
+        self.barred = {*prepared.ids, *(later := prepared.unoffered(reader.until))}
+        ladders = [copy(one) for one in start.ladders if one.table.name not in later]
+        self.draft = Draft.of(run.engine, coder, ladders, start.anchor, self.shards)
         if options.l2 != "auto":
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
         size = self.draft.pull
@@ -182,7 +184,7 @@ class Trainer:
     def _crossable(self) -> Array:
         """In a cross, a monotone column could turn back, and a frozen one could move."""
         options, dates = self.run.options, self.run.dataset.selection.times
-        barred = {*self.prepared.ids, *(options.monotone or ()), *(options.frozen or ())}
+        barred = {*self.barred, *(options.monotone or ()), *(options.frozen or ())}
         if (
             not self.dated
         ):  # With other columns these would tell the date, and no fold would show it.
@@ -213,7 +215,10 @@ class Trainer:
     def _record(self, row: dict[str, Any]) -> None:
         draft, held, options = self.draft, self.validation, self.run.options
         row |= {"tables": len(draft.ladders), "cells": sum(x.table.size for x in draft.ladders)}
-        row |= dict.fromkeys(("held_out_auc", "validation_auc"), math.nan)
+        rows, positives = self.prepared.reading.counts.sum(), self.prepared.reading.counts[1]
+        row |= {"rows": int(rows), "positives": int(positives)} | dict.fromkeys(
+            _UNMEASURED, math.nan
+        )
         if not self.state.settled:
             scores, positive, weight = self._checked()
             if 0 < positive.sum() < len(positive):

@@ -44,16 +44,16 @@ class Ladder:
     @classmethod
     def of(cls, table: Table, rungs: Sequence[Rung] | float, **rest: Any) -> "Ladder":
         """A bare ridge stands for one rung of the table's own cells."""
-        basis, ends, ridges = None, [table.size], [rungs]
         if isinstance(rungs, Sequence):
-            parts = [part for part, _ in rungs]
+            parts, ridges = [part for part, _ in rungs], np.array([r for _, r in rungs], float)
             basis = sp.hstack(parts or [sp.csr_array((table.size, 0))], "csr", np.float32)
-            ends, ridges = np.cumsum([part.shape[1] for part in parts]), [r for _, r in rungs]
-        count = table.size if basis is None else basis.shape[1]
+            ends = np.cumsum([part.shape[1] for part in parts], dtype=int)
+        else:
+            basis, ends, ridges = None, np.array([table.size]), np.array([rungs], float)
+        count = ends.max(initial=0)
         parameters, loose = np.zeros(count, np.float32), np.zeros(count, bool)
-        by_cell = {name: np.zeros(table.size) for name in _BY_CELL}
+        by_cell: dict[str, Any] = {name: np.zeros(table.size) for name in _BY_CELL}
         by_cell["earlier"] = np.zeros((table.size, 2))
-        ends, ridges = np.array(ends, int), np.array(ridges, float)
         return cls(table, basis, ends, ridges, parameters, loose, **by_cell | rest)
 
     @property
@@ -81,9 +81,8 @@ class Ladder:
     def mapped(self, table: Table, matrix: sp.csr_array, sums: sp.csr_array) -> "Ladder":
         """With other cells. `matrix` takes the weights there, and `sums` what adds up by cell."""
         basis = matrix if self.basis is None else matrix @ self.basis
-        moved = {name: sums @ getattr(self, name) for name in _BY_CELL} | {
-            "base": matrix @ self.base
-        }
+        moved = {name: sums @ getattr(self, name) for name in _BY_CELL}
+        moved["base"] = matrix @ self.base
         return replace(self, table=table, basis=basis.astype(np.float32), **moved)
 
     def within(self, table: Table, cells: Array) -> "Ladder":
@@ -91,7 +90,7 @@ class Ladder:
         by_cell = {name: getattr(self, name)[cells] for name in _BY_CELL}
         if self.basis is not None:
             return replace(self, table=table, basis=self.basis[cells], **by_cell)
-        own = {"parameters": self.parameters[cells], "loose": self.loose[cells]}
+        own: dict[str, Any] = {"parameters": self.parameters[cells], "loose": self.loose[cells]}
         return replace(self, table=table, ends=np.array([len(cells)]), **by_cell, **own)
 
     def tied(self) -> "Ladder":

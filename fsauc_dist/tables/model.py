@@ -17,6 +17,7 @@ from fsauc_dist.shards.store import Store
 from fsauc_dist.tables import finish, stages
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.prepared import Prepared
+from fsauc_dist.tables.prior import frozen_gifts
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.number import Offset
@@ -72,6 +73,8 @@ def finished_model(
     pinned = {name: init.purified.parts[name].mean for name in options.frozen or () if init}
     labels = reading.census.labels
     model = Model(encoding, w, intercept, labels, training, support, pinned=pinned)
+    if pinned:  # Or a cross would move a frozen column's effect after all.
+        model = replace(model, w=w - frozen_gifts(model, options.frozen)[1])
     if roc := _validated(model, reading.validation, options.max_fpr):
         partial = roc.partial_auc if options.max_fpr else None
         model = replace(

@@ -1,4 +1,4 @@
-"""Checks of the columns that the options name."""
+"""Checks of a table model's options, and of the columns that they name."""
 
 from collections.abc import Collection
 
@@ -6,6 +6,21 @@ from fsauc_dist.data.selection import Selection
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.options import Options
 from fsauc_dist.terms.dates import DATE_PARTS
+
+
+def idle_options(options: Options) -> list[str]:
+    """Warnings of the options that were given, but that only FSAUC's steps would use."""
+    found = [
+        f"{name}={getattr(options, name)!r} does not change a model made of tables. Leave it out."
+        for name in ("step_size", "streams", "refine")
+        if getattr(options, name) != "auto"
+    ]
+    if options.partial:
+        found.append(
+            "max_fpr does not change a model made of tables. It only sets the rate up to which "
+            "the validation's partial AUC is reported."
+        )
+    return found
 
 
 def check_before_reading(selection: Selection, options: Options) -> None:

@@ -16,6 +16,7 @@ from fsauc_dist.tables import names
 from fsauc_dist.tables.prior import frozen_spans, updated_start
 from fsauc_dist.tables.start import Start, most_levels, new_start
 from fsauc_dist.terms.binning import NumberBinning
+from fsauc_dist.terms.dates import date_axes
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,21 @@ class Prepared:
     shards: Store
     ids: list[str]  # Columns that were warned of as ids, which are never crossed
 
+    def unoffered(self, time: float | None) -> set[str]:
+        """The parts of dates that the rows before a time would not have offered."""
+        run, batches = self.reading.run, [c.batch for c in self.reading.reference_before(time)]
+        dated = {
+            b.name for b in self.start.binnings if b.axis.column in run.dataset.selection.times
+        }
+        if time is None:
+            return set()
+        offered = date_axes(run.dataset.selection.times, batches, run.options.time)
+        return dated - {axis.name for axis in offered}
+
     @classmethod
     def of(cls, run: Run) -> "Prepared":
         options, init = run.options, run.dataset.init
+        run.warn(names.idle_options(options))
         if init:
             frozen_spans(init, options.frozen)
         else:

@@ -1,5 +1,6 @@
 """What an update starts from: the old model's tables, each held in place by its old rows."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from fsauc_dist.terms.table import Table
 
 def frozen_spans(model: Model, names: Any) -> set[int]:
     """The first terms of these tables."""
-    parts = model.purified.parts
+    parts = model.purified.parts if names else {}
     for name in names or ():
         if name not in parts:
             hint = suggestion(name, parts) or f" It has {listing(parts, 20)}."
@@ -41,10 +42,11 @@ def updated_start(reading: Reading, model: Model) -> Start:
     assert support is not None
     frozen = frozen_spans(model, options.frozen)
     encoding = _widened(reading, old, frozen)
+    taken, given = frozen_gifts(model, options.frozen)  # A frozen table keeps them as its own.
     by_term = np.zeros((4, encoding.terms))
     positives = support.rows * 0 if support.positives is None else support.positives
     by_term[:, term_places(old, encoding)] = (
-        _with_frozen_as_shown(model, options.frozen or ()),
+        model.w + taken - given,
         *(options.decay * own for own in (support.curvature, support.rows, positives)),
     )
     ridges, still = np.ones(len(encoding.tables)), np.zeros(len(encoding.tables), bool)
@@ -53,7 +55,7 @@ def updated_start(reading: Reading, model: Model) -> Start:
 
     start = Start(reading.run.dataset.selection)
     tables = [t for t in encoding.tables if not isinstance(t.axes[0], Offset)]
-    shared = {id(t) for a, b in zip(tables, tables[1:], strict=False) if b.shared for t in (a, b)}  # noqa: RUF007
+    shared = {id(t) for a, b in pairwise(tables) if b.shared for t in (a, b)}
     plain = [t for t in tables if id(t) in shared or not _has_codes(t)]
     start.plain = Encoding(
         plain, old.nonzeros if any(t.form is not Form.DENSE for t in plain) else 0
@@ -86,17 +88,16 @@ def updated_start(reading: Reading, model: Model) -> Start:
     return start
 
 
-def _with_frozen_as_shown(model: Model, names: Any) -> Array:
-    """A frozen table keeps, as its own, what the crosses showed in it."""
-    purified, w = model.purified, model.w.copy()
-    starts = frozen_spans(model, names)
-    for part in purified.parts.values():
+def frozen_gifts(model: Model, names: Any) -> Array:
+    """By term, what purifying adds and what it takes away, where either table is one of these."""
+    gifts, starts = np.zeros((2, len(model.w))), frozen_spans(model, names)
+    for part in model.purified.parts.values() if starts else ():
         table, span = part.spans[0]
         for a, ((_, host), gift) in part.taken.items():
             if host.start in starts or span.start in starts:
-                w[host] += gift
-                w[span] -= part.moved[a][table.cells(np.arange(table.size))[a]]
-    return w
+                gifts[0, host] += gift
+                gifts[1, span] += part.moved[a][table.cells(np.arange(table.size))[a]]
+    return gifts
 
 
 def _widened(reading: Reading, old: Encoding, frozen: set[int]) -> Encoding:

@@ -13,7 +13,7 @@ from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.table import Table
 
-IDLE_SHARE = 0.01  # Of a table's worth. Its least cells, up to this much, go.
+_IDLE_SHARE = 0.01  # Of a table's worth. Its least cells, up to this much, go.
 
 
 def drop_idle(draft: Draft, least_worth: float) -> None:
@@ -26,7 +26,7 @@ def drop_idle(draft: Draft, least_worth: float) -> None:
                 continue
             if ladder.table.kept is not None:
                 order = np.argsort(worths, kind="stable")
-                idle = np.searchsorted(np.cumsum(worths[order]), IDLE_SHARE * worths.sum())
+                idle = np.searchsorted(np.cumsum(worths[order]), _IDLE_SHARE * worths.sum())
                 ladder = _with_slices(ladder, np.sort(order[idle:]))
         kept.append(ladder)
     draft.ladders = kept
@@ -83,40 +83,32 @@ def simplified(ladder: Ladder, tolerance: float) -> Ladder:
 def within_budget(draft: Draft, most_tables: int | None, most_cells: int | None) -> bool:
     """Go part of the way, so that a refit can make up for what has gone. Say if any has."""
     ladders, plain = draft.ladders, draft.plain_count
-    fixed = [k < plain or one.named or not len(one.parameters) for k, one in enumerate(ladders)]
-    names = {one.table.name for one in ladders[:plain]}
-    count = len(names) + len(ladders) - plain
-    if most_tables is not None and count > most_tables and not all(fixed):
-        worths = [
-            math.inf if own else one.worths().sum() for one, own in zip(ladders, fixed, strict=True)
-        ]
-        going = np.argsort(worths, kind="stable")[
-            : min(-(-(count - most_tables) // 2), fixed.count(False))
-        ]
-        draft.ladders = [one for k, one in enumerate(ladders) if k not in going]
-        return True
+    free = [one for one in ladders[plain:] if len(one.parameters) and not one.named]
+    tables = len({one.table.name for one in ladders[:plain]}) + len(ladders) - plain
     cells = sum(one.table.size for one in ladders)
-    if most_cells is None or cells <= most_cells or all(fixed):
-        return False
-    free = [one for one, own in zip(ladders, fixed, strict=True) if not own]
-    # A table of steps or of one curve is a whole, and goes whole.
-    divisible = [len(one.table.axes) > 1 or type(one.table.axes[0]) is Levels for one in free]
-    worths = [
-        _by_slice(x) if d else x.worths().sum()[None] for x, d in zip(free, divisible, strict=True)
-    ]
-    costs = np.concatenate(
-        [np.full(len(w), x.table.size // len(w)) for x, w in zip(free, worths, strict=True)]
-    )
-    order = np.argsort(np.concatenate(worths) / costs, kind="stable")
-    going = np.searchsorted(np.cumsum(costs[order]), cells - max(most_cells, cells // 3)) + 1
+    if free and most_tables is not None and tables > most_tables:
+        going = sorted(free, key=lambda one: one.worths().sum())[: (tables - most_tables + 1) // 2]
+        draft.ladders = [one for one in ladders if one not in going]
+    elif free and most_cells is not None and cells > most_cells:
+        left = _without_cells(free, cells - max(most_cells, cells // 3))
+        draft.ladders = [kept for one in ladders if (kept := left.get(one, one))]
+    return draft.ladders is not ladders
+
+
+def _without_cells(ladders: list[Ladder], count: int) -> dict[Ladder, Ladder | None]:
+    """Slices go by their worth a cell. A table of steps, or of one curve, goes whole."""
+    worths, costs = list[Array](), list[Array]()
+    for one in ladders:
+        divisible = len(one.table.axes) > 1 or type(one.table.axes[0]) is Levels
+        worths.append(_by_slice(one) if divisible else one.worths().sum(keepdims=True))
+        costs.append(np.full(len(worths[-1]), one.table.size // len(worths[-1])))
+    cost = np.concatenate(costs)
+    order = np.argsort(np.concatenate(worths) / cost, kind="stable")
     stays = np.ones(len(order), bool)
-    stays[order[:going]] = False
-    parts = dict(zip(free, np.split(stays, np.cumsum([*map(len, worths)])[:-1]), strict=True))
-    draft.ladders = [
-        one
-        if one not in parts or parts[one].all()
-        else _with_slices(one, np.flatnonzero(parts[one]))
-        for one in ladders
-        if one not in parts or parts[one].any()
-    ]
-    return True
+    stays[order[: np.searchsorted(np.cumsum(cost[order]), count) + 1]] = False
+    parts = zip(ladders, np.split(stays, np.cumsum([*map(len, worths)])[:-1]), strict=True)
+    return {
+        one: _with_slices(one, np.flatnonzero(own)) if own.any() else None
+        for one, own in parts
+        if not own.all()
+    }

@@ -204,7 +204,7 @@ class _Rows:
 
     def _screened(self) -> list[int]:
         """The pair whose product explains most of the residuals, then the first's next partners."""
-        columns = np.flatnonzero(self._brief.chances)
+        columns = np.flatnonzero(self._brief.chances).tolist()
         every = slice(0, None, math.ceil(len(self._rows) * len(columns) ** 2 / 5e8) or 1)
         g, h, _ = self._sums[every].T
         x = np.array([self.cut(c, 4, 0.0).take(self._rows.codes[c, every]) for c in columns], "f4")
@@ -214,7 +214,7 @@ class _Rows:
         chi_square = gradient**2 / ((x * h) @ x.T + 1)
         np.fill_diagonal(chi_square, 0)
         first = chi_square.max(axis=1).argmax()
-        return columns[[first, *np.argsort(-chi_square[first])[:3]]].tolist()
+        return [columns[k] for k in (first, *np.argsort(-chi_square[first])[:3])]
 
     def table(self, parent: _Parent, always_smooth: bool = False) -> Table:
         """With curves along up to two of its numbers, unless most of their cells would be empty."""

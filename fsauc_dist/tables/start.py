@@ -183,7 +183,7 @@ def _category(
     if rows.keys() <= {None}:
         leave_out(selection, name, NO_REPEATS if met.null_count < len(met) else NO_VALUES)
         return None
-    place = {level: k for k, level in enumerate(survey.orders.get(name, ()))}
+    place: dict[str | None, int] = {level: k for k, level in enumerate(survey.orders.get(name, ()))}
     levels = sorted(in_order(rows), key=lambda level: place.get(level, len(place)))
     axis = Levels(name, levels, selection.categories[name])
     return Binning(axis, np.array([*(rows[level] for level in levels), 0]))

@@ -18,7 +18,7 @@ from fsauc_dist.terms.steps import Steps
 
 @dataclass(frozen=True, eq=False)
 class Binning:
-    """The codes of a category are its cells, and a last one for the levels that it does not list."""
+    """The codes of a category are its cells, and a last one for the levels not listed."""
 
     axis: Axis  # The finest
     rows: Array  # by code, in a sample
@@ -117,7 +117,7 @@ class NumberBinning(Binning):
 
 
 def ranks(rows: Array, cells: int) -> Array:
-    """No value counts for more than one cell, or a column that is mostly zero would get no others."""
+    """No value counts for more than one cell, or a column of mostly zeros would get no others."""
     mass = rows + 1e-9
     for _ in range(6):
         mass = np.minimum(mass, max(mass.sum() / cells, mass.min()))

@@ -115,9 +115,9 @@ def train(run: Run) -> Model:
         "update" if init else "fit",
         digest=digest,
         rows=model.training.rows - round(run.options.decay * init.training.rows if init else 0),
-        times=timeline and timeline.before(run.dataset.reader.held_from).ends,
+        times=timeline.before(run.dataset.reader.held_from).ends if timeline else None,
         options=model.training.options,
     )
-    own = {"warnings": run.said, "held_out": run.dataset.held_out, "lineage": [*before, entry]}
+    own = replace(model.training, warnings=run.said, held_out=run.dataset.held_out)
     encoding = model.encoding.typed(run.dataset.selection.kinds)
-    return replace(model, encoding=encoding, training=replace(model.training, **own))
+    return replace(model, encoding=encoding, training=replace(own, lineage=[*before, entry]))

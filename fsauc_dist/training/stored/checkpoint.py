@@ -20,5 +20,6 @@ def identity(saved: dict[str, Any], own: dict[str, Any], run: Run) -> dict[str, 
 
 def records(statistics: bytes, journal: bytes | None, run: Run) -> dict[str, Any]:
     if found := table_checkpoint.read(statistics, journal, run.dataset.init):
-        return {"model" if found[1] else "warm start": found[0]}
+        model, finished = found
+        return {"model" if finished else "warm start": model}
     return linear_checkpoint.read(statistics, journal, run) if journal else {}
