@@ -85,7 +85,7 @@ def backtest(
 ) -> None:
     """Score each period with a model of the rows before it. It needs --time."""
     with flags.access(given) as access:
-        keywords = {"time": None, "periods": periods} | _keywords(given)
+        keywords: dict[str, Any] = {"time": None, "periods": periods} | _keywords(given)
         table = fsauc_dist.backtest(given["data"], **keywords, **access)
     as_text = table.to_string(float_format="{:.4f}".format)
     print(table.to_json(orient="records", date_format="iso") if as_json else as_text)

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from fsauc_dist.core.gains import FOLDS
+from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Kind, kind_of
 from fsauc_dist.data.reader import Reader, digest
 from fsauc_dist.data.scan import Scan
@@ -28,10 +31,13 @@ class Partitioned:
     stamp: str | None
     partitions: list[Partition]
     portable: bool
+    computed: bool  # as any partition is
 
     @classmethod
     def of(cls, source: Source, columns: list[str]) -> "Partitioned":
-        return cls(source.place, source.stamp, source.partitions(columns), source.portable)
+        partitions = source.partitions(columns)
+        computed = any(partition.computed for partition in partitions)
+        return cls(source.place, source.stamp, partitions, source.portable, computed)
 
     def identity(self, columns: list[str], engine: Engine) -> str:
         """Files are known by their names, sizes and stamps. Other data costs a read."""
@@ -76,9 +82,7 @@ class Dataset:
         )
         dataset = cls(Partitioned.of(source, reader.columns), selection, reader, None, init)
         if options.time is not None:
-            scan = Scan(session.engine, enumerate(dataset.training.partitions))
-            timeline = Timeline.of(scan, reader, source.schema.field(options.time).type)
-            dataset = replace(dataset, timeline=timeline).until(None)
+            dataset = dataset.timed(session.engine, source.schema.field(options.time).type)
         if validation is None or holdout:
             return dataset
         if label == "__label__":
@@ -96,10 +100,10 @@ class Dataset:
         """For separate validation data, all of whose rows are held out."""
         return replace(self.reader, holdout=1.0, group=None, time=None, held_from=None, until=None)
 
-    def until(self, time: float | None) -> "Dataset":
-        """Only the rows before a time. Any that are held out are the latest of those."""
-        assert self.timeline is not None
-        timeline, reader = self.timeline.before(time), replace(self.reader, until=time)
+    def timed(self, engine: Engine, dtype: pa.DataType, until: float | None = None) -> "Dataset":
+        """With the timeline of the rows before a time. Any that are held out are the latest."""
+        reader = replace(self.reader, until=until)
+        timeline = Timeline.of(Scan(engine, enumerate(self.training.partitions)), reader, dtype)
         if reader.holdout and len(timeline.times):
             if not len(cuts := timeline.cuts([1 - reader.holdout])):
                 raise FsaucError(
@@ -110,11 +114,18 @@ class Dataset:
         return replace(self, reader=reader, timeline=timeline)
 
     @property
+    def period_cuts(self) -> Array:
+        """The times that cut the training rows into as many equal periods as there are folds."""
+        if self.timeline is None:
+            return np.empty(0)
+        return self.timeline.before(self.reader.held_from).cuts(np.arange(1, FOLDS) / FOLDS)
+
+    @property
     def held_out(self) -> str:
         """Which rows give the validation AUC."""
         reader, timeline = self.reader, self.timeline
         if timeline and reader.held_from is not None:
-            first, last = timeline.text(reader.held_from), timeline.text(timeline.times[-1])
+            first, last = timeline.text(reader.held_from), timeline.text(timeline.last)
             return f"the latest {reader.holdout:.0%} of the rows: {reader.time} {first} to {last}"
         if not reader.holdout:
             return "separate data" if self.validation else ""

@@ -12,15 +12,20 @@ from fsauc_dist.data.columns import Kind, kind_of
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.scan import Scan
 
-_POINTS = 4096
+_POINTS = 2**14
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Some of the times, ascending, each with the rows from it up to the next."""
+    """The first time and the rows in each stretch of a grid, as fine as a bounded size allows.
+
+    The grids are nested, so it does not depend on how the rows are partitioned.
+    """
 
     times: Array = field(default_factory=lambda: np.empty(0))
     rows: Array = field(default_factory=lambda: np.empty(0))
+    last: float = -np.inf
+    stretch: float = 2.0**-20
     dtype: pa.DataType | None = None
 
     @classmethod
@@ -31,15 +36,19 @@ class Timeline:
     def merge(self, other: "Timeline") -> "Timeline":
         times, places = np.unique(np.r_[self.times, other.times], return_inverse=True)
         rows = np.bincount(places, np.r_[self.rows, other.rows], len(times))
-        if len(times) <= _POINTS:
-            return Timeline(times, rows)
-        share = (np.cumsum(rows) - rows) * _POINTS // rows.sum()
-        kept = np.union1d(np.flatnonzero(np.diff(share, prepend=-1)), [len(times) - 1])
-        return Timeline(times[kept], np.add.reduceat(rows, kept))
+        stretch = max(self.stretch, other.stretch)
+        while len(kept := np.flatnonzero(np.diff(times // stretch, prepend=-np.inf))) > _POINTS:
+            stretch *= 2
+        rows = np.add.reduceat(rows, kept)
+        return Timeline(times[kept], rows, max(self.last, other.last), stretch)
 
     def before(self, time: float | None) -> "Timeline":
-        stop = len(self.times) if time is None else np.searchsorted(self.times, time)
-        return replace(self, times=self.times[:stop], rows=self.rows[:stop])
+        if time is None:
+            return self
+        stop = np.searchsorted(self.times, time)
+        return replace(
+            self, times=self.times[:stop], rows=self.rows[:stop], last=self.times[stop - 1]
+        )
 
     def cuts(self, shares: Array | list[float]) -> Array:
         """The times before which about these shares of the rows lie, without repeats.
@@ -59,7 +68,7 @@ class Timeline:
 
     @property
     def ends(self) -> tuple[pd.Timestamp | float, pd.Timestamp | float]:
-        return self.value(self.times[0]), self.value(self.times[-1])
+        return self.value(self.times[0]), self.value(self.last)
 
     def text(self, time: float) -> str:
         return str(self.value(time)).removesuffix(" 00:00:00")
@@ -71,7 +80,7 @@ class _Builder:
 
     def add(self, chunk: Chunk) -> None:
         found = np.unique(self._reader.times(chunk.batch), return_counts=True)
-        self._total = self._total.merge(Timeline(*found))
+        self._total = self._total.merge(Timeline(*found, found[0][-1]))
 
     def finish(self) -> Timeline:
         return self._total

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.outliers import near_bounds
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.shards.sample import Piece
-from fsauc_dist.shards.shard import UNDATED, Shard
+from fsauc_dist.shards.shard import RECENCY, UNDATED, Shard
 from fsauc_dist.shards.split import Split
 from fsauc_dist.terms.binning import Binning
 from fsauc_dist.terms.encoding import Encoding
@@ -56,6 +57,7 @@ class Coder:
     class_scales: Array
     stands_for: Array
     counts_positives: bool  # Whether the model will keep each cell's positives
+    cuts: Array  # The times between the periods
     split: Split | None = None
 
     def __call__(self, chunk: Chunk) -> Shard:
@@ -72,9 +74,12 @@ class Coder:
         if self.offset is not None:
             offset += Offset.values([Offset(self.offset)], batch, {})[0]
         weight = chunk.weight * (self.class_scales * self.stands_for)[chunk.positive.view(np.uint8)]
-        time = np.empty(0) if self.reader.time is None else self.reader.times(batch)
-        by_row = weight.astype(np.float32), offset, np.zeros(n, np.uint8), np.full(n, UNDATED)
-        shard = Shard(codes, plain, chunk.positive, *by_row, time)
+        period = np.full(n, UNDATED)
+        if len(self.cuts):
+            period[:] = np.searchsorted(self.cuts, self.reader.times(batch), "right")
+            period = period * (FOLDS - 1) // len(self.cuts)
+        weight, fold = (weight * RECENCY[period]).astype(np.float32), np.zeros(n, np.uint8)
+        shard = Shard(codes, plain, chunk.positive, weight, offset, fold, period)
         return self.split.dealt(shard, chunk, self.reader) if self.split else shard
 
     @property
@@ -89,7 +94,7 @@ class Coder:
 
     @property
     def undated(self) -> "Coder":
-        return replace(self.unsplit, reader=replace(self.reader, time=None))
+        return replace(self.unsplit, cuts=np.empty(0))
 
 
 def code_rows(coder: Coder, start: int, stop: int, *pieces: Piece) -> Shard:

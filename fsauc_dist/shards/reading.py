@@ -15,6 +15,7 @@ from fsauc_dist.data.row_sample import column
 from fsauc_dist.data.scan import Scan
 from fsauc_dist.engines.base import Handle
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.run.dataset import Partitioned
 from fsauc_dist.run.run import Run
 from fsauc_dist.shards.coder import Coder, code_rows
 from fsauc_dist.shards.sample import Sampling, Survey, read_piece, survey_of
@@ -47,7 +48,7 @@ class Reading:
     def of(cls, run: Run, most_levels: int) -> "Reading":
         dataset, selection = run.dataset, run.dataset.selection
         partitions, columns = dataset.training.partitions, selection.columns
-        census = _census(run, partitions, dataset.reader)
+        census = _census(run, dataset.training, dataset.reader)
         counts, holdout = census.counts.sum(axis=0), dataset.reader.holdout
         if not counts.all():
             raise FsaucError(
@@ -65,18 +66,19 @@ class Reading:
             _rates(counts, int(limit)),
             _rates(counts, shown),
             _rates(counts * holdout / (1 - holdout) + 1, 2 * _VALIDATION_ROWS),
+            np.cumsum([0, *census.counts.sum(axis=1)]),
         )
         pieces, survey = _read(run, partitions, sampling)
         if dataset.validation:
             others, reader = dataset.validation.partitions, dataset.validation_reader
             reader = replace(reader, labels=census.labels, batch_rows=sampling.reader.batch_rows)
-            rows = _census(run, others, replace(reader, holdout=0.0)).counts.sum(axis=0)
+            rows = _census(run, dataset.validation, replace(reader, holdout=0.0)).counts.sum(axis=0)
             rates = _rates(rows, 2 * _VALIDATION_ROWS)
-            held = _read(run, others, replace(sampling, reader=reader, validated=rates))[1]
-            survey, sampling = (
-                replace(survey, validation=held.validation),
-                replace(sampling, validated=rates),
+            own = replace(
+                sampling, reader=reader, validated=rates, firsts=np.zeros(len(others), int)
             )
+            held = _read(run, others, own)[1]
+            survey = replace(survey, validation=held.validation)
         survey = replace(
             survey, sample=survey.sample.finish(), validation=survey.validation.finish()
         )
@@ -108,12 +110,6 @@ class Reading:
             _REFERENCE_ROWS / self.counts.sum(), *self.sampling.shown * self.survey.sample.rate
         )
         parts = (chunk[self.sampling.priority(chunk) < rate] for chunk in self.sample)
-        return [chunk for chunk in parts if len(chunk)]
-
-    def reference_before(self, time: float | None) -> list[Chunk]:
-        if time is None:
-            return self.reference
-        parts = (chunk[self.reader.times(chunk.batch) < time] for chunk in self.reference)
         return [chunk for chunk in parts if len(chunk)]
 
     @property
@@ -148,10 +144,10 @@ def _rates(counts: Array, rows: int) -> Array:
     return np.minimum((rows - np.minimum(counts, rows // 2)[::-1]) / np.maximum(counts, 1), 1)
 
 
-def _census(run: Run, partitions: list[Any], reader: Reader) -> Census:
-    lazy = any(partition.computed for partition in partitions)
-    found = list(count_labels(Scan(run.engine, enumerate(partitions)), reader, grouped=not lazy))
-    return Census.of(found, run.options.positive, run.dataset.training.place, reader.labels)
+def _census(run: Run, data: Partitioned, reader: Reader) -> Census:
+    scan = Scan(run.engine, enumerate(data.partitions))
+    found = list(count_labels(scan, reader, grouped=not data.computed))
+    return Census.of(found, run.options.positive, data.place, reader.labels)
 
 
 def _read(run: Run, partitions: list[Any], sampling: Sampling) -> tuple[list[Handle], Survey]:

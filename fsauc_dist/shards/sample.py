@@ -1,6 +1,6 @@
 """The first read of a table model: what it learns of every row, and the rows that it keeps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -26,6 +26,16 @@ class Sampling:
     kept: Array  # The rates for the shards,
     shown: Array  # for the driver's own few training rows,
     validated: Array  # and for the held-out ones
+    firsts: Array  # By partition, the training rows before it
+
+    def chunks(self, number: int, partition: Partition) -> Iterator[Chunk]:
+        """With the training rows numbered straight through, so that partitions change no draw."""
+        first = self.firsts[number]
+        for chunk in self.reader.chunks(number, partition):
+            ends = first + np.cumsum(~chunk.held_out)
+            position, first = np.where(chunk.held_out, chunk.position, ends.view("u8")), ends[-1]
+            key = position if self.reader.group is None else chunk.split_key
+            yield replace(chunk, position=position, split_key=key)
 
     def priority(self, chunk: Chunk) -> Array:
         return self.reader.draw(chunk.position, "sample")
@@ -83,10 +93,10 @@ def survey_of(piece: Piece) -> Survey:
 
 
 def read_piece(sampling: Sampling, numbers: list[int], *partitions: Partition) -> Piece:
-    reader, kept, total = sampling.reader, [], Survey(sampling.most_levels)
+    kept, total = [], Survey(sampling.most_levels)
     counts: dict[str, list[pa.Table]] = {name: [] for name in sampling.categories}
     for number, partition in zip(numbers, partitions, strict=True):
-        for chunk in reader.chunks(number, partition):
+        for chunk in sampling.chunks(number, partition):
             chunk, found = _surveyed(sampling, chunk)
             total = total.merge(replace(found, levels={}))
             for name, levels in found.levels.items():

@@ -24,7 +24,6 @@ class Shard:
     offset: Array  # Added to the tables' sum
     fold: Array  # uint8, like the next
     period: Array
-    time: Array  # No values, unless the rows are still to be put in periods
     score: Array | None = None  # In a draw, by the model that drew it
 
     def __len__(self) -> int:
@@ -38,7 +37,7 @@ class Shard:
         taken = {
             name: own.take(index, axis=-1)
             for name, own in vars(self).items()
-            if isinstance(own, np.ndarray) and own.shape[-1]
+            if isinstance(own, np.ndarray)
         }
         plain = Rows(self.plain.dense.take(index, axis=1), _sparse_rows(self.plain, index))
         return replace(self, plain=plain, **taken)

@@ -11,7 +11,7 @@ from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.reader import Chunk, Reader, row_hashes
 from fsauc_dist.data.row_sample import column
-from fsauc_dist.shards.shard import RECENCY, UNDATED, Shard
+from fsauc_dist.shards.shard import Shard
 
 CHECK = FOLDS  # The fold of the rows on which no table is chosen, so that they can judge them all
 _CHECK_ROWS, _CHECK_SHARE = 50_000, 0.05
@@ -63,18 +63,6 @@ class Split:
         rows, fold = np.nonzero(dealt)
         weight = shard.weight[rows] * dealt[rows, fold] / dealt.sum(axis=1)[rows]
         return replace(shard.take(rows), weight=weight.astype("f4"), fold=fold.astype(np.uint8))
-
-
-def by_period(shard: Shard, number: int, until: float | None, cuts: Array) -> Shard:
-    """The rows before a time, each weighted by its period between the `cuts`."""
-    if until is not None:
-        shard = shard.take(np.flatnonzero(shard.time < until))
-    period = np.full(len(shard), UNDATED)
-    if len(cuts):
-        period = (np.searchsorted(cuts, shard.time, "right") * (FOLDS - 1) // len(cuts)).astype(
-            "u1"
-        )
-    return replace(shard, weight=shard.weight * RECENCY[period], period=period, time=np.empty(0))
 
 
 def _hashes(shard: Shard) -> Array:

@@ -2,19 +2,16 @@
 
 import math
 import time
-from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.run.run import History, Run, Trained
 from fsauc_dist.shards import draws
 from fsauc_dist.shards.shard import Shard
-from fsauc_dist.shards.split import by_period
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables import finish, prune, stages
 from fsauc_dist.tables.draft import Draft, about_zero
@@ -37,7 +34,7 @@ _UNMEASURED = "held_out_auc", "validation_auc", "step_size", "radius", "loss", "
 
 
 def fit_tables(run: Run) -> Trained:
-    return Trainer(run, Prepared.of(run)).train()
+    return Trainer(run).train()
 
 
 @dataclass
@@ -55,22 +52,14 @@ class State:
 
 
 class Trainer:
-    def __init__(self, run: Run, prepared: Prepared) -> None:
-        """The run may have only the earlier rows of those that were prepared."""
-        self.run, self.prepared, options = run, prepared, run.options
-        reader, timeline, start = run.dataset.reader, run.dataset.timeline, prepared.start
-        self.shards = prepared.shards
-        self.cuts = None  # between the periods
-        if timeline:
-            self.cuts = timeline.before(reader.held_from).cuts(np.arange(1, FOLDS) / FOLDS)
-            self.shards = self.shards.map(by_period, reader.until, self.cuts)
-        # A group's rows must share a fold, and one period alone cannot be split.
-        self.dated = self.cuts is not None and len(self.cuts) > 0 and options.group is None
+    def __init__(self, run: Run) -> None:
+        self.run, options = run, run.options
+        self.prepared = prepared = Prepared.of(run)
+        self.shards, coder, start = prepared.shards, prepared.coder, prepared.start
         self.checks = self.shards.map(draws.check_rows)
-        coder = replace(prepared.coder, reader=replace(prepared.coder.reader, until=reader.until))
-        self.barred = {*prepared.ids, *(later := prepared.unoffered(reader.until))}
-        ladders = [copy(one) for one in start.ladders if one.table.name not in later]
-        self.draft = Draft.of(run.engine, coder, ladders, start.anchor, self.shards)
+        # Whether periods are the folds. A group's rows must share one.
+        self.dated = len(coder.cuts) > 0 and options.group is None
+        self.draft = Draft.of(run.engine, coder, start.ladders, start.anchor, self.shards)
         if options.l2 != "auto":
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
         size = self.draft.pull
@@ -118,7 +107,6 @@ class Trainer:
                 draft,
                 self.prepared.reading,
                 self.shards,
-                self.cuts,
                 state.excess,
                 state.stages,
                 self.enough,
@@ -127,9 +115,7 @@ class Trainer:
             self._record({"stage": state.stages})
             self._save()
             run.progress.advance(1)
-        model = finished_model(
-            run, self.prepared, draft, self.shards, state.slope, self._rows(), state.history
-        )
+        model = finished_model(run, self.prepared, draft, state.slope, self._rows(), state.history)
         return Trained(model, self.prepared.reading.survey.fingerprint)
 
     def _rows(self) -> Array:
@@ -184,7 +170,7 @@ class Trainer:
     def _crossable(self) -> Array:
         """In a cross, a monotone column could turn back, and a frozen one could move."""
         options, dates = self.run.options, self.run.dataset.selection.times
-        barred = {*self.barred, *(options.monotone or ()), *(options.frozen or ())}
+        barred = {*self.prepared.ids, *(options.monotone or ()), *(options.frozen or ())}
         if (
             not self.dated
         ):  # With other columns these would tell the date, and no fold would show it.

@@ -34,7 +34,7 @@ class Metric:
     def inverse(self, ridges: Array, means: Array | None = None) -> "Inverse":
         added = np.full(self._used.shape, 1e-3)
         added[self._used] += ridges[self._places]
-        inverses = np.linalg.inv(self._blocks + added[..., None] * np.eye(added.shape[-1]))
+        inverses = np.linalg.inv(self._blocks + added[..., None] * np.eye(len(added.T)))
         diagonal = 1 / (self.bends + ridges + np.float32(1e-3))
         diagonal[self._places] = np.einsum("kii->ki", inverses)[self._used]
         return Inverse(diagonal, inverses, self._used, self._places, means)

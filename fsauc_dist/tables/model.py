@@ -13,7 +13,6 @@ from fsauc_dist.model.record import Training
 from fsauc_dist.model.support import Support
 from fsauc_dist.run.effects import described
 from fsauc_dist.run.run import History, Run
-from fsauc_dist.shards.store import Store
 from fsauc_dist.tables import finish, stages
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.prepared import Prepared
@@ -28,7 +27,6 @@ def finished_model(
     run: Run,
     prepared: Prepared,
     draft: Draft,
-    shards: Store,
     slope: float,
     by_cell: Array,
     history: History,
@@ -46,12 +44,13 @@ def finished_model(
     total = by_cell[0, 0] + (options.decay * init.purified.total if init else 0)
 
     finish.centre(draft, [own[:, 0] for own in rows], total)
-    intercept = draft.intercept if init else finish.calibrated_intercept(draft, shards, slope)
+    intercept = (
+        draft.intercept if init else finish.calibrated_intercept(draft, prepared.shards, slope)
+    )
     encoding, w, intercept, support = _in_users_units(draft, rows, total, slope, intercept)
     counts = np.array([counts.sum() + round(old.sum()), round(counts[1] + old[1])])
     ridges = [ridge for one in draft.ladders for ridge in one.ridges] or [0.0]
     passes = stages.passes(reading)
-    lazy = any(partition.computed for partition in run.dataset.training.partitions)
     on = f"{sum(reading.survey.kept):,} rows, and corrected by all" if passes else "every row"
     training = Training(
         options=replace(options, label=reading.census.labels.column, positive=None).to_dict(),
@@ -60,7 +59,7 @@ def finished_model(
         l2=float(draft.ridge or np.median(ridges)) / draft.rare_rows,
         passes=max(passes, 1),
         streams=1,
-        reads=1.0 + passes + lazy,
+        reads=1.0 + passes + run.dataset.training.computed,
         kept=f"tables {'updated' if init else 'fitted'} on {on}, by L-BFGS on the logistic loss",
         validation_auc=None,
         validation_partial_auc=None,
@@ -81,7 +80,7 @@ def finished_model(
             model,
             training=replace(training, validation_auc=roc.auc, validation_partial_auc=partial),
         )
-    reference = reading.reference_before(run.dataset.reader.until)
+    reference = reading.reference
     if init and old.any():
         return described(model, reference, init.distributions, old.sum() / counts[0])
     return described(model, reference)

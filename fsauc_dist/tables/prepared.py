@@ -1,4 +1,4 @@
-"""A data set, read and coded. A backtest trains all its models on one."""
+"""A data set, read and coded."""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,6 @@ from fsauc_dist.tables import names
 from fsauc_dist.tables.prior import frozen_spans, updated_start
 from fsauc_dist.tables.start import Start, most_levels, new_start
 from fsauc_dist.terms.binning import NumberBinning
-from fsauc_dist.terms.dates import date_axes
 
 
 @dataclass(frozen=True)
@@ -26,17 +25,6 @@ class Prepared:
     coder: Coder
     shards: Store
     ids: list[str]  # Columns that were warned of as ids, which are never crossed
-
-    def unoffered(self, time: float | None) -> set[str]:
-        """The parts of dates that the rows before a time would not have offered."""
-        run, batches = self.reading.run, [c.batch for c in self.reading.reference_before(time)]
-        dated = {
-            b.name for b in self.start.binnings if b.axis.column in run.dataset.selection.times
-        }
-        if time is None:
-            return set()
-        offered = date_axes(run.dataset.selection.times, batches, run.options.time)
-        return dated - {axis.name for axis in offered}
 
     @classmethod
     def of(cls, run: Run) -> "Prepared":
@@ -70,6 +58,7 @@ class Prepared:
             scales,
             1 / reading.sampling.kept,
             options.terms == "steps",
+            run.dataset.period_cuts,
         )
         sample = Shard.concatenate([coder.undated(chunk) for chunk in reading.sample])
         split = Split.of(sample, reading.counts, options.group is not None, reading.counted)

@@ -16,7 +16,7 @@ from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.shards import sums
 from fsauc_dist.shards.coder import Coder
 from fsauc_dist.shards.reading import Reading, runs
-from fsauc_dist.shards.split import by_period
+from fsauc_dist.shards.sample import Sampling
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables.draft import Draft, about_zero
 
@@ -53,7 +53,6 @@ def run_stage(
     draft: Draft,
     reading: Reading,
     shards: Store,
-    cuts: Array | None,
     done: list[Array],
     stage: int,
     enough: float,
@@ -62,7 +61,7 @@ def run_stage(
     run, count = reading.run, _in_a_pass(reading)
     own = list(enumerate(run.dataset.training.partitions))[stage % count :: count]
     shared, w = draft.current()
-    task = draft.engine.share((draft.coder, reading.sampling.kept, w, cuts))
+    task = draft.engine.share((draft.coder, replace(reading.sampling, reader=reading.reader), w))
 
     def calls() -> Iterator[tuple[Any, ...]]:
         for places in runs(len(own), _TASKS):
@@ -76,19 +75,18 @@ def run_stage(
 
 
 def _excess(
-    task: tuple[Coder, Array, Array, Array | None],
+    task: tuple[Coder, Sampling, Array],
     tables: sums.Tables,
     numbers: list[int],
     *partitions: Partition,
 ) -> Excess:
-    coder, rates, w, cuts = task
-    reader, counted = coder.reader, coder.counted[: 2 * coder.counts_positives]
+    coder, sampling, w = task
+    counted = coder.counted[: 2 * coder.counts_positives]
     total = np.zeros((2 + len(counted), len(w)))
     for number, partition in zip(numbers, partitions, strict=True):
-        for chunk in reader.chunks(number, partition):
-            rate = rates[chunk.positive.view(np.uint8)]
-            excess = 1 - (reader.draw(chunk.position, "sample") < rate) / rate
+        for chunk in sampling.chunks(number, partition):
+            rate = sampling.kept[chunk.positive.view(np.uint8)]
+            excess = 1 - (sampling.priority(chunk) < rate) / rate
             shard = coder.unsplit(replace(chunk, weight=chunk.weight * excess * ~chunk.held_out))
-            shard = shard if cuts is None else by_period(shard, number, None, cuts)
             total += sums.support(shard, tables, w, counted)
     return Excess(total)

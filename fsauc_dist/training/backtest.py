@@ -11,12 +11,14 @@ import pandas as pd
 from scipy.special import expit
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.scan import Scan
+from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.data.sources.open import engine_for, with_columns
+from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.linear.fit import fit_linear
 from fsauc_dist.model.distributions import Bins, bin_of
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.scorer import Scorer
@@ -25,9 +27,9 @@ from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.run.progress import show_progress
 from fsauc_dist.run.run import Run
 from fsauc_dist.scoring.drift import psi_by_bin
+from fsauc_dist.shards.reading import SHARD_VALUES
 from fsauc_dist.storage import StorageOptions
-from fsauc_dist.tables.fit import Trainer
-from fsauc_dist.tables.prepared import Prepared
+from fsauc_dist.training.fit import train
 
 _MOST_PERIODS = 60
 _RANKS, _RANKS_A_UNIT = 2**15, 1000  # The AUC takes log-odds to the nearest thousandth.
@@ -77,6 +79,7 @@ def backtest(
                 f"Column {time!r} has too few different times for {periods} periods after a first "
                 f"one: it gives {len(starts)}. Lower periods, or use a finer time."
             )
+        dataset = _read_once(dataset, session.engine) if checked.uses_tables else dataset
         models = list(_models(Run(dataset, checked, session.engine, bar), starts))
         bar.phase("scoring the periods", len(dataset.training.partitions), "parts")
         scan = Scan(session.engine, enumerate(dataset.training.partitions), bar.advance)
@@ -92,20 +95,41 @@ def backtest(
 
 
 def _models(run: Run, starts: Array) -> Iterator[Model]:
-    """Tables are read and coded once for all the periods."""
-    timeline = run.dataset.timeline
+    """Each is the model that `fit` would give, so no later row shapes even its levels or edges."""
+    dataset, timeline = run.dataset, run.dataset.timeline
     assert timeline is not None
-    prepared = Prepared.of(run) if run.options.uses_tables else None
     for start in starts.tolist():
-        earlier = replace(run, dataset=run.dataset.until(start))
         try:
-            trained = Trainer(earlier, prepared).train() if prepared else fit_linear(earlier)
+            model = train(replace(run, dataset=dataset.timed(run.engine, timeline.dtype, start)))
         except FsaucError as error:
             raise FsaucError(
                 f"The rows before {timeline.text(start)} cannot train a model, so lower periods. "
                 f"{error}"
             ) from error
-        yield trained.model
+        yield model
+
+
+def _read_once(dataset: Dataset, engine: Engine) -> Dataset:
+    """Its partitions stay on the workers, decoded, if they are no more than shards would hold."""
+    assert dataset.timeline is not None
+    columns, training = dataset.reader.columns, dataset.training
+    if dataset.timeline.rows.sum() * len(columns) > SHARD_VALUES or dataset.selection.vectors:
+        return dataset
+    held = [engine.submit(_Held, partition, columns) for partition in training.partitions]
+    return replace(dataset, training=replace(training, partitions=held, computed=False))
+
+
+class _Held(Partition):
+    def __init__(self, partition: Partition, columns: list[str]) -> None:
+        self.place, self._batches = partition.place, list(partition.batches(columns, 2**20))
+
+    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        for batch in self._batches:
+            for first in range(0, len(batch), rows):
+                yield replace(batch, table=batch.table.select(columns)[first : first + rows])
+
+    def __sizeof__(self) -> int:  # Dask spills by this.
+        return sum(batch.table.nbytes for batch in self._batches)
 
 
 @dataclass
