@@ -62,7 +62,11 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
     noise = _EASE + 2 * (noise - 1).clip(0)
 
     loose = (theta / per_bend) ** 2 > _OUTSTANDING * (metric.bends + 1) * noise[rung] / _EASE
-    loose &= ((sizes > 20) & (by_rung(loose) < sizes / 20))[rung]  # More would be the rule.
+    finest = np.diff(owner, append=-1) != 0
+    loose &= (finest & (sizes > 20) & (by_rung(loose) < sizes / 20))[
+        rung
+    ]  # More would be the rule.
+    loose |= joined(ladders, "loose") > 0
     # A table's other rungs have been standing in for such a cell, so they wait for the next fit.
     waiting = np.bincount(owner, by_rung(loose > joined(ladders, "loose")))[owner] > 0
     counted, inverse = crossing * ~loose, metric.inverse(penalties)
@@ -75,7 +79,7 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
         ridges, before = np.where(waiting, ridges, found), penalties
         penalties = np.where(loose, ridges[rung].clip(max=LOOSE_RIDGE), ridges[rung])
         inverse = metric.inverse(penalties)
-        theta = theta - inverse((penalties - before) * theta)
+        theta = theta - inverse((penalties - before) * theta) * ~waiting[rung]
     theta, loose, ridges = theta[1:].astype(np.float32), loose[1:], ridges[1:]
     for one in ladders:
         rungs, count = len(one.ridges), len(one.parameters)
