@@ -1,16 +1,18 @@
 """The one way that loops are compiled."""
 
+import gc
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
-from numba.core import caching, cgutils, event, types
+from numba.core import caching, cgutils, codegen, compiler, event, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
@@ -80,18 +82,38 @@ class _Kernel(CPUDispatcher):
     def _numba_type_(self) -> Any:
         """What other kernels call. It needs no wrapper for Python, which is slow to compile."""
         options = self.targetoptions | {"no_cpython_wrapper": True}
-        return types.Dispatcher(
-            self.__dict__.setdefault("callee", CPUDispatcher(self.py_func, targetoptions=options))
-        )
+        callee = CPUDispatcher(self.py_func, targetoptions=options, pipeline_class=_CalleeCompiler)
+        return types.Dispatcher(self.__dict__.setdefault("callee", callee))
 
     @global_compiler_lock
     def compile(self, given: tuple[Any, ...]) -> Any:
         writable = tuple(map(_writable, given))
-        entry = super().compile(writable)
+        with ExitStack() as stack:
+            if gc.isenabled():  # The compiler's many objects would set off full collections.
+                gc.disable()
+                stack.callback(gc.enable)
+            entry = super().compile(writable)
         if given not in self.overloads:
             result = self.overloads[writable]
             self.add_overload(result._replace(signature=result.signature.replace(args=given)))
         return entry
+
+
+class _CalleeLibrary(codegen.JITCodeLibrary):
+    """Only linked into its callers. numba would optimise and assemble it again at every level."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _CalleeCompiler(compiler.Compiler):
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, _CalleeLibrary(target.codegen(), "callee"), *rest)
 
 
 def _writable(kind: Any) -> Any:
