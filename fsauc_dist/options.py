@@ -27,7 +27,6 @@ class Option:
     numbers: tuple[type, Callable[[Any], bool], str] | None = None  # type, test and description
     convert: Callable[[Any], Any] | None = None  # to the plain form that is stored
     searchable: bool = False
-    pilot: bool = False  # Whether fits that differ in it need pilots of their own
     shapes: bool = False  # Whether it decides the columns and tables, which an update keeps
     inherited: bool = True  # Whether an update takes it from the model
 
@@ -149,7 +148,6 @@ _KNOTS = int, lambda x: x == 0 or 2 <= x <= 256, "0, or a whole number from 2 to
 HOLDOUT = Option("", numbers=(float, lambda x: 0 < x < 1, "data, or a fraction between 0 and 1"))
 _SHARE = float, lambda x: 0 <= x <= 1, "a number from 0 to 1"
 _HALF = float, lambda x: 0 <= x <= 0.5, "a number from 0 to 0.5"
-_SHAPES: dict[str, Any] = {"pilot": True, "shapes": True}
 Names = Sequence[str] | None
 
 
@@ -174,40 +172,40 @@ class ModelKeywords:
         "NAME",
         "linear, steps, curves, pairs or tables.",
         "linear steps curves pairs tables",
-        **_SHAPES,
+        shapes=True,
     )
     crosses: Sequence[Sequence[str]] | None = _option(
-        None, "A*B", "Tables to include.", convert=_crosses, **_SHAPES
+        None, "A*B", "Tables to include.", convert=_crosses, shapes=True
     )
     monotone: Mapping[str, int] | None = _option(
         None,
         "A=1",
         "Columns with which the score never falls (1) or rises (-1).",
         convert=_signs,
-        **_SHAPES,
+        shapes=True,
     )
     special: Mapping[str, Sequence[float]] | None = _option(
-        None, "COLUMN=CODES", "Codes that are not quantities.", convert=_special, **_SHAPES
+        None, "COLUMN=CODES", "Codes that are not quantities.", convert=_special, shapes=True
     )
     max_order: int | str = _option(
         "auto", "N", "The most columns in a chosen table.", "auto", _whole(1, MAX_ORDER)
     )
     max_tables: int | None = _option(None, "N", "Keep this many tables.", "", _whole(1, 10**6))
     max_cells: int | None = _option(None, "N", "Keep this many cells.", "", _whole(2, 2**27))
-    max_bins: int = _option(6, "N", "The most steps in a table.", "", _whole(2, 64), **_SHAPES)
+    max_bins: int = _option(6, "N", "The most steps in a table.", "", _whole(2, 64), shapes=True)
     min_bin: float = _option(
-        0.005, "SHARE", "The least share of the rows in a step.", "", _HALF, **_SHAPES
+        0.005, "SHARE", "The least share of the rows in a step.", "", _HALF, shapes=True
     )
     bins: Mapping[str, Sequence[Any]] | None = _option(
-        None, "COLUMN=EDGES", "Your own edges, or groups of levels.", convert=_bins, **_SHAPES
+        None, "COLUMN=EDGES", "Your own edges, or groups of levels.", convert=_bins, shapes=True
     )
     shard_rows: int | str = _option(
         "auto", "N", "Rows kept on the workers for growing tables.", "auto", _whole(100, 2**40)
     )
     max_levels: int | str = _option(
-        "auto", "N", "The most levels listed for a column.", "auto", _whole(1, 10**6), **_SHAPES
+        "auto", "N", "The most levels listed for a column.", "auto", _whole(1, 10**6), shapes=True
     )
-    knots: int = _option(0, "N", "Spline knots for each number column.", "", _KNOTS, **_SHAPES)
+    knots: int = _option(0, "N", "Spline knots for each number column.", "", _KNOTS, shapes=True)
     max_fpr: float | None = _option(None, "RATE", "Refine for the AUC up to this rate.", "", _RATE)
     solver: str = _option(
         "fsauc", "NAME", "fsauc, or exact for narrow data.", "fsauc exact", inherited=False
@@ -237,7 +235,7 @@ class ModelKeywords:
         "auto", "N", "Parallel streams in a stage.", "auto", _whole(1, 4096)
     )
     hash_bits: int | str = _option(
-        "auto", "N", "log2 of a hashed table's size.", "auto", _whole(1, 24), **_SHAPES
+        "auto", "N", "log2 of a hashed table's size.", "auto", _whole(1, 24), shapes=True
     )
     decay: float = _option(
         1.0,
@@ -255,7 +253,7 @@ class ModelKeywords:
         convert=_columns,
         inherited=False,
     )
-    seed: int = _option(0, "N", "Fixes the model.", "", _COUNT, pilot=True, searchable=False)
+    seed: int = _option(0, "N", "Fixes the model.", "", _COUNT, searchable=False)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

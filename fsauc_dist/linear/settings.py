@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
@@ -21,7 +20,7 @@ from fsauc_dist.linear.problem import Problem
 from fsauc_dist.linear.sample import Sample
 from fsauc_dist.linear.schedule import stage_count
 from fsauc_dist.linear.statistics import REFERENCE_ROWS, Measures
-from fsauc_dist.options import DECLARED, Options
+from fsauc_dist.options import Options
 from fsauc_dist.run.run import Run
 from fsauc_dist.terms.design import NO_REPEATS
 from fsauc_dist.terms.encoding import Encoding
@@ -78,12 +77,6 @@ def rehearsals(problem: Problem) -> int:
     return min(math.ceil(5000 / rare), 5, math.ceil(200_000 / problem.rows))
 
 
-def pilot_key(options: Options) -> tuple[Any, ...]:
-    """Fits of one data set with the same key have the same pilot."""
-    given = (str(getattr(options, name)) for name, option in DECLARED.items() if option.pilot)
-    return *given, options.l2 == "cv", options.refine == "auto", bool(options.moments_needed_by)
-
-
 def check_width(terms: int, options: Options) -> None:
     if options.moments_needed_by and terms > MOMENTS_LIMIT:
         raise FsaucError(
@@ -95,11 +88,8 @@ def check_width(terms: int, options: Options) -> None:
 
 
 def choose_measures(run: Run, encoding: Encoding, counts: Array) -> Measures:
-    options, columns, holdout = (
-        run.options,
-        run.dataset.selection.columns,
-        run.dataset.reader.holdout,
-    )
+    options, columns = run.options, run.dataset.selection.columns
+    holdout = run.dataset.reader.holdout
     rate = min(1.05 * min(REFERENCE_ROWS, 2e6 / len(encoding.columns)) / counts.sum(), 1.0)
     limit = min(sample.MAX_ROWS, int(sample.MAX_BYTES / (4 * encoding.width + 1)))
     held_out = [row_sample(limit, rows * holdout / (1 - holdout)) for rows in counts]
