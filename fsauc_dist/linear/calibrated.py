@@ -10,6 +10,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.linear import settings
 from fsauc_dist.linear.fitting import Fitting, State
 from fsauc_dist.linear.labelled import CentredScore, Labelled
+from fsauc_dist.linear.late_terms import support_of
 from fsauc_dist.linear.pilot import PilotMisled, take_pilot
 from fsauc_dist.linear.ranking import rank
 from fsauc_dist.linear.refinement import Refined
@@ -40,9 +41,7 @@ def calibrated(fit: Fitting, refined: Refined) -> tuple[Array, float, Support]:
     by_class = np.bincount(in_sample[1], in_sample[2] * p * (1 - p)) * per_weight
     with np.errstate(over="ignore"):
         curvature[problem.terms] = (by_class @ (problem.variances + offsets**2)).clip(max=1e38)
-    rungs = [[([None] * len(table.smooth), 1.0)] for table in encoding.tables]
-    support = Support(rows.astype("f4"), curvature.astype("f4"), rungs)
-    return w, slope * score.intercept + shift, support
+    return w, slope * score.intercept + shift, support_of(encoding, rows, curvature)
 
 
 def _unseen_scores(fit: Fitting, refined: Refined) -> Scored | None:

@@ -13,9 +13,15 @@ from fsauc_dist.data.profile import profile_of
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import RowSample, column
 from fsauc_dist.model.model import Model
+from fsauc_dist.model.support import Support
 from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.reshape import term_places, with_levels
+
+
+def support_of(encoding: Encoding, rows: Array, curvature: Array) -> Support:
+    rungs = [[([None] * len(table.smooth), 1.0)] for table in encoding.tables]
+    return Support(rows.astype("f4"), curvature.astype("f4"), rungs)
 
 
 def with_late_terms(encoding: Encoding, chunks: Sequence[Chunk], dataset: Dataset) -> Encoding:
@@ -27,10 +33,8 @@ def with_late_terms(encoding: Encoding, chunks: Sequence[Chunk], dataset: Datase
 
 def fit_late_terms(model: Model, rows: RowSample, mean_weight: float, dataset: Dataset) -> Model:
     """By the logistic loss with a ridge of 1, while the other terms stay fixed."""
-    if (
-        not rows
-        or (wider := with_late_terms(model.encoding, rows.chunks, dataset)) == model.encoding
-    ):
+    wider = with_late_terms(model.encoding, rows.chunks, dataset) if rows else model.encoding
+    if wider == model.encoding:
         return model
     old, support = term_places(model.encoding, wider), model.support
     assert support is not None
@@ -38,13 +42,9 @@ def fit_late_terms(model: Model, rows: RowSample, mean_weight: float, dataset: D
     by_term[:, old] = model.w, support.rows, support.curvature
     new, d = np.setdiff1d(np.arange(wider.terms), old), wider.dense_terms
     parts = [wider.encode(chunk.batch) for chunk in rows.chunks]
-    x = sp.vstack(
-        [
-            sp.hstack([sp.csr_array(p.dense[new[new < d]].T), p.sparse[:, new[new >= d] - d]])
-            for p in parts
-        ],
-        format="csr",
-    )
+    dense = np.hstack([part.dense[new[new < d]] for part in parts])
+    sparse = sp.vstack([part.sparse[:, new[new >= d] - d] for part in parts])
+    x = sp.hstack([sp.csr_array(dense.T), sparse], format="csr")
     fixed = np.concatenate([part.scores(w) for part in parts]) + model.intercept
     positive = column(rows.chunks, "positive")
     weight = column(rows.chunks, "weight") / mean_weight / rows.rate
@@ -57,8 +57,4 @@ def fit_late_terms(model: Model, rows: RowSample, mean_weight: float, dataset: D
     w[new] = minimize(loss, w[new], jac=True, method="L-BFGS-B").x
     p = expit(fixed + x @ w[new])
     mass[new], curvature[new] = weight @ x, (weight * p * (1 - p)) @ x.power(2)
-    rungs = [[([None] * len(table.smooth), 1.0)] for table in wider.tables]
-    support = replace(
-        support, rows=mass.astype("f4"), curvature=curvature.astype("f4"), rungs=rungs
-    )
-    return replace(model, encoding=wider, w=w, support=support)
+    return replace(model, encoding=wider, w=w, support=support_of(wider, mass, curvature))

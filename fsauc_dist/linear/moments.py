@@ -104,13 +104,9 @@ class MomentsBuilder:
         batch = DenseMoments(total, shift + sums / total, scatter, *_ranges(dense))
         self._dense = batch if self._dense is None else self._dense.merge(batch)
 
-    @property
-    def dense(self) -> DenseMoments:
-        assert self._dense is not None
-        return self._dense
-
     def finish(self) -> Moments:
-        return Moments(self._rows, self._squared_weight, self.dense, self._sparse.finish())
+        assert self._dense is not None
+        return Moments(self._rows, self._squared_weight, self._dense, self._sparse.finish())
 
 
 def _ranges(dense: Array) -> tuple[Array, Array, Array]:

@@ -20,9 +20,7 @@ def neutral(model: Model, means: Array) -> Model:
     for table, span in spans:
         axis = table.axes[0]
         # Hashed columns share their cells, so they can only be centred together.
-        together = (
-            [other.axes[0] for other, own in spans if own == span] if axis.known is not None else []
-        )
+        together = [other.axes[0] for other, own in spans if axis.known is not None and own == span]
         if together and not table.shared and all(a.form is Form.POINT for a in together):
             mean = means[span] @ w[span] / means[span].sum()
             w[span] -= mean * (means[span] > 0)

@@ -54,5 +54,5 @@ def tamed(problem: Problem, samples: list[Sample]) -> tuple[Problem, list[Sample
         builder = MomentsBuilder(0, full=moments.dense.scatter.ndim == 2)
         weight = sample.weight * (moments.weight / sample.weight.sum())
         builder.add(Rows(dense, no_terms(len(sample))), np.arange(len(sample)), weight)
-        classes.append(replace(moments, dense=builder.dense))
+        classes.append(replace(moments, dense=builder.finish().dense))
     return replace(problem, negative=classes[0], positive=classes[1]), near

@@ -5,10 +5,10 @@
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array, jit, jit_in_place
 
 
-@jit
+@jit_in_place
 def _onto_omega(v: Array, R: float, box: float) -> None:
     d = len(v) - 2
     for j in range(d, d + 2):
@@ -28,7 +28,7 @@ def _onto_omega(v: Array, R: float, box: float) -> None:
         v[j] = np.sign(v[j]) * max(abs(v[j]) - threshold, 0.0)
 
 
-@jit
+@jit_in_place
 def _blend(u: Array, anchor: Array, share: float, R: float, box: float, out: Array) -> float:
     """Project a point between u and the anchor onto Ω₁; return its distance from the anchor."""
     for j in range(len(u)):

@@ -26,14 +26,13 @@ class Sample:
     def __len__(self) -> int:
         return len(self.weight)
 
+    @property
+    def by_row(self) -> tuple[Array, Array, Array, Array]:
+        return self.weight, self.position, self.split_key, self.priority
+
     def take(self, index: Array) -> "Sample":
-        arrays = (
-            self.weight[index],
-            self.position[index],
-            self.split_key[index],
-            self.priority[index],
-        )
-        return Sample(self.rows.take(index), *arrays, self.threshold)
+        weight, position, key, priority = (array[index] for array in self.by_row)
+        return Sample(self.rows.take(index), weight, position, key, priority, self.threshold)
 
     def thinned(self, most: int) -> "Sample":
         """A random subset of at most this many rows."""
@@ -61,14 +60,11 @@ class Reservoir:
 
     def merge(self, other: "Reservoir") -> "Reservoir":
         parts = (*self.parts, *other.parts)
-        merged = Reservoir(
-            parts, min(self.threshold, other.threshold), min(self.share, other.share)
-        )
+        threshold, share = min(self.threshold, other.threshold), min(self.share, other.share)
+        merged = Reservoir(parts, threshold, share)
         size = sum(p.rows.dense.nbytes + 12 * p.rows.sparse.nnz for p in parts)
-        fullness = max(sum(map(len, parts)) / MAX_ROWS, size / MAX_BYTES) / merged.share
-        if fullness > 2 or len(parts) > 256:
-            return merged.joined()
-        return merged
+        fullness = max(sum(map(len, parts)) / MAX_ROWS, size / MAX_BYTES) / share
+        return merged.joined() if fullness > 2 or len(parts) > 256 else merged
 
     def joined(self) -> "Reservoir":
         sample = self.finish()
@@ -85,13 +81,6 @@ class Reservoir:
             fitting = np.searchsorted(np.cumsum(size[order]), room, side="right")
             threshold = priority[order[fitting]]
         kept = [part.take(np.flatnonzero(part.priority < threshold)) for part in self.parts]
-        if len(kept) == 1:
-            return replace(kept[0], threshold=float(threshold))
-        return Sample(
-            Rows.concatenate([part.rows for part in kept]),
-            np.concatenate([part.weight for part in kept]),
-            np.concatenate([part.position for part in kept]),
-            np.concatenate([part.split_key for part in kept]),
-            np.concatenate([part.priority for part in kept]),
-            float(threshold),
-        )
+        arrays = map(np.concatenate, zip(*(part.by_row for part in kept), strict=True))
+        joined = Sample(Rows.concatenate([part.rows for part in kept]), *arrays)
+        return replace(joined, threshold=float(threshold))

@@ -33,17 +33,11 @@ class Survey:
         counts = self.census.counts
 
         in_hand = {k: self.census.by_class(labels) for k, labels in found.items()}
-        extra = (
-            list(others)
-            if everything
-            else richest(counts, in_hand, wanted)
-            if self.census.exact
-            else []
-        )
+        extra = list(others) if everything else []
+        if self.census.exact and not everything:
+            extra = richest(counts, in_hand, wanted)
         self._parts = dict(sorted((holding.held | {k: partitions[k] for k in extra}).items()))
-        self.counts = np.sum(
-            [*(in_hand | {k: counts[k] for k in extra}).values()], axis=0
-        )  # by class
+        self.counts = np.sum([*(in_hand | {k: counts[k] for k in extra}).values()], axis=0)
         self.complete = len(extra) == len(others)
         self._unheld = counts[extra].sum() / max(counts.sum(), 1)
         self.reads += np.sum([*in_hand.values()]) / max(counts.sum(), 1)
@@ -65,11 +59,8 @@ class Survey:
         total = len(dataset.training.partitions)
         lazy = any(getattr(partition, "computed", False) for partition in others.values())
         labels = count_labels(Scan(self.run.engine, held), dataset.reader)
-        rest = (
-            count_labels(Scan(self.run.engine, others.items()), dataset.reader, grouped=not lazy)
-            if others
-            else iter(())
-        )
+        scan = Scan(self.run.engine, others.items())
+        rest = count_labels(scan, dataset.reader, grouped=not lazy) if others else iter(())
         found = dict(zip(self.holding.held, labels, strict=True))
         census = Census.estimated(found, total, *naming) if lazy and enough else None
         if census and not census.uneven and census.counts[list(found)].sum(axis=0).min() >= enough:
