@@ -81,6 +81,9 @@ class Reservoir:
             fitting = np.searchsorted(np.cumsum(size[order]), room, side="right")
             threshold = priority[order[fitting]]
         kept = [part.take(np.flatnonzero(part.priority < threshold)) for part in self.parts]
-        arrays = map(np.concatenate, zip(*(part.by_row for part in kept), strict=True))
-        joined = Sample(Rows.concatenate([part.rows for part in kept]), *arrays)
-        return replace(joined, threshold=float(threshold))
+        if len(kept) == 1:
+            return replace(kept[0], threshold=float(threshold))
+        by_row = zip(*(part.by_row for part in kept), strict=True)
+        weight, position, key, priority = map(np.concatenate, by_row)
+        joined = Rows.concatenate([part.rows for part in kept])
+        return Sample(joined, weight, position, key, priority, float(threshold))

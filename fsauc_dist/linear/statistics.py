@@ -49,7 +49,9 @@ class Measures:
 
     def thresholds(self, counts: Array) -> Thresholds:
         """Ones that all but surely leave the samples full, given the rows of each class."""
-        rows = 1.1 * sampling.MAX_ROWS * self.sample_share + 200
+        dense = self.encoding.terms if self.all_dense else self.encoding.dense_terms
+        most = min(sampling.MAX_ROWS, sampling.MAX_BYTES / max(4 * dense, 1))
+        rows = 1.1 * most * self.sample_share + 200
         return {k: min(rows / max(int(counts[k]), 1), 1.0) for k in (0, 1)}
 
     def reader(self, reader: Reader) -> Reader:
