@@ -9,7 +9,6 @@ import pytest
 from sklearn.datasets import load_svmlight_files
 
 import fsauc_dist
-from fsauc_dist.engines.dask import embedded_dask
 
 DENSE = ["a9a", "adult", "bank", "credit", "magic", "higgs", "cover"]
 
@@ -28,10 +27,8 @@ def score(shared, baselines):
 
 @pytest.mark.slow
 def test_fsauc_alone_reaches_the_square_loss_optimum(score, baselines):
-    with embedded_dask(2):
-        found = {
-            n: score(n, dd.read_parquet, refine=0).auc for n in ("a9a", "credit", "higgs", "cover")
-        }
+    lazy = "a9a", "credit", "higgs", "cover"  # test_engines.py has the same model on a cluster.
+    found = {name: score(name, dd.read_parquet, refine=0).auc for name in lazy}
     found |= {name: score(name, refine=0).auc for name in ("adult", "bank")}
     for name, auc in found.items():
         assert auc >= baselines[name]["square_loss_optimum"] - 0.003, name
