@@ -129,3 +129,17 @@ def step(order: Array, bounds: Array, rows: Array, ridge: float, length: float) 
         for i in range(np.uint64(bounds[k]), np.uint64(bounds[k + 1])):
             ordered[i, 0] = rows[order[i], 0] = ordered[i, 0] - move * ordered[i, 1]
     return ordered
+
+
+@jit
+def merged_codes(ranks: Array, apart: int, count: int, shift: float) -> Array:
+    """By code, its cell among about `count` equal ones. The first so many codes stay `apart`."""
+    cells = np.empty(apart + len(ranks), np.int32)
+    cell, last = -1, -1
+    for code in range(len(cells)):
+        own = (
+            -1 if code < apart else min(max(int(ranks[code - apart] * count + shift), 0), count - 1)
+        )
+        cell += own > last or code < apart
+        cells[code], last = cell, own
+    return cells

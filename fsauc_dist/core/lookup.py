@@ -43,6 +43,7 @@ class Lookup(NamedTuple):
     fractions: Array  # the same
     slots: Array  # Hash tables of the slices kept: 40 bits of a key's hash, then its place plus 1
     sink: int  # Its cells
+    size: int  # and the tables'
 
     @classmethod
     def of(cls, tables: Sequence[CodedTable]) -> "Lookup":
@@ -74,6 +75,7 @@ class Lookup(NamedTuple):
             np.concatenate([[], *fractions], dtype=np.float32),
             np.concatenate([_NONE.view(np.uint64), *slots]),
             max((row[4] for row in rows), default=0) + _SINKS,
+            start,
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.bases import diagonal, hats
+from fsauc_dist.core.bases import hats
 from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.lookup import CodedAxis, CodedTable, Lookup, locate, scatter
@@ -41,34 +41,38 @@ class Tables:
     plain_folded: bool
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k != "_kernel"}  # It is far larger.
+        return {k: v for k, v in vars(self).items() if k[0] != "_"}  # The rest is far larger.
 
     @cached_property
     def _kernel(self) -> tuple[Lookup, sp.csr_array]:
         """A curve is quicker as a cell for each code. The matrix takes its weights there."""
-        tables, matrices = list(self.coded), [sp.csr_array((0, 0))]
+        tables, positions, knots = list(self.coded), [np.empty(0)], 0
         for k, ((axis, *others), _, size) in enumerate(self.coded):
             if others or not axis.smooth:
                 break
-            codes = np.arange(len(axis.positions), dtype=np.float32)
-            tables[k] = CodedTable(
-                [CodedAxis(axis.column, codes, len(codes), False)], None, len(codes)
-            )
-            matrices.append(hats(axis.positions, np.arange(size)))
-        return Lookup.of(tables), diagonal(matrices)
+            codes = np.arange(count := len(axis.positions), dtype=np.float32)
+            tables[k] = CodedTable([CodedAxis(axis.column, codes, count, False)], None, count)
+            positions.append(axis.positions.astype(float) + knots)
+            knots += size
+        by_code = (
+            hats(np.concatenate(positions), np.arange(knots)) if knots else sp.csr_array((0, 0))
+        )
+        return Lookup.of(tables), by_code.astype(np.float32)
+
+    @cached_property
+    def _by_knot(self) -> sp.csc_array:
+        return self._kernel[1].T
 
     def _zeros(self, tables: int, lanes: int, dtype: type) -> Array:
         """For the kernel's sums of the first so many tables."""
         lookup, by_code = self._kernel
-        cells = (
-            sum(table.size for table in self.coded[:tables]) + by_code.shape[0] - by_code.shape[1]
-        )
+        cells = lookup.tables[tables, 3] if tables < len(self.coded) else lookup.size
         return np.zeros((lookup.sink + cells, lanes), dtype)
 
     def _by_cell(self, plain: Array, sums: Array) -> Array:
         lookup, by_code = self._kernel
         curves, others = np.split(sums[lookup.sink :], [by_code.shape[0]])
-        return np.concatenate([plain, by_code.T @ curves, others], dtype=sums.dtype)
+        return np.concatenate([plain, self._by_knot @ curves, others], dtype=sums.dtype)
 
     def scores(self, shard: Shard, w: Array) -> Array:
         return np.concatenate([_NO_ROWS, *(tile.scores for tile in self._tiles(shard, w))])

@@ -21,13 +21,14 @@ from fsauc_dist.tables.model import finished_model
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.steps import Stepper
 
-_ROUNDS = 3  # of search, after one that fits each column's own table
+# Rounds of search follow one that fits each column's own table. With many rare rows each round
+# finds more, and a third would add little to the AUC for its time.
+_ROUNDS, _LONG_ROUNDS, _MANY_ROWS = 3, 2, 100_000
 # A draw has `_RATE` rows for each unit of Σ|G|, which is about twice the rare class, and some more.
 _RATE, _MORE_ROWS = 2.5, 30_000
 _TUNINGS, _EVALUATIONS = 3, 4  # of the first round's ridges, and of the loss between them
 # In nats, for each unit of Σ|G|: a step that ends a fit, and a cross's least gain
 _ENOUGH, _LEAST_GAIN = 2e-4, 2e-5
-_AN_AXIS = 3.0  # nats. A gain across periods is a stern enough test without it.
 _A_KNOT = 0.02  # nats
 # The other columns of every model's history
 _UNMEASURED = "held_out_auc", "validation_auc", "step_size", "radius", "loss", "gap"
@@ -72,7 +73,8 @@ class Trainer:
             order if options.max_order == "auto" or order == 1 else int(options.max_order)
         )
         self.cutting = options.terms == "steps" and not run.dataset.init
-        self.rounds = 3 if self.cutting else 1 + _ROUNDS * (self.max_order > 1)
+        searches = _ROUNDS if size < _MANY_ROWS else _LONG_ROUNDS
+        self.rounds = 3 if self.cutting else 1 + searches * (self.max_order > 1)
         self.stages = stages.planned(prepared.reading)
         self.state, self._clock = State(), time.perf_counter()
 
@@ -140,7 +142,7 @@ class Trainer:
             stepper = Stepper(draft, self.shards, options, self.prepared.start.ordered)
             (stepper.exchange if number else stepper.add)(drawn, self.enough)
             return True
-        limits = self.max_order, self.least_gain, _AN_AXIS * (not self.dated)
+        limits = self.max_order, self.least_gain, self.dated
         grower = Grower(draft, self._crossable(), *limits, options.seed)
         if not number:
             self._first_round(drawn, grower)

@@ -23,7 +23,7 @@ class Grower:
     crossable: Array  # by column
     max_order: int
     least_gain: float
-    an_axis: float
+    dated: bool
     seed: int
 
     def named(self, draws: Store, crosses: list[list[int]]) -> list[Proposal]:
@@ -53,7 +53,7 @@ class Grower:
         draft, engine = self.draft, self.draft.engine
         chances = self._chances(self._worths())
         brief = Brief(
-            chances, self.max_order, self.least_gain, self.an_axis, draft.ridge, draft.noise
+            chances, self.max_order, self.least_gain, self.dated, draft.ridge, draft.noise
         )
         binnings = engine.share(draft.coder.binnings)
         calls = [

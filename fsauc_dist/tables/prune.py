@@ -60,18 +60,17 @@ def simplified(ladder: Ladder, tolerance: float) -> Ladder:
     if not isinstance(axis, Knots):
         return ladder
     apart, knots = len(axis.apart), np.array(axis.knots)
-    w, bend = ladder.weights[apart:], np.cumsum((ladder.curvature + ladder.memory)[apart:])
+    w, bend = ladder.weights[apart:], (ladder.curvature + ladder.memory)[apart:]
     kept = np.arange(len(knots))
-    for turn in range(16):
+    counts = [-1, -1]  # of the knots, at each turn
+    while len(kept) > 2 and len(kept) != counts[-2]:
         # Every other inner knot is tried, against the true curve between its two neighbours.
-        tried = np.arange(1 + turn % 2, len(kept) - 1, 2)
+        tried = np.arange(1 + len(counts) % 2, len(kept) - 1, 2)
+        counts.append(len(kept))
         others = np.delete(kept, tried)
-        errors = np.cumsum(
-            (w - np.interp(knots, knots[others], w[others])) ** 2 * np.diff(bend, prepend=0)
-        )
-        kept = np.delete(
-            kept, tried[errors[kept[tried + 1]] - errors[kept[tried - 1]] < 2 * tolerance]
-        )
+        errors = np.cumsum((w - np.interp(knots, knots[others], w[others])) ** 2 * bend)
+        idle = errors[kept[tried + 1]] - errors[kept[tried - 1]] < 2 * tolerance
+        kept = np.delete(kept, tried[idle])
     if len(kept) == len(knots):
         return ladder
     sums = diagonal([apart, hats(knots, knots[kept])]).T

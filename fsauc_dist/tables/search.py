@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.gains import gains_of_split, in_order, split, step
+from fsauc_dist.core.gains import gains_of_split, in_order, merged_codes, split, step
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.lookup import MAX_SMOOTH
+from fsauc_dist.core.lookup import MAX_COMBINATIONS, MAX_SMOOTH
 from fsauc_dist.core.losses import logistic
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.shards.shard import Shard
@@ -33,6 +33,7 @@ _RIDGES = 4.0 ** np.arange(6)
 # A table is judged alone but fitted with others, so its ridge is raised. A curve shares each row
 # among its knots, so each smooth axis lowers the ridge again.
 _RAISE, _A_CURVE = 2.0, 0.7
+_AN_AXIS = 3.0  # nats that each axis beyond the second must gain
 _STEP = 0.7  # of a full Newton step
 _LEAST_SHARE = 0.03  # of the chain's best gain
 _PAIRS, _FEW_ROWS = 5, 50_000  # Few rows cannot support long chains, so a start gives more pairs.
@@ -50,7 +51,7 @@ class Brief:
     chances: Array  # By column, of its being tried. It is zero for one that may not be crossed.
     max_order: int
     least_gain: float
-    an_axis: float  # What each axis beyond two adds to that
+    dated: bool  # Whether the folds are periods: a stern test, which needs no further caution
     ridge: float | None  # if the user has fixed it
     noise: float  # G and H are divided by it, so that gains and ridges are those of separate facts.
 
@@ -78,7 +79,7 @@ def named_cross(
     name = " × ".join(binnings[column].name for column in columns)
     for cells in 4, 8, 16, 32, 64:
         cuts = {column: rows.cut(column, cells, 0.0) for column in columns}
-        if _fits(cuts):
+        if _combinations(cuts) < MAX_COMBINATIONS:
             *others, last = cuts.items()
             parent = rows.parent(dict(others))
             gain, ridge = rows.weigh(parent, rows.in_order(parent), *last)
@@ -104,22 +105,17 @@ class _Rows:
         tried = _RIDGES if brief.ridge is None else np.array([brief.ridge / brief.noise])
         self._sizes = [n for n in _CELLS if n in _CELLS[:2] or _ROWS_A_CELL * n**2 <= len(rows)]
         self._ridges = tried.astype(np.float32)
+        self._whole = [*map(_own_cells, binnings)]
         self._cuts: dict[tuple[int, int], Array] = {}
 
     def cut(self, column: int, cells: int, shift: float | None = None) -> Array:
         """Its edges are shifted at random, so tables over one column do not share their steps."""
         binning = self._binnings[column]
-        if not isinstance(binning, NumberBinning):
-            cells = 0
+        if not isinstance(binning, NumberBinning) or len(binning.ranks) <= cells:
+            return self._whole[column]
         if (column, cells) not in self._cuts:
-            found = np.r_[: binning.axis.size, -1]
-            if isinstance(binning, NumberBinning):
-                found = np.arange(binning.axis.size)
-                if len(binning.ranks) > cells:
-                    shift = self._rng.uniform(-0.5, 0.5) if shift is None else shift
-                    own = (binning.ranks * cells + shift).astype(int).clip(0, cells - 1)
-                    found[binning.apart + 1 :] = binning.apart + np.cumsum(np.diff(own) > 0)
-            self._cuts[column, cells] = found.astype(np.int32)
+            shift = self._rng.uniform(-0.5, 0.5) if shift is None else shift
+            self._cuts[column, cells] = merged_codes(binning.ranks, binning.apart, cells, shift)
         return self._cuts[column, cells]
 
     def parent(self, cuts: Cuts) -> _Parent:
@@ -163,7 +159,7 @@ class _Rows:
                 return
             gain, ridge, column, cells = weighed[0]
             least = max(least, _LEAST_SHARE * gain)
-            if gain <= least + self._brief.an_axis * (len(parent.cuts) - 1):
+            if gain <= least + _AN_AXIS * (len(parent.cuts) - 1) * (not self._brief.dated):
                 return
             if len(parent.cuts) == 1 and len(self._rows) < _FEW_ROWS:
                 by_column: dict[int, _Child] = {}
@@ -179,7 +175,7 @@ class _Rows:
             sums = step(parent.order, parent.bounds, self._sums, ridge, _STEP)
 
     def _proposal(self, table: Table, gain: float, ridge: float) -> Proposal:
-        ridge *= _RAISE * _A_CURVE ** len(table.smooth)
+        ridge *= (1 if self._brief.dated else _RAISE) * _A_CURVE ** len(table.smooth)
         return Proposal(table, gain, ridge * self._brief.noise)
 
     def _children(self, parent: _Parent, sums: Array, partners: list[int]) -> Iterator[_Child]:
@@ -188,13 +184,14 @@ class _Rows:
             again = len(parent.cuts) > 1 and isinstance(self._binnings[column], NumberBinning)
             chances[column] *= again
         if len(parent.cuts) >= self._brief.max_order:
-            chances *= np.isin(np.arange(len(chances)), list(parent.cuts))
+            chances *= np.bincount([*parent.cuts], minlength=len(chances))
+        room = MAX_COMBINATIONS // _combinations(parent.cuts)
         lots = np.argsort(-chances / self._rng.exponential(size=len(chances)))[:_COLUMNS]
         for column in dict.fromkeys([*partners, *lots.tolist()]):
             before, size = -math.inf, int(parent.cuts[column].max()) if column in parent.cuts else 1
             for count in self._sizes if chances[column] else ():
                 cells = self.cut(column, count if size == 1 else size * min(count // 2, 4))
-                if not _fits(parent.cuts | {-1: cells}):
+                if len(cells) >= room:
                     break
                 gain, ridge = self.weigh(parent, sums, column, cells)
                 yield gain, ridge, column, cells
@@ -242,10 +239,17 @@ class _Rows:
         return table if whole else table.keeping(keys[np.diff(keys, prepend=-1) > 0])
 
 
+def _own_cells(binning: Binning) -> Array:
+    """A cell for each code, but for a category's last one, of the levels that it does not list."""
+    cells = np.arange(binning.axis.size + (not isinstance(binning, NumberBinning)), dtype=np.int32)
+    cells[binning.axis.size :] = -1
+    return cells
+
+
 def _has_ranges(binning: Binning, cells: Array) -> bool:
     """Whether it is a number, some of whose cells hold several values."""
     return isinstance(binning, NumberBinning) and cells[-1] < len(cells) - 1
 
 
-def _fits(cuts: Cuts) -> bool:
-    return math.prod(int(max(cells[-2:])) + 2 for cells in cuts.values()) < 2**60
+def _combinations(cuts: Cuts) -> int:
+    return math.prod(int(max(cells[-2:])) + 2 for cells in cuts.values())
