@@ -43,14 +43,14 @@ MODELS = {
 }
 
 
-def public() -> None:
+def public(models: dict[str, Any] = MODELS) -> None:
     """Times are from Parquet to a model, one after another in this process, after a warm-up."""
-    for train, _ in list(MODELS.values())[:-1]:
+    for train, _ in models.values():
         train("higgs")
     found = []
     for name in SETS:
         x, y = peers.read(name, "test")
-        for model, (train, sets) in MODELS.items():
+        for model, (train, sets) in models.items():
             if name in sets:
                 seconds, score = timed(partial(train, name))
                 scores = score(x)
@@ -59,7 +59,7 @@ def public() -> None:
                 )
     results = pd.DataFrame(found, columns=["model", "set", "Test AUC", "Log loss", "Seconds"])
     for measure, digits in ("Test AUC", 4), ("Log loss", 3), ("Seconds", 1):
-        table = results.pivot(index="model", columns="set", values=measure).loc[list(MODELS), SETS]
+        table = results.pivot(index="model", columns="set", values=measure).loc[list(models), SETS]
         total = "sum" if measure == "Seconds" else "mean"
         for title, sets in ("Seven", DENSE), ("All", SETS):
             table[title] = table[sets].agg(total, axis=1, skipna=False)
@@ -67,6 +67,48 @@ def public() -> None:
         for model, row in table.iterrows():
             print_row(model, *("" if np.isnan(value) else f"{value:.{digits}f}" for value in row))
         print()
+
+
+def headline() -> None:
+    public({name: MODELS[name] for name in ('`terms="tables"`', "LightGBM")})
+
+
+def more() -> None:
+    """Five more sets, and those in time order with their time too."""
+    times = {"loans": "ApprovalDate", "hotel": "arrival_date", "flights": "departure"}
+    print_row("Test AUC; seconds", "Tables", "With `time`", "LightGBM", header=True)
+    for name in "forest", "distress", "heloc", *times:
+        (x, y), cells = peers.read(name, "test"), []
+        tables = partial(ours, name, terms="tables")
+        timely = partial(tables, time=times[name]) if name in times else None
+        for train in tables, timely, partial(theirs, name, peers.lightgbm):
+            seconds, score = timed(train) if train else (0, None)
+            cells.append(f"{roc_auc_score(y, score(x)):.4f}; {seconds:.1f}" if score else "")
+        print_row(name, *cells)
+
+
+def _auc(name: str, **options: Any) -> str:
+    x, y = peers.read(name, "test")
+    return f"{roc_auc_score(y, ours(name, terms='tables', **options)(x)):.4f}"
+
+
+def sizes() -> None:
+    print(f"flights with max_cells=100,000: {_auc('flights', max_cells=100_000)}")
+    for name in "amazon", "loans":
+        pooled, hashed = (_auc(name, max_levels=1000, hash_bits=bits) for bits in ("auto", 20))
+        print(f"{name}, by default: {_auc(name)}; 1,000 levels pooled: {pooled}; hashed: {hashed}")
+
+
+def backtest() -> None:
+    train, options = peers.folder("loans") / "train.parquet", {"time": "ApprovalDate"}
+    one, _ = timed(partial(ours, "loans", terms="tables", **options))
+    four, table = timed(partial(fsauc_dist.backtest, train, "y", terms="tables", **options))
+    frame, errors = pd.read_parquet(train), []
+    period = np.searchsorted(table.start, frame.ApprovalDate, "right")
+    for k, auc in table.auc.items():
+        model = fsauc_dist.fit(frame[period < k], "y", terms="tables", **options)
+        errors.append(abs(fsauc_dist.evaluate(model, frame[period == k]).auc - auc))
+    print(f"Four periods of loans: {four / one:.1f} fits; separate fits within {max(errors):.5f}")
 
 
 def sparse() -> None:
@@ -79,13 +121,12 @@ def sparse() -> None:
 
 def top() -> None:
     """The partial AUC to a false-positive rate of 0.1, as a mean over the dense sets."""
-    for terms in "linear", "tables":
-        for max_fpr in None, 0.1:
-            found = []
-            for name in DENSE:
-                (x, y), score = peers.read(name, "test"), ours(name, terms=terms, max_fpr=max_fpr)
-                found.append(roc_auc_score(y, score(x), max_fpr=0.1))
-            print(f"Mean partial AUC, terms={terms}, max_fpr={max_fpr}: {np.mean(found):.4f}")
+    for max_fpr in None, 0.1:
+        found = []
+        for name in DENSE:
+            (x, y), score = peers.read(name, "test"), ours(name, max_fpr=max_fpr)
+            found.append(roc_auc_score(y, score(x), max_fpr=0.1))
+        print(f"Mean partial AUC of linear models, max_fpr={max_fpr}: {np.mean(found):.4f}")
 
 
 def update() -> None:
@@ -100,6 +141,16 @@ def update() -> None:
     models["all at once"] = fsauc_dist.fit(train, "late", terms="tables")
     for name, model in models.items():
         print(f"flights, {name}: {fsauc_dist.evaluate(model, test).auc:.4f}")
+
+    frame, test = (
+        pd.read_parquet(peers.folder("amazon") / f"{p}.parquet") for p in ("train", "test")
+    )
+    days = [frame.iloc[rows] for rows in np.array_split(np.arange(len(frame)), 15)]
+    model = fsauc_dist.fit(days[0], "ACTION", terms="tables")
+    for day in days[1:]:
+        model = fsauc_dist.fit(day, init=model)
+    auc = fsauc_dist.evaluate(model, test).auc
+    print(f"amazon, a fifteenth and fourteen updates: {auc:.4f}; all at once: {_auc('amazon')}")
 
 
 def heavy_tails() -> None:
@@ -118,7 +169,10 @@ def heavy_tails() -> None:
         print(f"5M synthetic lognormal rows, {name}: {roc_auc_score(y_test, score(x_test)):.5f}")
 
 
-PARTS = {part.__name__: part for part in (public, sparse, top, update, heavy_tails)}
+PARTS = {
+    part.__name__: part
+    for part in (public, headline, more, sizes, backtest, sparse, top, update, heavy_tails)
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", fsauc_dist.FsaucWarning)

@@ -23,7 +23,8 @@ def folder(name: str) -> Path:
 
 def labels(name: str) -> dict[str, Any]:
     """The keywords that tell `fit` of this set's label."""
-    facts = json.loads(folder("peers.json").read_text())[name]
+    facts = json.loads(folder("peers.json").read_text())
+    facts = facts.get(name, {"label": "y", "positive": 1})
     return {"label": facts["label"], "positive": facts["positive"]}
 
 

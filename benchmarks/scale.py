@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -81,19 +82,20 @@ def twenty_gigabytes() -> None:
 
 
 def flights() -> None:
-    """Tables on public data, on two workers of 1 GB."""
+    """Tables on public data: on threads, and on workers of 1 GB. Each takes its best of three."""
     folder = Path(os.environ["FSAUC_DATA"], "flights")
-    with embedded_dask(2, memory_limit="1GB") as client, peak_memory() as peak:
-        workers, frame = set(client.nthreads()), dd.read_parquet(folder / "train.parquet")
-        seconds, model = timed(lambda: fsauc_dist.fit(frame, "late", terms="tables"))
-        auc, survived = (
-            fsauc_dist.evaluate(model, folder / "test.parquet").auc,
-            workers == set(client.nthreads()),
-        )
-    print(
-        f"flights: {seconds:.0f} s, AUC {auc:.4f}; largest process {peak['largest']:.0f} MB; "
-        f"no worker restarted: {survived}"
-    )
+    frame, test = dd.read_parquet(folder / "train.parquet"), folder / "test.parquet"
+    print_row("flights", "Seconds", "AUC", "Largest process, MB", "Workers lost", header=True)
+    for terms, workers in ("tables", 0), ("tables", 1), ("tables", 2), ("steps", 2):
+        cluster = embedded_dask(workers, memory_limit="1GB") if workers else nullcontext()
+        with cluster as client, peak_memory() as peak:
+            first = set(client.nthreads()) if client else set()
+            fits = [timed(partial(fsauc_dist.fit, frame, "late", terms=terms)) for _ in range(3)]
+            lost = len(first - set(client.nthreads())) if client else ""
+        auc = fsauc_dist.evaluate(fits[0][1], test).auc
+        name = f"{terms}, {workers} Dask workers" if workers else f"{terms}, threads"
+        seconds = min(seconds for seconds, _ in fits)
+        print_row(name, f"{seconds:.1f}", f"{auc:.4f}", f"{peak['largest']:.0f}", lost)
 
 
 def bytes_read() -> None:
