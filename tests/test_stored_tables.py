@@ -46,35 +46,34 @@ def test_a_model_with_timestamps_a_monotone_curve_and_a_hashed_column_gives_its_
 
 
 def test_a_finished_checkpoint_gives_its_model():
-    model, finished = table_checkpoint.read(*stored("checkpoint-2-tables-finished"))
-    assert finished
+    model = table_checkpoint.finished_model(*stored("checkpoint-2-tables-finished"))
     assert_same_model(model, fsauc_dist.load(FIXTURES / "model-2-timed.json"))
 
 
 def test_a_finished_update_of_a_linear_model_gives_its_model():
     init = fsauc_dist.load(FIXTURES / "model-2-crossed.json")
-    model, finished = table_checkpoint.read(*stored("checkpoint-2-update-finished"), init)
-    assert finished
+    model = table_checkpoint.finished_model(*stored("checkpoint-2-update-finished"), init)
     assert_same_model(model, fsauc_dist.load(FIXTURES / "model-2-updated.json"))
-
-
-@pytest.mark.parametrize("has_journal", [True, False])
-def test_an_interrupted_checkpoint_gives_a_model_to_start_from(has_journal):
-    statistics, journal = stored("checkpoint-2-tables")
-    model, finished = table_checkpoint.read(statistics, journal if has_journal else None)
-    assert not finished
-    np.testing.assert_allclose(model.decision_function(ROWS), SCORES, atol=0.2)
-    scores = fsauc_dist.fit(ROWS, init=model, decay=0).decision_function(ROWS)
-    assert np.corrcoef(scores, SCORES)[0, 1] > 0.9
 
 
 @pytest.mark.parametrize("name", ["checkpoint-1", "checkpoint-2"])
 def test_a_linear_checkpoint_is_not_one_of_tables(name):
-    assert table_checkpoint.read(*stored(name)) is None
+    assert not table_checkpoint.is_of_tables(stored(name)[0])
 
 
-@pytest.mark.parametrize(("name", "error"), [("tables-finished", 1e-6), ("tables", 0.5)])
-def test_the_same_call_goes_on_from_a_stored_checkpoint(tmp_path, name, error):
-    folder = shutil.copytree(FIXTURES / f"checkpoint-2-{name}", tmp_path / "run")
+def test_the_same_call_gives_a_finished_checkpoints_model(tmp_path):
+    folder = shutil.copytree(FIXTURES / "checkpoint-2-tables-finished", tmp_path / "run")
     scores = fsauc_dist.fit(ROWS, checkpoint=folder, **OPTIONS).decision_function(ROWS)
-    assert np.abs(scores - SCORES).mean() < error
+    assert np.abs(scores - SCORES).mean() < 1e-6
+
+
+@pytest.mark.parametrize("has_journal", [True, False])
+def test_the_same_call_finishes_an_interrupted_checkpoint(tmp_path, has_journal):
+    folder = shutil.copytree(FIXTURES / "checkpoint-2-tables", tmp_path / "run")
+    if not has_journal:
+        (folder / "journal.npz").unlink()
+    with pytest.warns(fsauc_dist.FsaucWarning, match="grow afresh"):
+        model = fsauc_dist.fit(ROWS, checkpoint=folder, **OPTIONS)
+    np.testing.assert_array_equal(model.w, fsauc_dist.fit(ROWS, **OPTIONS).w)
+    assert np.abs(model.decision_function(ROWS) - SCORES).mean() < 0.5
+    assert [path.name for path in folder.iterdir()] == ["journal.npz"]

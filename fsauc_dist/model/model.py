@@ -53,10 +53,9 @@ class Model(Additive, Exportable):
 
     @property
     def history(self) -> pd.DataFrame:
-        """A row for each round of growing tables, or for each stage."""
+        """A row for each round of growing tables, and then for each stage."""
         rows = self.training.history
-        history = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="stage"))
-        return history.set_index("round") if rows and all("round" in r for r in rows) else history
+        return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="stage"))
 
     @property
     def lineage(self) -> pd.DataFrame:

@@ -77,7 +77,9 @@ def _solver(training: Training) -> str:
     rounds = sum("round" in row for row in training.history)
     stages = [row for row in training.history if "round" not in row]
     words = [f"tables grown in {_counted(rounds, 'round')}"] if rounds else []
-    if stages and training.passes:
+    if rounds and stages:
+        words.append(f"then {_counted(len(stages), 'stage')} over all the rows")
+    elif stages and training.passes:
         in_balls = any(row.get("radius", math.nan) > 0 for row in stages)
         words += [
             "FSAUC" if in_balls else "stochastic gradient",

@@ -65,7 +65,7 @@ class Tables:
 
     def _zeros(self, tables: int, lanes: int, dtype: type) -> Array:
         """For the kernel's sums of the first so many tables."""
-        lookup, by_code = self._kernel
+        lookup = self._kernel[0]
         cells = lookup.tables[tables, 3] if tables < len(self.coded) else lookup.size
         return np.zeros((lookup.sink + cells, lanes), dtype)
 

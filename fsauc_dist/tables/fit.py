@@ -114,7 +114,7 @@ class Trainer:
                 self.enough,
             )
             state.stages += 1
-            self._record({"stage": state.stages})
+            self._record({})
             self._save()
             run.progress.advance(1)
         model = finished_model(run, self.prepared, draft, state.slope, self._rows(), state.history)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from fsauc_dist.errors import warn
 from fsauc_dist.run.run import Run
 from fsauc_dist.training.stored import linear_checkpoint, table_checkpoint
 
@@ -19,7 +20,11 @@ def identity(saved: dict[str, Any], own: dict[str, Any], run: Run) -> dict[str, 
 
 
 def records(statistics: bytes, journal: bytes | None, run: Run) -> dict[str, Any]:
-    if found := table_checkpoint.read(statistics, journal, run.dataset.init):
-        model, finished = found
-        return {"model" if finished else "warm start": model}
-    return linear_checkpoint.read(statistics, journal, run) if journal else {}
+    if not table_checkpoint.is_of_tables(statistics):
+        return linear_checkpoint.read(statistics, journal, run) if journal else {}
+    if journal and (
+        model := table_checkpoint.finished_model(statistics, journal, run.dataset.init)
+    ):
+        return {"model": model}
+    warn("The checkpoint holds an earlier release's unfinished tables, so they grow afresh.")
+    return {}

@@ -32,18 +32,16 @@ _STAGES = 4
 _LARGEST_RIDGE = 1e15
 
 
-def read(
-    statistics: bytes, journal: bytes | None, init: Model | None = None
-) -> tuple[Model, bool] | None:
-    """The model so far and whether its fit had finished, or None for another trainer's checkpoint.
-
-    `init` is the model that was being updated. The checkpoint lacks its rows and probabilities.
-    """
+def is_of_tables(statistics: bytes) -> bool:
     header, pilot = _unpacked(statistics)
-    if header["version"] != 2 or not hasattr(start := pilot.start, "rungs"):
-        return None
+    return header["version"] == 2 and hasattr(pilot.start, "rungs")
+
+
+def finished_model(statistics: bytes, journal: bytes, init: Model | None = None) -> Model | None:
+    """`init` is the model that was updated. The checkpoint lacks its rows and probabilities."""
+    (header, pilot), (_, state) = _unpacked(statistics), _unpacked(journal)
+    start = pilot.start
     options = {k: v for k, v in header["identity"].items() if k not in ("data", "validation")}
-    state = _unpacked(journal)[1] if journal else Record(streams=[], history=[], statistics=None)
     counts = pilot.census.counts.copy()
     for partition, counted in state.statistics.counts.items() if state.statistics else ():
         counts[partition] = counted
@@ -52,14 +50,18 @@ def read(
     finished = len(state.history) >= min(_STAGES, rows)
     if not pilot.census.exact:  # The rows may then have run out before the last stage.
         finished |= seen >= rows * (1 if options["passes"] == "auto" else options["passes"])
+    if not finished:
+        return None
 
-    w = (state.streams[0].terms[:, 0] if state.streams else start.w).copy()
-    mass, curvature = state.streams[0].terms[:, 2:].T / passes if finished else start.likely.copy()
+    w, (mass, curvature) = (
+        state.streams[0].terms[:, 0].copy(),
+        state.streams[0].terms[:, 2:].T / passes,
+    )
     d, behind = len(start.centre), options["decay"] * init.training.rows if init else 0
     offset = start.offset
     if start.unseen_scores is not None:  # They are the first weights', and all scores have drifted.
         offset -= (w - start.w)[d:] @ mass[d:] / rows
-    elif finished:  # The stages passed over the rows that were set aside for calibration.
+    else:  # The stages passed over the rows that were set aside for calibration.
         mass, curvature = np.array([mass, curvature]) * rows / (rows - sum(map(len, start.unseen)))
     w[:d] *= start.scale
     curvature[:d] /= start.scale**2
@@ -67,7 +69,7 @@ def read(
     intercept = float(slope * (offset - start.centre @ w[:d]) + shift)
     encoding, w, support = _merged(start.rungs, slope * w, mass, curvature)
 
-    positives, last = int(counts[1]), state.history[-1] if state.history else {}
+    positives, last = int(counts[1]), state.history[-1]
     if init and init.support:
         old, decay = term_places(init.encoding, encoding), options["decay"]
         support.rows[old] += decay * init.support.rows
@@ -96,7 +98,7 @@ def read(
     model = Model(encoding, w, intercept, labels, training, support)
     reference = state.statistics.reference.chunks if state.statistics else pilot.reference
     blend = (init.distributions, behind / (behind + rows)) if init and behind else (None, 0.0)
-    return described(model, reference or [], *blend), finished
+    return described(model, reference or [], *blend)
 
 
 def _calibration(
