@@ -96,4 +96,4 @@ def widened(first: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         both = pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
         return None
-    return pa.dictionary(pa.int32(), both) if types.is_dictionary(first) else both
+    return pa.dictionary(pa.int32(), both, first.ordered) if types.is_dictionary(first) else both

@@ -111,13 +111,17 @@ class RowGroups:
             if all(map(_is_coded, chunks)) or pa.types.is_dictionary(types.field(name).type)
         ]
         guarded = [n for n, chunks in texts.items() if all(map(_may_expand, chunks))]
+        # Arrow gives an ordered category as codes unasked, and forgets its order if asked.
+        asked = [
+            n for n in (*coded, *guarded) if not getattr(types.field(n).type, "ordered", False)
+        ]
         # An object store wants few requests, but pre-buffering holds all of the row groups.
         local = storage.is_local(self.file.fs)
         size = sum(chunk.total_compressed_size for chunks in leaves for chunk in chunks)
         parquet = pq.ParquetFile(
             stream,
             metadata=metadata,
-            read_dictionary=[*coded, *guarded],
+            read_dictionary=asked,
             pre_buffer=size < _PREBUFFER_LIMIT and not local,
             buffer_size=max(2**16, min(2**18 if local else 2**23, 2**26 // max(len(leaves), 1))),
             coerce_int96_timestamp_unit=INT96_UNIT,
