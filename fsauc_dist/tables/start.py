@@ -133,7 +133,7 @@ def _number(
         ordinary = x[np.isfinite(x) & ~np.isin(x, np.array(axis.special, x.dtype))]
         codes = far_codes(*np.unique(ordinary, return_counts=True))
         axis = replace(axis, special=sorted([*axis.special, *codes]))
-    return NumberBinning.of(axis, x, most, edges)
+    return NumberBinning.of(axis, x, most, edges, rounder=options.terms == "steps")
 
 
 def _line(name: str, x: Array, special: list[float], reading: Reading) -> Number:

@@ -47,16 +47,19 @@ class NumberBinning(Binning):
     values: Array  # by code, one that rows have
 
     @classmethod
-    def of(cls, axis: Quantity, x: Array, most: int, edges: Sequence[float]) -> "NumberBinning":
+    def of(
+        cls, axis: Quantity, x: Array, most: int, edges: Sequence[float], rounder: bool = False
+    ) -> "NumberBinning":
         """About `most` ranges of this sample, which also break at these `edges`.
 
-        `axis` says what is read, and which values are set apart.
+        `axis` says what is read, and which values are set apart. With `rounder`, the ranges are
+        less even, and no very round number is passed over.
         """
         apart = len(axis.apart)
         kinds = axis.as_steps([]).place(x) if axis.special else np.where(np.isnan(x), 0, 1)
         low, high, rows = _distinct(x[(kinds == apart) & np.isfinite(x)])
         middle = (chosen := spread(rows, most, trim=False))[:-1] + np.diff(chosen) // 2
-        reach = np.diff(chosen) // 4
+        reach = np.diff(chosen) // (2 if rounder else 4)
         own = _roundest(high[middle - reach], low[np.minimum(middle + reach + 1, chosen[1:])])
         steps = axis.as_steps(np.union1d(own, edges).tolist())
         # A range that the sample lacks stands at its lower edge.
