@@ -31,6 +31,8 @@ class Grower:
 
     def searched(self, draws: Store, number: int) -> list[Proposal]:
         """Half of the chains start from a column, and half from a table, each by its worth."""
+        if np.count_nonzero(self.crossable) < 2:
+            return []
         rng, worths = np.random.default_rng([self.seed, number]), self._worths()
         parents = [(one, worth) for one, worth in worths.items() if len(one.table.axes) > 1]
         columns = self._chances(worths)

@@ -13,7 +13,7 @@ from fsauc_dist.model.record import Training
 from fsauc_dist.model.support import Support
 from fsauc_dist.run.effects import described
 from fsauc_dist.run.run import History, Run
-from fsauc_dist.tables import finish, stages
+from fsauc_dist.tables import finish, names, stages
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.prior import frozen_gifts
@@ -48,6 +48,7 @@ def finished_model(
         draft.intercept if init else finish.calibrated_intercept(draft, prepared.shards, slope)
     )
     encoding, w, intercept, support = _in_users_units(draft, rows, total, slope, intercept)
+    run.warn(names.exceeded_budgets(options, encoding))
     counts = np.array([counts.sum() + round(old.sum()), round(counts[1] + old[1])])
     ridges = [ridge for one in draft.ladders for ridge in one.ridges] or [0.0]
     passes = stages.passes(reading)

@@ -6,6 +6,7 @@ from fsauc_dist.data.selection import Selection
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.options import Options
 from fsauc_dist.terms.dates import DATE_PARTS
+from fsauc_dist.terms.encoding import Encoding
 
 
 def idle_options(options: Options) -> list[str]:
@@ -21,6 +22,20 @@ def idle_options(options: Options) -> list[str]:
             "the validation's partial AUC is reported."
         )
     return found
+
+
+def exceeded_budgets(options: Options, encoding: Encoding) -> list[str]:
+    tables = [table for table in encoding.tables if table.name != options.offset]
+    sizes = {
+        "tables": len({table.name for table in tables}),
+        "cells": encoding.terms - (options.offset is not None),
+    }
+    return [
+        f"The model has {size:,} {unit}, though max_{unit}={most}. Tables that are named or "
+        "frozen, lists and hashed columns always stay: exclude some."
+        for unit, size in sizes.items()
+        if (most := getattr(options, f"max_{unit}")) is not None and size > most
+    ]
 
 
 def check_before_reading(selection: Selection, options: Options) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fsauc_dist.core.bases import diagonal, hats, identity
 from fsauc_dist.core.jit import Array
+from fsauc_dist.errors import FsaucError
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.terms.knots import Knots
@@ -91,6 +92,8 @@ def within_budget(draft: Draft, most_tables: int | None, most_cells: int | None)
     elif free and most_cells is not None and cells > most_cells:
         left = _without_cells(free, cells - max(most_cells, cells // 3))
         draft.ladders = [kept for one in ladders if (kept := left.get(one, one))]
+    if not draft.ladders:
+        raise FsaucError(f"No table fits in max_cells={most_cells}. Raise it.")
     return draft.ladders is not ladders
 
 
