@@ -40,7 +40,9 @@ class LabelCounts:
 def count_labels(scan: Scan, reader: Reader, grouped: bool = False) -> Iterator[LabelCounts]:
     """Many partitions may be `grouped` in a task if the labels alone are quick to read."""
     each = scan.each_briefly if grouped else scan.each
-    return each(replace(reader, features=[], digests={}), partial(LabelCounts, reader.label))
+    return each(
+        replace(reader, features=[], digested=(), digests={}), partial(LabelCounts, reader.label)
+    )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Reading a partition as labelled, weighted rows, the same rows each time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -68,10 +68,11 @@ class Reader:
     time: str | None = None
     held_from: float | None = None  # With a time, the rows held out are those from this one on.
     until: float | None = None  # Rows from this time on are passed over.
+    digested: Sequence[str] = ()  # In an update, the columns of the model's earlier fingerprints
 
     @property
     def columns(self) -> list[str]:
-        roles = self.label, self.weight, self.group, self.time
+        roles = self.label, self.weight, self.group, self.time, *self.digested
         return list(dict.fromkeys([*self.features, *(name for name in roles if name is not None)]))
 
     def chunks(self, index: int, partition: Partition) -> Iterator[Chunk]:
@@ -152,13 +153,17 @@ def row_hashes(batch: Batch, columns: Iterable[str]) -> Array:
     return hashes
 
 
+def fingerprinted(features: Iterable[str]) -> list[str]:
+    return sorted(features)[:4]
+
+
 def fingerprint(batch: Batch, positive: Array, features: Iterable[str]) -> int:
     """Like `digest`, but cheap enough for every fit, and the same for a file and a frame of it.
 
     It covers the classes and a few features. Those of different batches add up, modulo 2⁶³.
     """
     hashes = positive.astype(np.uint64)
-    for name in sorted(features)[:4]:
+    for name in fingerprinted(features):
         words = _words(batch, name, array := batch.table[name])
         if kind_of(array.type) is Kind.NUMBER:
             words = words.view(f"f{words.itemsize}").astype(np.float32).view(np.uint32)

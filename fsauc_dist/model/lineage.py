@@ -33,6 +33,11 @@ def entry(
     return dict(zip(_COLUMNS, map(_plain, values), strict=True))
 
 
+def digested_columns(lineage: Sequence[Entry]) -> list[str]:
+    """Those that the digest of the last fit or update covers."""
+    return next((entry["digested"] for entry in reversed(lineage) if "digested" in entry), [])
+
+
 def as_frame(lineage: Sequence[Entry]) -> pd.DataFrame:
     copies = [_plain(entry) for entry in lineage]
     return pd.DataFrame(copies, columns=_COLUMNS).astype({"rows": "Int64"})

@@ -20,6 +20,7 @@ from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.distributions import is_number
+from fsauc_dist.model.lineage import digested_columns
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import HOLDOUT, Options
 from fsauc_dist.run.periods import Timeline
@@ -36,7 +37,8 @@ class Partitioned:
     @classmethod
     def of(cls, source: Source, columns: list[str]) -> "Partitioned":
         partitions = source.partitions(columns)
-        computed = any(partition.computed for partition in partitions)
+        # One that waits on a worker is a handle, and is not computed again.
+        computed = any(getattr(partition, "computed", False) for partition in partitions)
         return cls(source.place, source.stamp, partitions, source.portable, computed)
 
     def identity(self, columns: list[str], engine: Engine) -> str:
@@ -79,6 +81,7 @@ class Dataset:
             options.seed,
             labels=replace(init.labels, column=label) if init else None,
             time=options.time,
+            digested=_digested(init, source) if init else (),
         )
         dataset = cls(Partitioned.of(source, reader.columns), selection, reader, None, init)
         if options.time is not None:
@@ -98,7 +101,8 @@ class Dataset:
     @property
     def validation_reader(self) -> Reader:
         """For separate validation data, all of whose rows are held out."""
-        return replace(self.reader, holdout=1.0, group=None, time=None, held_from=None, until=None)
+        reader = replace(self.reader, digested=())
+        return replace(reader, holdout=1.0, group=None, time=None, held_from=None, until=None)
 
     def timed(self, engine: Engine, dtype: pa.DataType, until: float | None = None) -> "Dataset":
         """With the timeline of the rows before a time. Any that are held out are the latest."""
@@ -184,6 +188,12 @@ def _select(
     check_usable(selection.columns, selection, source.place)
     selection.announced.update(source.notes)
     return source, selection, label
+
+
+def _digested(model: Model, source: Source) -> list[str]:
+    """The model may have dropped these columns, but only they can show rows that it has had."""
+    columns = digested_columns(model.training.lineage)
+    return columns if set(columns) <= set(source.schema.names) - set(source.flaws) else []
 
 
 def _column_types(model: Model) -> dict[str, pa.DataType]:

@@ -30,7 +30,7 @@ class Timeline:
 
     @classmethod
     def of(cls, scan: Scan, reader: Reader, dtype: pa.DataType) -> "Timeline":
-        reader = replace(reader, features=[], group=None, labels=None)
+        reader = replace(reader, features=[], digested=(), group=None, labels=None)
         return replace(scan.total(reader, partial(_Builder, reader)), dtype=dtype)
 
     def merge(self, other: "Timeline") -> "Timeline":

@@ -112,7 +112,9 @@ def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
     """The rows to keep, and what all of them show."""
     found = Survey(
         sampling.most_levels,
-        fingerprint=fingerprint(chunk.batch, chunk.positive, sampling.columns),
+        fingerprint=fingerprint(
+            chunk.batch, chunk.positive, sampling.reader.digested or sampling.columns
+        ),
         digests=chunk.digests,
     )
     chunk, training = _with_dictionaries(chunk, sampling.categories), ~chunk.held_out

@@ -73,6 +73,8 @@ def backtest(
         dataset = Dataset.open(data, None, checked, session)
         timeline = dataset.timeline
         assert timeline is not None
+        if not len(timeline.times):
+            raise FsaucError(f"There are no rows in {dataset.training.place} to backtest on.")
         starts = timeline.cuts(np.arange(1, periods + 1) / (periods + 1))
         if len(starts) < periods:
             raise FsaucError(

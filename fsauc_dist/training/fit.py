@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, ParamSpec
 
+from fsauc_dist.data.reader import fingerprinted
 from fsauc_dist.data.sources.open import engine_for, with_columns
 from fsauc_dist.engines.session import Session, open_session
 from fsauc_dist.errors import FsaucError
@@ -118,6 +119,7 @@ def train(run: Run) -> Model:
         times=timeline.before(run.dataset.reader.held_from).ends if timeline else None,
         options=model.training.options,
     )
+    entry["digested"] = fingerprinted(run.dataset.reader.digested or run.dataset.selection.columns)
     own = replace(model.training, warnings=run.said, held_out=run.dataset.held_out)
     encoding = model.encoding.typed(run.dataset.selection.kinds)
     return replace(model, encoding=encoding, training=replace(own, lineage=[*before, entry]))
