@@ -1,10 +1,13 @@
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import sparse as sp
+from sklearn.metrics import roc_auc_score
 
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.linear.moments import MomentsBuilder
@@ -82,3 +85,37 @@ def samples_of(x, y):
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **{"cwd": ROOT} | options)
+
+
+def auc(model, frame):
+    return roc_auc_score(frame.y, model.decision_function(frame))
+
+
+def labelled(frame, odds, seed=0):
+    """With a label drawn from these log-odds."""
+    noise = np.random.default_rng([seed, 1]).logistic(size=len(frame))
+    return frame.assign(y=(noise < np.asarray(odds)).astype(int))
+
+
+def crosses_of(model):
+    return [table for table in model.encoding.tables if len(table.axes) > 1]
+
+
+def run_command(monkeypatch, capsys, *words):
+    """Its exit code, output and errors."""
+    from fsauc_dist.cli.app import main
+
+    monkeypatch.setattr(sys, "argv", ["fsauc", *map(str, words)])
+    with pytest.raises(SystemExit) as stopped, warnings.catch_warnings():
+        main()
+    return stopped.value.code, *capsys.readouterr()
+
+
+def payments(rows=5000, seed=0):
+    """As many on each of 100 days, in no order. The amounts drift upwards."""
+    rng = np.random.default_rng(seed)
+    day, shop = rng.permutation(rows) * 100 // rows, rng.integers(0, 6, rows)
+    x, u = rng.standard_normal((2, rows))
+    frame = pd.DataFrame({"x": x + day / 60, "u": u, "shop": [f"s{k}" for k in shop]})
+    frame["at"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")
+    return labelled(frame, frame.x + 0.7 * x * u + 0.4 * (shop % 3) - 2.5, seed)

@@ -4,14 +4,13 @@ import os
 import signal
 import sys
 from collections import Counter
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import psutil
 
-from fsauc_dist.engines.session import open_session
-from fsauc_dist.options import Options
-from fsauc_dist.run.dataset import Dataset
+from fsauc_dist import fit
 from fsauc_dist.run.progress import Progress
-from fsauc_dist.training.fit import fit_dataset
 
 OPTIONS = {"passes": 1, "refine": 4}
 
@@ -28,11 +27,9 @@ class Watcher(Progress):
         self.callback(self.name, self.counts[self.name])
 
 
-def fit_watched(data, callback, engine="local", checkpoint=None, validation=None, **options):
-    options = Options.of(**options)
-    with open_session(engine) as session:
-        dataset = Dataset.open(data, validation, options, session)
-        return fit_dataset(dataset, options, session, Watcher(callback), checkpoint)
+def fit_watched(data, callback, engine="local", checkpoint=None, **options):
+    with patch("fsauc_dist.training.fit.show_progress", lambda _: nullcontext(Watcher(callback))):
+        return fit(data, engine=engine, checkpoint=checkpoint, **options)
 
 
 if __name__ == "__main__":

@@ -19,13 +19,14 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
 import fsauc_dist
-from fsauc_dist import FSAUCClassifier, FsaucError, FsaucWarning, drift, evaluate, fit
+from fsauc_dist import FSAUCClassifier, FsaucError, FsaucWarning, backtest, drift, evaluate, fit
 from fsauc_dist.data.sources.base import Expected
 from fsauc_dist.data.sources.open import open_source
 from fsauc_dist.engines.dask import embedded_dask
+from fsauc_dist.engines.local import local_engine
 from fsauc_dist.engines.session import active_client, open_session
 from tests import interrupted
-from tests.helpers import assert_identical, mixed, numbers, shops, write
+from tests.helpers import assert_identical, mixed, numbers, payments, shops, write
 from tests.inputs import k_and_minus_k
 from tests.table_models import journeys, odd_journeys, table_model
 
@@ -44,8 +45,6 @@ pytestmark = pytest.mark.usefixtures("small_blocks")
 )
 @pytest.mark.slow
 def test_the_model_is_identical(engine, tmp_path, frame, files, options):
-    from fsauc_dist.engines.local import local_engine
-
     folder = write(frame, tmp_path, files)
     with local_engine(1) as one_thread:
         expected = fit(folder, passes=1, engine=one_thread, **options)
@@ -103,7 +102,9 @@ def test_a_filtered_dask_frame_with_empty_and_one_class_partitions(engine, tmp_p
 )
 def test_dask_frames_whose_partitions_share_work(engine, tmp_path, change):
     frame = mixed(6000)
-    model = fit(change(dd.read_parquet(write(frame, tmp_path, 8))), solver="exact", refine=0)
+    lazy = change(dd.read_parquet(write(frame, tmp_path, 8)))
+    assert fit(lazy, terms="curves").training.rows == 6000
+    model = fit(lazy, solver="exact", refine=0)
     np.testing.assert_allclose(
         model.w, fit(frame, solver="exact", refine=0, engine="local").w, atol=1e-6
     )
@@ -175,13 +176,33 @@ def test_a_ray_dataset(engine, tmp_path):
         fit(ray.data.from_pandas([late, early.drop(columns="job")]))
 
 
-def test_a_table_model_is_identical(engine, tmp_path, monkeypatch):
-    monkeypatch.setattr("fsauc_dist.linear.settings.SAMPLE_ROWS", 4000)
-    folder = write(shops(30_000).assign(w=lambda f: f.index % 3 + 1), tmp_path, 10)
-    options = {"terms": "tables", "weight": "w", "streams": 2, "validation": 0.1}
-    found = fit(folder, engine=engine, **options)
-    monkeypatch.setattr("dask.system.CPU_COUNT", 1)
-    assert_identical(found, fit(folder, engine="local", **options))
+@pytest.fixture
+def several_shards(monkeypatch):
+    monkeypatch.setattr("fsauc_dist.shards.reading._VALUES_A_SHARD", 16_000)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"terms": "tables", "weight": "w", "validation": 0.1, "shard_rows": 12_000},
+        {"terms": "steps", "time": "at", "exclude": ["w"], "max_tables": 3},
+    ],
+    ids=["tables, in stages", "steps"],
+)
+def test_a_table_model_is_identical(engine, several_shards, tmp_path, options):
+    folder = write(shops(16_000).assign(w=lambda f: f.index % 3 + 1), tmp_path, 4)
+    with local_engine(1 if engine != "local" else 3) as threads:
+        expected = fit(folder, engine=threads, **options)
+    assert_identical(fit(folder, engine=engine, **options), expected)
+
+
+@pytest.mark.parametrize("engine", ["dask", "ray"], indirect=True)
+@pytest.mark.parametrize("options", [{"terms": "curves"}, {"solver": "exact"}], ids=str)
+def test_a_backtest_is_identical(engine, tmp_path, options):
+    lazy = dd.read_parquet(write(payments(3000), tmp_path, 3))
+    lazy = lazy.assign(x=lazy.x * 2)
+    tables = (backtest(lazy, time="at", periods=2, engine=e, **options) for e in (engine, "local"))
+    pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
 @pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
@@ -310,3 +331,18 @@ def test_killing_one_worker_and_then_all_changes_nothing(engine, tmp_path):
     assert_identical(interrupted.fit_watched(lazy, kill, engine, passes=1), expected)
     assert len(killed) >= 3
     assert 30 <= len(reads.read_text()) <= 42  # Only what was in flight is read again.
+
+
+@pytest.mark.parametrize("engine", ["dask", "ray"], indirect=True)
+def test_killing_a_worker_while_tables_grow_changes_nothing(engine, several_shards, tmp_path):
+    folder, killed = write(shops(16_000), tmp_path, 4), []
+    options = {"terms": "tables", "shard_rows": 12_000}
+
+    def kill(*point):
+        if point == ("growing tables", 1):
+            killed.append(worker_processes(engine)[0])
+            os.kill(killed[0], signal.SIGKILL)
+
+    found = interrupted.fit_watched(folder, kill, engine, **options)
+    assert killed
+    assert_identical(found, fit(folder, engine="local", **options))

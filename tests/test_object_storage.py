@@ -27,7 +27,7 @@ def test_data_checkpoints_models_and_scores_on_s3(tmp_path, s3, small_blocks, ca
             )
     assert_identical(model, fit(tmp_path, passes=1))
     assert_identical(model, fit("s3://lake/train", passes=1, checkpoint="s3://lake/run", **access))
-    assert len(fs.find("lake/run")) == 3
+    assert fs.find("lake/run") == ["lake/run/journal.npz", "lake/run/model.json"]
     assert all(b"made-up" not in fs.cat(path) for path in fs.find("lake/run"))
     assert "made-up-secret" not in "".join(capfd.readouterr())
     assert len(fs.find("lake/out")) == 5 and fs.exists("lake/out/_SUCCESS")

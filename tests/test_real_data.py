@@ -17,7 +17,8 @@ DENSE = ["a9a", "adult", "bank", "credit", "magic", "higgs", "cover"]
 def score(shared, baselines):
     @cache
     def score(name, read=None, **options):
-        path, facts = shared / name / "train.parquet", baselines[name]
+        path = shared / name / "train.parquet"
+        facts = baselines.get(name, {"label": "y", "positive": 1})
         data = read(path) if read else path
         model = fsauc_dist.fit(data, facts["label"], positive=facts["positive"], **options)
         return fsauc_dist.evaluate(model, shared / name / "test.parquet")
@@ -67,10 +68,27 @@ def test_knots_and_max_fpr(score):
     assert np.mean([score(n, max_fpr=0.1).partial_auc - score(n).partial_auc for n in DENSE]) > 0
 
 
+@pytest.mark.parametrize(
+    ("name", "floor"),
+    {"adult": 0.925, "bank": 0.933, "credit": 0.779, "magic": 0.924, "amazon": 0.862}.items(),
+)
 @pytest.mark.slow
-def test_max_fpr_does_not_spoil_tables_of_small_data(score):
-    plain, top = (score("credit", terms="tables", max_fpr=m).partial_auc for m in (None, 0.1))
-    assert top > plain - 0.002
+def test_tables(score, name, floor):
+    assert score(name, terms="tables").auc >= floor
+
+
+@pytest.mark.slow
+def test_tables_on_later_rows(score):
+    assert score("hotel", terms="tables", time="arrival_date").auc >= 0.821
+
+
+@pytest.mark.parametrize(
+    ("name", "floor"),
+    {"adult": 0.912, "bank": 0.908, "credit": 0.766, "heloc": 0.789, "distress": 0.865}.items(),
+)
+@pytest.mark.slow
+def test_cards_of_ten_tables(score, name, floor):
+    assert score(name, terms="steps", max_tables=10).auc >= floor
 
 
 @pytest.mark.slow

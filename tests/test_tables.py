@@ -8,12 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import fsauc_dist
-from fsauc_dist import FsaucError, fit
-from tests.helpers import assert_identical, numbers, shops, write
-
-
-def auc(model, frame):
-    return roc_auc_score(frame.y, model.decision_function(frame))
+from fsauc_dist import FsaucError, FsaucWarning, fit
+from tests.helpers import assert_identical, auc, labelled, numbers, shops, write
 
 
 @pytest.mark.slow
@@ -85,19 +81,22 @@ def test_lists_and_vectors_stand_beside_the_tables():
     assert auc(fit(data, terms="tables"), data) > auc(fit(data, passes=2), data) - 0.002
 
 
-@pytest.mark.parametrize("terms", ["linear", "curves", "tables"])
+@pytest.mark.parametrize("terms", ["linear", "curves", "tables", "steps"])
 def test_a_monotone_column_never_turns_back(terms):
     frame = shops(8000)
-    model = fit(frame, terms=terms, monotone={"x": 1, "u": -1})
-    for name, sign in ("x", 1), ("u", -1):
-        grid = [
-            model.decision_function(frame[:50].assign(**{name: v})) for v in np.linspace(-4, 4, 60)
-        ]
-        assert (sign * np.diff(grid, axis=0)).min() >= -1e-12
-    assert (
-        terms == "linear"
-        or np.ptp(model.decision_function(frame[:1].loc[[0, 0]].assign(x=[0, 3]))) > 0.5
-    )
+    frame = labelled(frame, shops(8000, truth=True) + 0.6 * (frame.x - frame.u))
+    frame["v"] = frame.y + frame.index % 5  # It rises, and is told to fall.
+    model = fit(frame, terms=terms, monotone={"x": 1, "u": -1, "v": -1})
+    grid = frame[:50].loc[np.arange(50).repeat(60)]
+    for name, sign, least in ("x", 1, 1), ("u", -1, 1), ("v", -1, 0):
+        scores = model.decision_function(grid.assign(**{name: np.tile(np.linspace(-4, 6, 60), 50)}))
+        rises = sign * np.diff(scores.reshape(50, 60))
+        assert rises.min() >= -1e-12 and rises.sum(axis=1).min() >= least - 1e-12
+
+
+def test_tables_of_columns_that_are_all_monotone():
+    model = fit(numbers(1000, 2), terms="tables", monotone={"x0": 1, "x1": -1})
+    assert list(model.tables) == ["x0", "x1"]
 
 
 def test_crosses_are_included_with_linear_terms_and_survive_saving(tmp_path):
@@ -148,3 +147,69 @@ def test_a_column_named_like_a_table_of_other_columns_is_refused(name):
     with pytest.raises(FsaucError, match=f"{name!r} has the name of a table"):
         fit(frame, terms="pairs")
     assert name in fit(frame, passes=1).tables
+
+
+@pytest.mark.parametrize(
+    "option", [{"max_fpr": 0.1}, {"step_size": 0.5}, {"streams": 3}, {"refine": 2}]
+)
+def test_an_option_of_the_linear_solver_changes_nothing_and_says_so(option):
+    frame = shops(1500)
+    with pytest.warns(
+        FsaucWarning, match=f"{next(iter(option))}.* does not change a model made of"
+    ):
+        model = fit(frame, terms="pairs", **option)
+    assert_identical(model, fit(frame, terms="pairs"))
+
+
+def test_a_spline_keeps_its_missing_values_beside_a_finer_cross():
+    frame = numbers(8000, 2).drop(columns="y")
+    frame = labelled(frame, 1.5 * frame.x0 + 0.8 * frame.x0 * frame.x1)
+    frame.loc[::5, "x0"] = np.nan
+    found = fit(frame, knots=4, crosses=[("x0", "x1")]).predict_proba(frame[::5])
+    assert found.mean() == pytest.approx(frame.y[::5].mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("l2", [1e-3, 0.1])
+def test_a_numeric_ridge_gives_the_penalised_optimum(l2):
+    """Steps that the user has cut are indicators, so this is ridge logistic regression."""
+    frame, edges = numbers(6000, 3), [-1, -0.3, 0.4, 1.2]
+    model = fit(frame, terms="steps", bins=dict.fromkeys(["x0", "x1", "x2"], edges), l2=l2)
+    x = np.hstack([np.eye(5)[np.digitize(frame[name], edges)] for name in ("x0", "x1", "x2")])
+    best = LogisticRegression(C=1 / (l2 * frame.y.sum()), tol=1e-8).fit(x, frame.y)
+    np.testing.assert_allclose(model.decision_function(frame), best.decision_function(x), atol=0.03)
+
+
+@pytest.mark.parametrize("options", [{"terms": "pairs"}, {"crosses": [("x", "u")]}])
+def test_a_numeric_ridge_reaches_every_table(options):
+    frame = shops(4000)
+    loose, tight = (fit(frame, l2=l2, **options) for l2 in (1e-3, 1e6))
+    assert loose.contributions(frame)["x × u"].std() > 0.3
+    assert tight.decision_function(frame).std() < 1e-3 and tight.training.l2 == pytest.approx(1e6)
+
+
+@pytest.mark.parametrize("terms", ["tables", "steps"])
+def test_the_validation_auc_is_the_returned_models(tmp_path, small_blocks, terms):
+    frame, held = shops(12_000), shops(3000, seed=1)
+    frame.loc[9000:9400, ["shop", "y"]], held.loc[:200, ["shop", "y"]] = [["late", 1]] * 2
+    options = {"terms": terms, "validation": held, "shard_rows": 3000, "max_tables": 5}
+    with pytest.warns(FsaucWarning, match="max_fpr"):
+        model = fit(write(frame, tmp_path, 6), max_fpr=0.2, **options)
+    found = fsauc_dist.evaluate(model, held)
+    assert model.training.validation_auc == pytest.approx(auc(model, held), abs=1e-9)
+    assert model.training.validation_partial_auc == pytest.approx(found.partial_auc, abs=1e-9)
+
+
+def test_progress_and_history_show_each_round(capsys):
+    model = fit(shops(4000), terms="tables", progress=True)
+    shown, history = capsys.readouterr().err, model.history
+    assert history.index.name == "round" and list(history.index) == [*range(1, len(history) + 1)]
+    assert history.held_out_auc.iloc[-1] > history.held_out_auc.iloc[0] + 0.02
+    for row in history.itertuples():
+        tables = f"Round {row.Index}: {row.tables} tables of {row.cells:,} cells"
+        assert f"{tables}, held-out AUC {row.held_out_auc:.4f}" in shown
+    assert f"tables grown in {len(history)} rounds" in model.summary()
+
+
+def test_the_summary_does_not_call_the_stages_of_tables_stochastic(tmp_path, small_blocks):
+    model = fit(write(shops(12_000), tmp_path, 6), terms="curves", shard_rows=2000)
+    assert "4 stages" in model.summary() and "stochastic" not in model.summary()

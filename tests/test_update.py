@@ -4,7 +4,17 @@ import pytest
 
 import fsauc_dist
 from fsauc_dist import FSAUCClassifier, FsaucError, evaluate, fit
-from tests.helpers import ROOT, assert_identical, mixed, numbers, shops, write
+from tests.helpers import (
+    ROOT,
+    assert_identical,
+    auc,
+    crosses_of,
+    labelled,
+    mixed,
+    numbers,
+    shops,
+    write,
+)
 
 
 @pytest.mark.parametrize(
@@ -19,7 +29,9 @@ def test_an_update_is_nearly_a_fit_to_all_the_rows(tmp_path, options):
     updated, whole = fit(new, init=model), fit(pd.concat([old, new]), passes=2, **options)
     assert evaluate(updated, test).auc > evaluate(whole, test).auc - 0.005
     assert updated.predict_proba(test).mean() == pytest.approx(test.y.mean(), abs=0.015)
-    assert "max_levels" in options or "shop=s3" in updated.coefficients
+    listed = set(updated.tables["shop"].shop.dropna())
+    assert set(model.tables["shop"].shop.dropna()) <= listed
+    assert "shop=s3" in updated.coefficients or len(listed) >= options["max_levels"]
     assert updated.training.rows == len(old) + len(new)
     assert_identical(fit(new, init=path), updated)
     assert_identical(fsauc_dist.load(path), model)  # It was not changed.
@@ -119,7 +131,54 @@ def test_an_estimator_keeps_the_positive_class_of_its_first_model(labels, positi
     y = x.pop("y").map(dict(enumerate(labels)))
     model = fit(x.assign(y=y), positive=positive, passes=2)
     estimator = FSAUCClassifier(init=model).fit(x, y)
-    assert estimator.model_.labels.positive == positive
+    assert estimator.positive_ == positive
     np.testing.assert_allclose(estimator.model_.w, model.w, atol=0.05)
     with pytest.raises(FsaucError, match="positive class of init"):
         FSAUCClassifier(init=model, positive=labels[0]).fit(x, y)
+
+
+def branches(rows, seed, crossed=0.0, own=0.0):
+    """`own` is the size of 200 branches' effects, and `crossed` that of a product of a and b."""
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(99).standard_normal(200)
+    (a, b, branch), x = rng.integers(0, [[4], [4], [200]], (3, rows)), rng.standard_normal(rows)
+    odds = x + own * effects[branch] + crossed * (-1.0) ** (a + b) + 0.2 * (a - b) - 1
+    levels = pd.DataFrame({"a": a, "b": b, "branch": branch}).map("k{}".format)
+    return labelled(levels.assign(x=x), odds, seed)
+
+
+def test_an_update_adds_a_table_that_its_new_rows_justify():
+    model, test = fit(branches(3000, 0), terms="pairs"), branches(8000, 2, crossed=1)
+    updated = fit(branches(9000, 1, crossed=1), init=model)
+    assert "a × b" in updated.tables and "a × b" not in model.tables
+    assert auc(updated, test) > auc(model, test) + 0.05
+
+
+@pytest.mark.parametrize("terms", ["linear", "curves", "tables"])
+def test_without_decay_a_column_that_was_noise_is_learnt_as_in_a_new_fit(terms):
+    new, test = branches(12_000, 1, own=1), branches(8000, 2, own=1)
+    updated = fit(new, init=fit(branches(12_000, 0), terms=terms, passes=1), decay=0)
+    assert auc(updated, test) > auc(fit(new, terms=terms, passes=1), test) - 0.006
+    assert updated.training.rows == len(new)
+
+
+@pytest.mark.parametrize("terms", ["linear", "pairs"])
+def test_a_large_ridge_holds_an_update_still(terms):
+    model, new = fit(branches(3000, 0), terms=terms, passes=1), branches(6000, 1, 1, 1)
+    held, free = (
+        fit(new, init=model, l2=l2).decision_function(new) - model.decision_function(new)
+        for l2 in (1e6, "auto")
+    )
+    assert held.std() < 0.01 and free.std() > 0.2
+
+
+def test_an_update_keeps_to_the_models_budget():
+    model = fit(branches(3000, 0), terms="pairs", max_tables=3)
+    updated = fit(branches(9000, 1, crossed=1), init=model)
+    assert len(updated.tables) <= 3 and crosses_of(updated)
+
+
+def test_a_model_of_weighted_rows_takes_rows_without_weights():
+    model, new = fit(numbers().assign(w=2.5), weight="w", terms="curves"), numbers(seed=1)
+    with pytest.raises(FsaucError, match="no column 'w'"):
+        fit(new, init=model)
+    assert auc(fit(new, init=model, weight=False), new) > auc(model, new) - 0.002
