@@ -13,9 +13,12 @@ def logistic(scores: Array, positive: Array, weight: Array) -> tuple[Array, Arra
     sign = positive * np.float32(2) - np.float32(1)
     against = -sign * scores
     odds = np.exp(np.minimum(against, 30))
-    right = 1 / (1 + odds)
+    total = 1 + odds
+    right = 1 / total
     wrong = weight * odds * right
-    return weight * (np.log1p(odds) + np.maximum(against - 30, 0)), sign * wrong, wrong * right
+    # This is log1p(odds), which NumPy vectorises on few processors.
+    losses = np.log(total) + (odds - (total - 1)) * right
+    return weight * (losses + np.maximum(against - 30, 0)), sign * wrong, wrong * right
 
 
 def histograms(scores: Array, positive: Array, weight: Array) -> Array:

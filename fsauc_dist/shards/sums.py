@@ -19,6 +19,7 @@ from fsauc_dist.core.losses import histograms, logistic
 from fsauc_dist.shards.shard import RECENCY, Shard
 
 _TILE = 2**20  # indices kept at a time, which then stay in the cache between their two uses
+_MOST_ROWS = 32_000  # in a tile
 Values = Callable[[slice, Array], Sequence[Array]]  # of some rows, given their scores
 _NO_ROWS = np.empty(0, np.float32)
 
@@ -84,8 +85,11 @@ class Tables:
 
         For those that are `squared`, a plain term's share is the square of its value.
         """
-        sums = [self._zeros(len(self.coded), 1, dtype) for _ in squared]
-        by_row, lane = np.empty((len(sums), len(shard)), np.float32), np.zeros(len(shard), np.uint8)
+        # Where cells are few, rows take turns between two copies, and so wait less for each other.
+        lanes = 2 if self._kernel[0].size < len(shard) else 1
+        lane = np.tile(np.arange(lanes, dtype=np.uint8), _MOST_ROWS // lanes)
+        sums = [self._zeros(len(self.coded), lanes, dtype) for _ in squared]
+        by_row = np.empty((len(sums), len(shard)), np.float32)
         for tile in self._tiles(shard, w):
             for k, value in enumerate(values(tile.rows, tile.scores)):
                 by_row[k, tile.rows] = value
@@ -97,6 +101,7 @@ class Tables:
                     lane,
                     sums[k],
                 )
+        sums = [own[:, :1] + own[:, 1:] if lanes > 1 else own for own in sums]
         plain = (_plain_sums(shard, *pair)[:, None] for pair in zip(by_row, squared, strict=True))
         return [self._by_cell(*pair).ravel() for pair in zip(plain, sums, strict=True)]
 
@@ -126,7 +131,7 @@ class Tables:
         weights = np.concatenate(
             [np.zeros(lookup.sink), by_code @ curves, others], dtype=np.float32
         )
-        step = min(max(_TILE // (count + 1), 4000), 32_000, len(shard) + 1)
+        step = min(max(_TILE // (count + 1), 4000), _MOST_ROWS, len(shard) + 1)
         index = np.empty((count, step), np.uint32)
         shares = np.empty((lookup.hats[:, ::2].max(initial=-1) + 2, step), np.float32)
         for first in range(0, len(shard), step):

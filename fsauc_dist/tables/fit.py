@@ -16,14 +16,12 @@ from fsauc_dist.shards.store import Store
 from fsauc_dist.tables import finish, prune, stages
 from fsauc_dist.tables.draft import Draft, about_zero
 from fsauc_dist.tables.grow import Grower
-from fsauc_dist.tables.ladder import Ladder
+from fsauc_dist.tables.ladder import Ladder, cross_rungs
 from fsauc_dist.tables.model import finished_model
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.steps import Stepper
 
-# Rounds of search follow one that fits each column's own table. With many rare rows each round
-# finds more, and a third would add little to the AUC for its time.
-_ROUNDS, _LONG_ROUNDS, _MANY_ROWS = 3, 2, 100_000
+_ROUNDS = 3  # The first fits each column's own table. A fourth would add little for its time.
 # A draw has `_RATE` rows for each unit of Σ|G|, which is about twice the rare class, and some more.
 _RATE, _MORE_ROWS = 2.5, 30_000
 _TUNINGS, _EVALUATIONS = 3, 4  # of the first round's ridges, and of the loss between them
@@ -73,8 +71,7 @@ class Trainer:
             order if options.max_order == "auto" or order == 1 else int(options.max_order)
         )
         self.cutting = options.terms == "steps" and not run.dataset.init
-        searches = _ROUNDS if size < _MANY_ROWS else _LONG_ROUNDS
-        self.rounds = 3 if self.cutting else 1 + searches * (self.max_order > 1)
+        self.rounds = _ROUNDS if self.cutting or self.max_order > 1 else 1
         self.stages = stages.planned(prepared.reading)
         self.state, self._clock = State(), time.perf_counter()
 
@@ -147,7 +144,7 @@ class Trainer:
         if not number:
             self._first_round(drawn, grower)
         elif found := grower.searched(drawn, number):
-            draft.ladders += [Ladder.of(proposal.table, proposal.ridge) for proposal in found]
+            draft.ladders += [Ladder.of(x.table, cross_rungs(x.table, x.ridge)) for x in found]
             draft.solve(drawn, 6, self.enough)
         else:
             return False
@@ -173,9 +170,7 @@ class Trainer:
         """In a cross, a monotone column could turn back, and a frozen one could move."""
         options, dates = self.run.options, self.run.dataset.selection.times
         barred = {*self.prepared.ids, *(options.monotone or ()), *(options.frozen or ())}
-        if (
-            not self.dated
-        ):  # With other columns these would tell the date, and no fold would show it.
+        if not self.dated:  # With others these would tell the date, and no fold would show it.
             barred |= {f"{name}.{part}" for name in dates for part in ("monthday", "yearday")}
         return np.array([own.name not in barred for own in self.draft.coder.binnings], bool)
 

@@ -13,8 +13,9 @@ from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.tables.search import Brief, Cuts, Proposal, named_cross, search
 
 _SEARCHES = 4  # tasks, however many workers there are
-_CHAINS, _LONG_CHAINS, _MANY_ROWS = 4, 2, 30_000  # in each. With many rare rows they run long.
-_MOST_TABLES, _LEAST_SHARE = 24, 0.02  # in a round, and of its best gain
+# Chains in each. With many rare rows they run long, so there is only about one for each column.
+_CHAINS, _LONG_CHAINS, _MANY_ROWS = 6, (2, 4), 30_000
+_MOST_TABLES, _LEAST_SHARE = 48, 0.02  # in a round, and of its best gain
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Grower:
         parents = [(one, worth) for one, worth in worths.items() if len(one.table.axes) > 1]
         columns = self._chances(worths)
         starts: list[Cuts | None] = [None]
-        count = _SEARCHES * (_CHAINS if self.draft.pull < _MANY_ROWS else _LONG_CHAINS) - 1
+        long = int(np.clip(np.count_nonzero(self.crossable) // _SEARCHES, *_LONG_CHAINS))
+        count = _SEARCHES * (_CHAINS if self.draft.pull < _MANY_ROWS else long) - 1
         bare = _drawn(rng, columns, round(count / 2) if parents else count)
         starts += [{int(column): np.empty(0)} for column in bare]
         for k in _drawn(rng, np.sqrt([worth for _, worth in parents]), count - len(bare)):

@@ -22,6 +22,8 @@ Rung = tuple[sp.csr_array, float]  # From its parameters to the table's cells, a
 _BY_CELL = "base", "memory", "curvature", "earlier"
 LOOSE_RIDGE = 1.0
 CURVE = {4: 3.0, 16: 12.0, 64: 100.0, 256: 1000.0}  # Each rung's segments, and its first ridge
+# A cross's coarse knots, the most cells that have them, and the factors of its two rungs' ridges
+_CROSS_KNOTS, _SMALL_CROSS, _COARSE, _FINE = 3, 1024, 0.25, 2.5
 
 
 @dataclass(eq=False)
@@ -135,6 +137,19 @@ def level_rungs(rows: Array) -> list[Rung]:
     sizes = np.log(np.maximum(rows, 1))
     knots = np.unique(np.linspace(sizes.min(), sizes.max(), 1 if len(rows) < 50 else 4))
     return [(hats(sizes, knots), 3.0), (identity(len(rows)), 3.0)]
+
+
+def cross_rungs(table: Table, ridge: float) -> list[Rung] | float:
+    """A small cross of curves also has a rung of few knots, as most effects bend slowly."""
+    if not table.smooth or table.size > _SMALL_CROSS:
+        return ridge
+    coarse = np.ones((1, 1))
+    for axis in table.smooth:
+        apart, count = len(axis.apart), axis.size - len(axis.apart)
+        knots = np.linspace(0, count - 1, min(count, _CROSS_KNOTS))
+        coarse = np.kron(coarse, hats(np.arange(count), knots, apart).toarray())
+    slices = diagonal([sp.csr_array(coarse)] * table.shape[0])
+    return [(slices, ridge * _COARSE), (identity(table.size), ridge * _FINE)]
 
 
 def joined_basis(ladders: Sequence[Ladder]) -> sp.csr_array:

@@ -14,7 +14,7 @@ from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.table import Table
 
-_IDLE_SHARE = 0.01  # Of a table's worth. Its least cells, up to this much, go.
+_IDLE_SHARE = 0.003  # Of a table's worth. Its least cells, up to this much, go.
 
 
 def drop_idle(draft: Draft, least_worth: float) -> None:

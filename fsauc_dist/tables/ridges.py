@@ -13,8 +13,7 @@ from fsauc_dist.tables.ladder import LOOSE_RIDGE, Ladder, joined, joined_basis
 from fsauc_dist.tables.metric import Metric
 
 _LEAST_RIDGE, _MOST_RIDGE = 0.1, 1e7
-_TURNS = 3
-_EASE = 0.8  # The diagonal overstates how many parameters the rows determine.
+_TURNS = 4
 _OUTSTANDING = 30.0  # The χ² beyond which a parameter is not held to its rung's ridge
 _INERTIA = 0.5  # parameters that speak for the ridge as it was
 _USUAL_CELLS = 3.0  # and cells that speak for the usual φ
@@ -58,14 +57,13 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
     noise = (by_rung(apart * per_bend) + _USUAL_CELLS * usual) / (
         by_rung(expected * per_bend) + _USUAL_CELLS
     )
-    # A fit to dependent rows hides some of their noise, so what shows of it counts double.
-    noise = _EASE + 2 * (noise - 1).clip(0)
+    # A fit to dependent rows hides some of their noise, so what shows of it counts for more.
+    noise = 1 + 2.5 * (noise - 1).clip(0)
 
-    loose = (theta / per_bend) ** 2 > _OUTSTANDING * (metric.bends + 1) * noise[rung] / _EASE
+    loose = (theta / per_bend) ** 2 > _OUTSTANDING * (metric.bends + 1) * noise[rung]
     finest = np.diff(owner, append=-1) != 0
-    loose &= (finest & (sizes > 20) & (by_rung(loose) < sizes / 20))[
-        rung
-    ]  # More would be the rule.
+    exceptional = by_rung(loose) < sizes / 20  # More would be the rule.
+    loose &= (finest & (sizes > 20) & exceptional)[rung]
     loose |= joined(ladders, "loose") > 0
     # A table's other rungs have been standing in for such a cell, so they wait for the next fit.
     waiting = np.bincount(owner, by_rung(loose > joined(ladders, "loose")))[owner] > 0

@@ -26,14 +26,15 @@ WHOLE_CELLS = 2**10  # A larger cross keeps only the slices that have rows.
 Cuts = dict[int, Array]  # A table of steps: by column, each code's cell or −1
 _Child = tuple[float, float, int, Array]  # The gain and ridge of one more column, with these cells
 
-_FIRST_CELLS, _CELLS = (4, 8), (3, 8, 24)  # along a number that starts a chain, or that joins it
-_ROWS_A_CELL = 30  # in a square of that size. With fewer, the finer cuts win only by luck.
+_FIRST_CELLS = 4, 8  # along a number that starts a chain
+_LEAST_CELLS, _MOST_CELLS = 3, 24  # along one that joins it. Three sizes are tried.
+_ROWS_A_CELL = 30  # in a square of the finest size. With fewer, finer cuts win only by luck.
 _COLUMNS = 16  # tried at each link
 _RIDGES = 4.0 ** np.arange(6)
 # A table is judged alone but fitted with others, so its ridge is raised. A curve shares each row
 # among its knots, so each smooth axis lowers the ridge again.
-_RAISE, _A_CURVE = 2.0, 0.7
-_AN_AXIS = 3.0  # nats that each axis beyond the second must gain
+_RAISE, _A_CURVE = 2.0, 0.85
+_AN_AXIS = 6.0  # nats that each axis beyond the second must gain
 _STEP = 0.7  # of a full Newton step
 _LEAST_SHARE = 0.03  # of the chain's best gain
 _PAIRS, _FEW_ROWS = 5, 50_000  # Few rows cannot support long chains, so a start gives more pairs.
@@ -103,7 +104,8 @@ class _Rows:
         g -= h * (g.sum() / (h.sum() + 1))  # The intercept will take that, so no table has credit.
         self._sums = np.column_stack([g / brief.noise, h / brief.noise, rows.fold])
         tried = _RIDGES if brief.ridge is None else np.array([brief.ridge / brief.noise])
-        self._sizes = [n for n in _CELLS if n in _CELLS[:2] or _ROWS_A_CELL * n**2 <= len(rows)]
+        finest = np.clip(math.sqrt(len(rows) / _ROWS_A_CELL), 8, _MOST_CELLS)
+        self._sizes = np.geomspace(_LEAST_CELLS, int(finest), 3).astype(int).tolist()
         self._ridges = tried.astype(np.float32)
         self._whole = [*map(_own_cells, binnings)]
         self._cuts: dict[tuple[int, int], Array] = {}
@@ -159,7 +161,7 @@ class _Rows:
                 return
             gain, ridge, column, cells = weighed[0]
             least = max(least, _LEAST_SHARE * gain)
-            if gain <= least + _AN_AXIS * (len(parent.cuts) - 1) * (not self._brief.dated):
+            if gain <= least:
                 return
             if len(parent.cuts) == 1 and len(self._rows) < _FEW_ROWS:
                 by_column: dict[int, _Child] = {}
@@ -194,10 +196,16 @@ class _Rows:
                 if len(cells) >= room:
                     break
                 gain, ridge = self.weigh(parent, sums, column, cells)
-                yield gain, ridge, column, cells
+                yield gain - self._cost({*parent.cuts, column}), ridge, column, cells
                 if gain < before or cells[-1] in (-1, len(cells) - 1):
                     break
                 before = gain
+
+    def _cost(self, columns: set[int]) -> float:
+        """Among so many candidates some gain by luck, most often those of idle columns."""
+        chances = self._brief.chances
+        doubt = np.log(chances.max() / chances[[*columns]]).sum() + _AN_AXIS * (len(columns) - 2)
+        return 0.0 if self._brief.dated else float(doubt)
 
     def _screened(self) -> list[int]:
         """The pair whose product explains most of the residuals, then the first's next partners."""
