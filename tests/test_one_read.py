@@ -181,7 +181,7 @@ def test_rare_positives_in_two_files_are_found(tmp_path, lazy, terms):
     assert evaluate(model, frame).auc > evaluate(fit(frame, solver="exact"), frame).auc - 0.005
 
 
-@pytest.mark.parametrize("options", [{}, {"terms": "pairs"}, {"validation": 0.2}])
+@pytest.mark.parametrize("options", [{}, {"validation": 0.2}])
 @pytest.mark.slow
 def test_a_lazy_frame_of_unequal_partitions_is_computed_once(options):
     frame, computed = mixed(ROWS), []
@@ -204,6 +204,13 @@ def test_a_lazy_frame_of_unequal_partitions_is_computed_once(options):
         == pytest.approx(ROWS * (1 - options.get("validation", 0)), rel=0.01)
     )
     assert evaluate(model, frame).auc > evaluate(fit(frame, solver="exact"), frame).auc - 0.002
+
+
+def test_tables_compute_a_lazy_frame_for_its_labels_and_once_more():
+    frame, computed = mixed(6000), []
+    lazy = dd.from_map(lambda k: computed.append(k) or frame[k::3], range(3), meta=frame[:0])
+    assert fit(lazy, terms="pairs").training.rows == len(frame)
+    assert sorted(computed) == [0, 0, 1, 1, 2, 2]
 
 
 def test_a_lazy_frame_whose_middle_is_all_positive_is_read_again(tmp_path):

@@ -26,7 +26,7 @@ GROWING, STREAMING = "growing tables", "streaming all the rows"
 )
 def test_a_fit_cut_off_after_every_round_and_stage(tmp_path, monkeypatch, options):
     monkeypatch.setattr("fsauc_dist.training.checkpoint._WRITE_SHARE", 1)
-    data, options = write(shops(9000), tmp_path / "data", 3), options | {"shard_rows": 3000}
+    data, options = write(shops(9000), tmp_path / "data", 3), options | {"shard_rows": 2000}
     if "init" in options:
         options["init"] = fit(shops(2000, seed=1), terms=options["init"])
     expected, cuts, resumed = fit(data, **options), Counter(), None
@@ -40,7 +40,7 @@ def test_a_fit_cut_off_after_every_round_and_stage(tmp_path, monkeypatch, option
         assert cuts.total() <= len(expected.history) + 1
         with suppress(KeyboardInterrupt):
             resumed = fit_watched(data, stop, checkpoint=tmp_path / "run", **options)
-    assert cuts[GROWING] and cuts[STREAMING] == expected.history.stage.count() > 1
+    assert cuts[GROWING] and cuts[STREAMING] == expected.history["round"].isna().sum() > 1
     assert_identical(resumed, expected)
     assert resumed.history.drop(columns="seconds").equals(expected.history.drop(columns="seconds"))
     for name, table in expected.tables.items():

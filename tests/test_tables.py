@@ -52,7 +52,7 @@ def test_the_stages_learn_from_the_rows_beyond_the_shards(tmp_path, small_blocks
     rounds, stages = (model.history.dropna(subset=name) for name in ("held_out_auc", "seconds"))
     assert auc(model, test) > rounds.validation_auc.iloc[-1] + 0.004
     assert auc(model, test) > auc(fit(folder, **options), test) - 0.005
-    assert len(stages) == len(rounds) + 4 and model.training.reads == 2
+    assert len(stages) == len(rounds) + 3 and model.training.reads == 2
     assert model.predict_proba(test).mean() == pytest.approx(test.y.mean(), abs=0.02)
     assert model.tables["x"].rows.sum() == pytest.approx(100_000, rel=0.03)
 
@@ -202,7 +202,7 @@ def test_the_validation_auc_is_the_returned_models(tmp_path, small_blocks, terms
 def test_progress_and_history_show_each_round(capsys):
     model = fit(shops(4000), terms="tables", progress=True)
     shown, history = capsys.readouterr().err, model.history
-    assert history.index.name == "round" and list(history.index) == [*range(1, len(history) + 1)]
+    assert list(history["round"]) == [*range(1, len(history) + 1)]
     assert history.held_out_auc.iloc[-1] > history.held_out_auc.iloc[0] + 0.02
     for row in history.itertuples():
         tables = f"Round {row.Index}: {row.tables} tables of {row.cells:,} cells"
@@ -212,4 +212,4 @@ def test_progress_and_history_show_each_round(capsys):
 
 def test_the_summary_does_not_call_the_stages_of_tables_stochastic(tmp_path, small_blocks):
     model = fit(write(shops(12_000), tmp_path, 6), terms="curves", shard_rows=2000)
-    assert "4 stages" in model.summary() and "stochastic" not in model.summary()
+    assert "2 stages" in model.summary() and "stochastic" not in model.summary()

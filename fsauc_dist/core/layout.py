@@ -1,7 +1,6 @@
 """From a row's positions on the axes to the terms that it touches, and its share of each."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -90,9 +89,12 @@ class Located(Rows):
 
     _located: tuple[Array, Layout, Bags, int]
 
-    @cached_property
+    @property
     def sparse(self) -> sp.csr_array:
-        return assemble(*self._located)
+        """In Python 3.11, a `cached_property` would let only one thread at a time build one."""
+        if "_sparse" not in vars(self):
+            vars(self)["_sparse"] = assemble(*self._located)
+        return vars(self)["_sparse"]
 
     def scores(self, w: Array, centre: Array | None = None) -> Array:
         (positions, layout, bags, _), tail = self._located, w[len(self.dense) :]

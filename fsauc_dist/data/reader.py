@@ -166,7 +166,8 @@ def fingerprint(batch: Batch, positive: Array, features: Iterable[str]) -> int:
     for name in fingerprinted(features):
         words = _words(batch, name, array := batch.table[name])
         if kind_of(array.type) is Kind.NUMBER:
-            words = words.view(f"f{words.itemsize}").astype(np.float32).view(np.uint32)
+            with np.errstate(over="ignore"):
+                words = words.view(f"f{words.itemsize}").astype(np.float32).view(np.uint32)
         hashing.absorb(hashes, words.astype(np.uint64))
     return int(hashes.sum()) % 2**63
 

@@ -25,8 +25,9 @@ _ROUNDS = 3  # The first fits each column's own table. A fourth would add little
 # A draw has `_RATE` rows for each unit of Σ|G|, which is about twice the rare class, and some more.
 _RATE, _MORE_ROWS = 2.5, 30_000
 _TUNINGS, _EVALUATIONS = 3, 4  # of the first round's ridges, and of the loss between them
-# In nats, for each unit of Σ|G|: a step that ends a fit, and a cross's least gain
-_ENOUGH, _LEAST_GAIN = 2e-4, 2e-5
+# In nats, for each unit of Σ|G|: a step that ends a fit, and a cross's least gain on random
+# folds and on periods, which are a sterner test
+_ENOUGH, _LEAST_GAIN, _DATED_GAIN = 2e-4, 8e-5, 2e-5
 _A_KNOT = 0.02  # nats
 # The other columns of every model's history
 _UNMEASURED = "held_out_auc", "validation_auc", "step_size", "radius", "loss", "gap"
@@ -62,7 +63,8 @@ class Trainer:
         if options.l2 != "auto":
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
         size = self.draft.pull
-        self.enough, self.least_gain = _ENOUGH * size, max(0.5, _LEAST_GAIN * size)
+        self.enough = _ENOUGH * size
+        self.least_gain = max(0.5, size * (_DATED_GAIN if self.dated else _LEAST_GAIN))
         self.rate = _RATE + _MORE_ROWS / size
         held = [coder.undated(chunk) for chunk in prepared.reading.validation]
         self.validation = Shard.concatenate(held) if held else None

@@ -33,8 +33,9 @@ _COLUMNS = 16  # tried at each link
 _RIDGES = 4.0 ** np.arange(6)
 # A table is judged alone but fitted with others, so its ridge is raised. A curve shares each row
 # among its knots, so each smooth axis lowers the ridge again.
-_RAISE, _A_CURVE = 2.0, 0.85
+_RAISE, _A_CURVE = 2.0, 0.7
 _AN_AXIS = 6.0  # nats that each axis beyond the second must gain
+_STRONG = 5.0  # The chance of a column that is worth 25 nats
 _STEP = 0.7  # of a full Newton step
 _LEAST_SHARE = 0.03  # of the chain's best gain
 _PAIRS, _FEW_ROWS = 5, 50_000  # Few rows cannot support long chains, so a start gives more pairs.
@@ -49,7 +50,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Brief:
-    chances: Array  # By column, of its being tried. It is zero for one that may not be crossed.
+    chances: Array  # By column, of its being tried: the root of its worth, or 0 if never crossed
     max_order: int
     least_gain: float
     dated: bool  # Whether the folds are periods: a stern test, which needs no further caution
@@ -204,7 +205,8 @@ class _Rows:
     def _cost(self, columns: set[int]) -> float:
         """Among so many candidates some gain by luck, most often those of idle columns."""
         chances = self._brief.chances
-        doubt = np.log(chances.max() / chances[[*columns]]).sum() + _AN_AXIS * (len(columns) - 2)
+        best = max(chances.max(), _STRONG)
+        doubt = np.log(best / chances[[*columns]]).sum() + _AN_AXIS * (len(columns) - 2)
         return 0.0 if self._brief.dated else float(doubt)
 
     def _screened(self) -> list[int]:

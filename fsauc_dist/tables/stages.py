@@ -5,6 +5,7 @@ shards then refit the weights with that correction. So the gradient is that of a
 the order of the rows does not matter, and every worker takes part.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +21,7 @@ from fsauc_dist.shards.sample import Sampling
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables.draft import Draft, about_zero
 
-STAGES = 4
+_MOST_STAGES = 4
 _TASKS = 256  # in a stage, at most
 _EVALUATIONS = 4
 
@@ -42,7 +43,9 @@ def passes(reading: Reading) -> int:
 
 
 def _in_a_pass(reading: Reading) -> int:
-    return min(STAGES, len(reading.run.dataset.training.partitions))
+    """One for each factor of four by which the rows outnumber the shards'."""
+    factors = math.ceil(math.log(reading.counts.sum() / reading.limit, 4))
+    return min(max(factors, 1), _MOST_STAGES, len(reading.run.dataset.training.partitions))
 
 
 def planned(reading: Reading) -> int:

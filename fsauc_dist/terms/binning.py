@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array, jit, within
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.numeric import code_places
 from fsauc_dist.terms.quantity import Quantity
 from fsauc_dist.terms.steps import Steps
+
+_BUCKETS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +85,13 @@ class NumberBinning(Binning):
         return ranks(self.rows[self.apart :], 64)
 
     @cached_property
-    def _tree(self) -> Array:
-        edges = self.axis.edges
-        return np.r_[edges, [np.inf] * (2 ** len(edges).bit_length() - len(edges))]
+    def _guide(self) -> "_Guide":
+        return _Guide.of(np.array(self.axis.edges, float))
 
     def codes(self, batch: Batch, out: Array) -> None:
         x = self.axis.read(batch)
         found = np.empty(len(x), np.uint32)
-        if not _search(self._tree, x.astype(float), self.apart, found):
+        if not _search(self._guide, x.astype(float), self.apart, found):
             batch.check_finite([self.axis.column], x[None])
         for code, place in code_places(self.axis.special).items():
             found[x == np.float64(code)] = 1 + place
@@ -169,17 +171,38 @@ def _roundest(low: Array, high: Array) -> Array:
     return found
 
 
+class _Guide(NamedTuple):
+    """Equal buckets along a column, which leave each value only a few edges to search."""
+
+    edges: Array  # then infinities
+    low: float
+    scale: float
+    firsts: Array  # by bucket, the first edge to search
+    step: int  # Half of how many to search
+
+    @classmethod
+    def of(cls, edges: Array) -> "_Guide":
+        low, high = edges[[0, -1]].tolist() if len(edges) else (0.0, 0.0)
+        scale = _BUCKETS / (high - low) if 1e-9 * abs(low) + 1e-300 < high - low < np.inf else 0.0
+        buckets = (edges - low) * scale if scale else np.zeros(len(edges))
+        # A bucket also takes half of each neighbour, so that rounding cannot matter.
+        firsts, ends = np.searchsorted(buckets, np.add.outer([-0.5, 1.5], np.arange(_BUCKETS + 1)))
+        size = 2 ** int((ends - firsts).max()).bit_length()
+        return cls(np.r_[edges, [np.inf] * size], low, scale, firsts.astype(np.uint32), size // 2)
+
+
 @jit
-def _search(tree: Array, x: Array, apart: int, found: Array) -> bool:
+def _search(guide: _Guide, x: Array, apart: int, found: Array) -> bool:
     """Count the edges at or below each value, with no branch. Return whether none is infinite."""
     infinite = False
     for start in range(0, len(x), 512):
         values, out = x[start : start + 512], found[start : start + 512]
         for i in range(len(values)):
-            out[i] = 0
-        step = len(tree) >> 1
+            bucket = within((values[i] - guide.low) * guide.scale, float(_BUCKETS))
+            out[i] = guide.firsts[np.uint32(bucket)]
+        step = guide.step
         while step:
-            edges = tree[step - 1 :]
+            edges = guide.edges[step - 1 :]
             for i in range(len(values)):
                 out[i] += step & -np.int64(values[i] >= edges[out[i]])
             step >>= 1
