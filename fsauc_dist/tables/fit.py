@@ -164,7 +164,8 @@ class Trainer:
             draft.ladders += [Ladder.of(own.table, own.ridge, named=True) for own in found]
             draft.solve(drawn, _EVALUATIONS, self.enough)
         for _ in range(_TUNINGS):
-            if options.terms != "steps":
+            # Where old rows count, changes are small, and ridges would rise until none was learnt.
+            if options.terms != "steps" and not (self.run.dataset.init and options.decay):
                 draft.tune(drawn)
             draft.solve(drawn, _EVALUATIONS, self.enough)
 

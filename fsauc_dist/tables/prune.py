@@ -15,17 +15,23 @@ from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.table import Table
 
 _IDLE_SHARE = 0.003  # Of a table's worth. Its least cells, up to this much, go.
+_BULK = (
+    1.5  # The power of a slice's cells that it costs. Knots share rows, so they seem worth more.
+)
 
 
 def drop_idle(draft: Draft, least_worth: float) -> None:
-    """Of the chosen crosses, those of little worth, and the idle slices of the others."""
+    """Of the chosen crosses, those of little worth, and the idle slices of the new ones.
+
+    An old table keeps its slices, or none could gather its rows over several updates.
+    """
     kept = []
     for ladder in draft.ladders:
         if len(ladder.table.axes) > 1 and len(ladder.parameters) and not ladder.named:
             worths = _by_slice(ladder)
             if worths.sum() < least_worth:
                 continue
-            if ladder.table.kept is not None:
+            if ladder.table.kept is not None and not ladder.memory.any():
                 order = np.argsort(worths, kind="stable")
                 idle = np.searchsorted(np.cumsum(worths[order]), _IDLE_SHARE * worths.sum())
                 ladder = _with_slices(ladder, np.sort(order[idle:]))
@@ -105,7 +111,7 @@ def _without_cells(ladders: list[Ladder], count: int) -> dict[Ladder, Ladder | N
         worths.append(_by_slice(one) if divisible else one.worths().sum(keepdims=True))
         costs.append(np.full(len(worths[-1]), one.table.size // len(worths[-1])))
     cost = np.concatenate(costs)
-    order = np.argsort(np.concatenate(worths) / cost, kind="stable")
+    order = np.argsort(np.concatenate(worths) / cost**_BULK, kind="stable")
     stays = np.ones(len(order), bool)
     stays[order[: np.searchsorted(np.cumsum(cost[order]), count) + 1]] = False
     parts = zip(ladders, np.split(stays, np.cumsum([*map(len, worths)])[:-1]), strict=True)
