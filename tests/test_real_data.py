@@ -78,6 +78,16 @@ def test_tables(score, name, floor):
 
 
 @pytest.mark.slow
+def test_fourteen_updates_come_near_one_fit(score, shared):
+    frame = pd.read_parquet(shared / "amazon" / "train.parquet")
+    model = fsauc_dist.fit(frame[: len(frame) // 2], "ACTION", terms="tables")
+    for day in np.array_split(np.arange(len(frame) // 2, len(frame)), 14):
+        model = fsauc_dist.fit(frame.iloc[day], init=model)
+    found = fsauc_dist.evaluate(model, shared / "amazon" / "test.parquet")
+    assert found.auc > score("amazon", terms="tables").auc - 0.01
+
+
+@pytest.mark.slow
 def test_tables_on_later_rows(score):
     assert score("hotel", terms="tables", time="arrival_date").auc >= 0.821
 

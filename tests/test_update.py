@@ -146,23 +146,6 @@ def branches(rows, seed, crossed=0.0, own=0.0):
     return labelled(levels.assign(x=x), odds, seed)
 
 
-def test_levels_are_still_learnt_after_many_updates():
-    rng = np.random.default_rng(0)
-    effects = rng.normal(0, 1.5, 600)
-
-    def rows(count, first, stop):
-        shop = rng.integers(first, stop, count)
-        y = rng.logistic(size=count) < effects[shop]
-        return pd.DataFrame({"shop": shop.astype(str), "y": y})
-
-    model = fit(rows(6000, 0, 300), terms="curves")
-    for _ in range(8):
-        model = fit(rows(1000, 0, 300), init=model)
-    model = fit(pd.concat([rows(3000, 0, 300), rows(120, 300, 310)]), init=model)
-    learnt = model.decision_function(pd.DataFrame({"shop": np.arange(300, 310).astype(str)}))
-    assert np.polyfit(effects[300:310], learnt, 1)[0] > 0.45
-
-
 def test_an_update_adds_a_table_that_its_new_rows_justify():
     model, test = fit(branches(3000, 0), terms="pairs"), branches(8000, 2, crossed=1)
     updated = fit(branches(9000, 1, crossed=1), init=model)
