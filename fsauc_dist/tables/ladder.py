@@ -143,8 +143,9 @@ def cross_rungs(table: Table, ridge: float) -> list[Rung] | float:
     """A small cross of curves also has a rung of few knots, as most effects bend slowly."""
     if not table.smooth or table.size > _SMALL_CROSS:
         return ridge
-    coarse = np.ones((1, 1))
+    coarse: Array = np.ones((1, 1))
     for axis in table.smooth:
+        assert isinstance(axis, Knots)
         apart, count = len(axis.apart), axis.size - len(axis.apart)
         knots = np.linspace(0, count - 1, min(count, _CROSS_KNOTS))
         coarse = np.kron(coarse, hats(np.arange(count), knots, apart).toarray())
