@@ -145,12 +145,13 @@ def update() -> None:
     frame, test = (
         pd.read_parquet(peers.folder("amazon") / f"{p}.parquet") for p in ("train", "test")
     )
+    print(f"amazon, all at once: {_auc('amazon')}")
     for share, first in ("half", len(frame) // 2), ("a fifteenth", len(frame) // 15):
         model = fsauc_dist.fit(frame[:first], "ACTION", terms="tables")
         for day in np.array_split(np.arange(first, len(frame)), 14):
             model = fsauc_dist.fit(frame.iloc[day], init=model)
         auc = fsauc_dist.evaluate(model, test).auc
-        print(f"amazon, {share} and fourteen updates: {auc:.4f}; all at once: {_auc('amazon')}")
+        print(f"amazon, {share} and fourteen updates: {auc:.4f}")
 
 
 def heavy_tails() -> None:

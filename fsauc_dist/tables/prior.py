@@ -26,7 +26,7 @@ from fsauc_dist.terms.number import Offset
 from fsauc_dist.terms.reshape import occurring, paired, term_places, with_levels, with_slices
 from fsauc_dist.terms.table import Table
 
-_MOST_RIDGE = 10.0  # A table that few rows could not support must still be able to learn.
+_UPDATE_RIDGE = 10.0  # at most. A table that few rows could not support must still learn.
 
 
 def frozen_spans(model: Model, names: Any) -> set[int]:
@@ -153,7 +153,7 @@ def _binnings(reading: Reading, tables: list[Table]) -> list[Binning]:
 
 def _rungs(table: Table, w: Array, memory: Array, ridge: float) -> list[Rung]:
     """Of the change to a table. The first scales the old weights, which may have gone stale."""
-    axis, rungs = table.axes[0], [(identity(table.size), min(ridge, _MOST_RIDGE))]
+    axis, rungs = table.axes[0], [(identity(table.size), min(ridge, _UPDATE_RIDGE))]
     if table.form is Form.DENSE:
         return [(identity(table.size), 1.0)]
     if len(table.axes) == 1 and isinstance(axis, Knots):

@@ -15,9 +15,8 @@ from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.table import Table
 
 _IDLE_SHARE = 0.003  # Of a table's worth. Its least cells, up to this much, go.
-_BULK = (
-    1.5  # The power of a slice's cells that it costs. Knots share rows, so they seem worth more.
-)
+# A slice costs this power of its cells. Knots share rows, so they seem worth more than they are.
+_BULK = 1.5
 
 
 def drop_idle(draft: Draft, least_worth: float) -> None:

@@ -191,23 +191,27 @@ class _Rows:
         room = MAX_COMBINATIONS // _combinations(parent.cuts)
         lots = np.argsort(-chances / self._rng.exponential(size=len(chances)))[:_COLUMNS]
         for column in dict.fromkeys([*partners, *lots.tolist()]):
+            if not chances[column]:
+                continue
+            cost = self._cost({*parent.cuts, column})
             before, size = -math.inf, int(parent.cuts[column].max()) if column in parent.cuts else 1
-            for count in self._sizes if chances[column] else ():
+            for count in self._sizes:
                 cells = self.cut(column, count if size == 1 else size * min(count // 2, 4))
                 if len(cells) >= room:
                     break
                 gain, ridge = self.weigh(parent, sums, column, cells)
-                yield gain - self._cost({*parent.cuts, column}), ridge, column, cells
+                yield gain - cost, ridge, column, cells
                 if gain < before or cells[-1] in (-1, len(cells) - 1):
                     break
                 before = gain
 
     def _cost(self, columns: set[int]) -> float:
         """Among so many candidates some gain by luck, most often those of idle columns."""
+        if self._brief.dated:
+            return 0.0
         chances = self._brief.chances
         best = max(chances.max(), _STRONG)
-        doubt = np.log(best / chances[[*columns]]).sum() + _AN_AXIS * (len(columns) - 2)
-        return 0.0 if self._brief.dated else float(doubt)
+        return float(np.log(best / chances[[*columns]]).sum() + _AN_AXIS * (len(columns) - 2))
 
     def _screened(self) -> list[int]:
         """The pair whose product explains most of the residuals, then the first's next partners."""
