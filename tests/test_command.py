@@ -1,16 +1,14 @@
 import json
 import re
 import sys
-import warnings
 
 import pandas as pd
 import pytest
 
 import fsauc_dist
-from fsauc_dist.cli.app import main
 from fsauc_dist.cli.wording import as_flags
 from fsauc_dist.options import DECLARED
-from tests.helpers import ROOT, assert_identical, mixed, python, shops, write
+from tests.helpers import ROOT, assert_identical, mixed, python, run_command, shops, write
 
 
 @pytest.fixture
@@ -19,10 +17,7 @@ def fsauc(tmp_path, monkeypatch, capsys):
     write(mixed().assign(id=range(4000)), tmp_path / "train")
 
     def run(command):
-        monkeypatch.setattr(sys, "argv", ["fsauc", *command.split()])
-        with pytest.raises(SystemExit) as stopped, warnings.catch_warnings():
-            main()
-        return stopped.value.code, *capsys.readouterr()
+        return run_command(monkeypatch, capsys, *command.split())
 
     return run
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import sys
 import warnings
 from pathlib import Path
 
@@ -13,10 +12,10 @@ import pytest
 
 import fsauc_dist
 from fsauc_dist import FsaucError
-from fsauc_dist.cli.app import main
 from fsauc_dist.model.sheet import read_sheet, write_sheet
 from fsauc_dist.terms.number import Gap, Number, Offset, Special
 from fsauc_dist.terms.table import Table
+from tests.helpers import run_command
 from tests.table_models import (
     applications,
     by_hand,
@@ -231,11 +230,9 @@ def test_thousands_are_not_taken_for_decimals(model):
 
 def test_the_commands_in_whole_points(model, tmp_path, monkeypatch, capsys):
     def fsauc(command):
-        monkeypatch.setattr(sys, "argv", ["fsauc", *command.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        assert ended.value.code == 0
-        return capsys.readouterr().out
+        code, out, _ = run_command(monkeypatch, capsys, *command.split())
+        assert code == 0
+        return out
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("warnings.showwarning", warnings.showwarning)

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import sys
 import warnings
 from dataclasses import replace
 from html import unescape
@@ -15,7 +14,6 @@ import pyarrow as pa
 import pytest
 
 import fsauc_dist
-from fsauc_dist.cli.app import main
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.model.support import Support
@@ -25,7 +23,7 @@ from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
-from tests.helpers import numbers
+from tests.helpers import numbers, run_command
 from tests.table_models import ORIGINS, applications, journeys, step_model, table_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -232,10 +230,7 @@ def fsauc(model, rows, tmp_path, monkeypatch, capsys):
     rows.to_parquet("d.parquet")
 
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["fsauc", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, capsys.readouterr().out
+        return run_command(monkeypatch, capsys, *arguments)[:2]
 
     return run
 
