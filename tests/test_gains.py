@@ -42,7 +42,7 @@ def test_a_chain_of_splits_gains_what_each_fold_gains_from_the_others(seed, size
         codes = rng.integers(0, len(cells), count).astype(np.uint16)
         cell = np.where((cell < 0) | (cells[codes] < 0), -1, cell * size + cells[codes])
         cell = np.unique(np.r_[-1, cell], return_inverse=True)[1][1:] - 1
-        ordered = gains.in_order(order, rows)
+        ordered = rows[order]
         found = gains.gains_of_split(order, bounds, codes, cells, ordered, ridges)
         expected = [gain_of(cell, rows, ridge) for ridge in ridges]
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
@@ -65,7 +65,7 @@ def test_a_full_newton_step_leaves_each_cell_no_gradient():
     rng = np.random.default_rng(0)
     rows, order = random_rows(rng, 500), rng.permutation(500)[:400].astype(np.uint32)
     before, bounds = rows.copy(), np.array([0, 2, 150, 400])
-    ordered = gains.step(order, bounds, rows, 0.0, 1.0)
+    gains.step(order, bounds, ordered := rows[order], rows, 0.0, 1.0)
     np.testing.assert_array_equal(ordered, rows[order])
     np.testing.assert_allclose(np.add.reduceat(ordered[:, 0], bounds[:-1]), 0, atol=1e-4)
     np.testing.assert_array_equal(np.delete(rows, order, 0), np.delete(before, order, 0))

@@ -7,14 +7,14 @@ heart gains nothing.
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit, widest_vectors
+from fsauc_dist.core.jit import Array, jit, jit_in_place, widest_vectors
 
 FOLDS = 5
 _BATCH = 400  # cells whose gains are found together, in vectors
 _LONGEST = np.float32(2.0)  # The weight beyond which a Newton step cannot be trusted
 
 
-@jit
+@jit_in_place
 def held_out_gains(sums: Array, count: int, ridges: Array, gains: Array) -> None:
     """Of the first `count` cells. `sums` has a row of G for each fold, and then of H."""
     widest_vectors()
@@ -31,13 +31,25 @@ def held_out_gains(sums: Array, count: int, ridges: Array, gains: Array) -> None
         gains[cell] = gain
 
 
-@jit
+@jit_in_place
 def _add_gains(sums: Array, count: int, ridges: Array, spare: Array, totals: Array) -> None:
     for r in range(len(ridges)):
         for cell in range(count):
             spare[0, cell] = ridges[r]
         held_out_gains(sums, count, spare[0], spare[1])
-        totals[r] += spare[1, :count].sum()
+        total = np.float32(0)
+        for cell in range(count):
+            total += spare[1, cell]
+        totals[r] += total
+
+
+@jit_in_place
+def _size(cells: Array) -> int:
+    """Counting one for the codes that have no cell. `np.max` takes a second to compile."""
+    last = -1
+    for cell in cells:
+        last = max(last, cell)
+    return last + 2
 
 
 @jit
@@ -49,7 +61,7 @@ def gains_of_split(
     The parent's k-th cell has the rows order[bounds[k]:bounds[k + 1]]. In that order, `rows` holds
     G, H and the fold. `cells` is the axis, by code. Only cells that have rows cost any time.
     """
-    size = np.max(cells) + 2
+    size = _size(cells)
     sums, gains = np.zeros((size, 2 * FOLDS), np.float32), np.zeros(len(ridges))
     ready, spare, waiting = (
         np.empty((2 * FOLDS, _BATCH), np.float32),
@@ -82,7 +94,7 @@ def gains_of_split(
 @jit
 def split(order: Array, bounds: Array, codes: Array, cells: Array) -> tuple[Array, Array]:
     """The `order` and `bounds` of that product, without its cells of a single row."""
-    size = np.max(cells) + 2
+    size = _size(cells)
     places, met = np.zeros(size, np.int64), np.empty(size + 1, np.int64)
     finer, ends = np.empty(len(order), np.uint32), np.zeros(len(order) // 2 + 1, np.int64)
     count = 0
@@ -108,19 +120,11 @@ def split(order: Array, bounds: Array, codes: Array, cells: Array) -> tuple[Arra
     return finer[: ends[count]], ends[: count + 1]
 
 
-@jit
-def in_order(order: Array, rows: Array) -> Array:
-    ordered = np.empty((len(order), 3), np.float32)
-    for i in range(len(order)):
-        for k in range(3):
-            ordered[i, k] = rows[order[i], k]
-    return ordered
-
-
-@jit
-def step(order: Array, bounds: Array, rows: Array, ridge: float, length: float) -> Array:
-    """Move the G of `rows` as a Newton step on this table would, and return them `in_order`."""
-    ordered = in_order(order, rows)
+@jit_in_place
+def step(
+    order: Array, bounds: Array, ordered: Array, rows: Array, ridge: float, length: float
+) -> None:
+    """Move G as a Newton step on this table would, in `rows` and their `ordered` copy."""
     for k in range(len(bounds) - 1):
         g, h = 0.0, ridge
         for i in range(np.uint64(bounds[k]), np.uint64(bounds[k + 1])):
@@ -128,7 +132,6 @@ def step(order: Array, bounds: Array, rows: Array, ridge: float, length: float) 
         move = np.float32(length * g / h)
         for i in range(np.uint64(bounds[k]), np.uint64(bounds[k + 1])):
             ordered[i, 0] = rows[order[i], 0] = ordered[i, 0] - move * ordered[i, 1]
-    return ordered
 
 
 @jit

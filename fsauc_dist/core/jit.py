@@ -82,7 +82,7 @@ class _Kernel(CPUDispatcher):
     def _numba_type_(self) -> Any:
         """What other kernels call. It needs no wrapper for Python, which is slow to compile."""
         options = self.targetoptions | {"no_cpython_wrapper": True}
-        callee = CPUDispatcher(self.py_func, targetoptions=options, pipeline_class=_CalleeCompiler)
+        callee = _Callee(self.py_func, targetoptions=options, pipeline_class=_CalleeCompiler)
         return types.Dispatcher(self.__dict__.setdefault("callee", callee))
 
     @global_compiler_lock
@@ -97,6 +97,12 @@ class _Kernel(CPUDispatcher):
             result = self.overloads[writable]
             self.add_overload(result._replace(signature=result.signature.replace(args=given)))
         return entry
+
+
+class _Callee(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Or a constant argument would compile the function once more."""
+        return super().get_call_template([*map(types.unliteral, args)], kws)
 
 
 class _CalleeLibrary(codegen.JITCodeLibrary):

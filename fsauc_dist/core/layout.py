@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.core.jit import Array, jit, jit_in_place
 from fsauc_dist.core.rows import Rows, no_terms
 
 Bags = list[tuple[sp.csr_array, int]]  # each with its first term
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 TILE = 32  # rows
 
 
-@jit
+@jit_in_place
 def expand(
     positions: Array, first: int, n: int, layout: Layout, terms: Array, shares: Array
 ) -> None:
@@ -105,7 +105,7 @@ class Located(Rows):
         return scores
 
 
-@jit
+@jit_in_place
 def _add_tables(positions: Array, layout: Layout, w: Array, scores: Array) -> None:
     """A table at a time, so that its terms stay in the cache."""
     starts, slices, smooth, points, sizes, _ = layout
@@ -134,14 +134,14 @@ def _add_tables(positions: Array, layout: Layout, w: Array, scores: Array) -> No
             scores[i] += low * (1 - f) + high * f
 
 
-@jit
+@jit_in_place
 def _within(block: int, position: float, size: int) -> tuple[int, float]:
     """The number of the cell at or before the position, and how far the position is beyond it."""
     cell = min(int(position), size - 2)
     return block * size + cell, position - cell
 
 
-@jit
+@jit_in_place
 def _line(w: Array, k: int, fraction: float) -> float:
     return w[np.uint64(k)] * (1 - fraction) + w[np.uint64(k + 1)] * fraction
 
@@ -162,7 +162,7 @@ def assemble(positions: Array, layout: Layout, bags: Bags, size: int) -> sp.csr_
     return sp.csr_array((shares, terms, indptr), shape=(n, size))
 
 
-@jit
+@jit_in_place
 def _append(
     starts: Array, cells: Array, values: Array, first: int, at: Array, terms: Array, shares: Array
 ) -> None:

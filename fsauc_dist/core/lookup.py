@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit, widest_vectors
+from fsauc_dist.core.jit import Array, jit, jit_in_place, widest_vectors
 
 MAX_SMOOTH = 2  # axes in a table
 _SINKS, _STRIP = 64, 512
@@ -79,7 +79,7 @@ class Lookup(NamedTuple):
         )
 
 
-@jit
+@jit_in_place
 def _hash(key: int, slots: int) -> tuple[np.uint64, np.uint64, np.uint64]:
     """The two slots in which a key may stand, and its mark."""
     half, count = np.uint64(32), np.uint64(slots)
@@ -111,7 +111,7 @@ def _hashed(keys: Array) -> Array:
     return slots
 
 
-@jit
+@jit_in_place
 def _find(slots: Array, key: Array, places: Array) -> None:
     """Replace each key by the place of its slice. No step takes a branch."""
     widest_vectors()
@@ -175,7 +175,7 @@ def locate(
         gather(lookup.hats[t], index[t], shares, w, scores)
 
 
-@jit
+@jit_in_place
 def gather(hats: Array, at: Array, shares: Array, w: Array, out: Array) -> None:
     """Add one table's lookups to `out`."""
     x, y, sa, sb = shares[hats[0]], shares[hats[2]], np.uint64(hats[1]), np.uint64(hats[3])

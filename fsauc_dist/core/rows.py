@@ -48,7 +48,9 @@ class Rows:
         """wᵀ(x − centre) for each row, where the centre covers the dense terms."""
         split = len(self.dense)
         scores = np.zeros(len(self))
-        _add_scores(self.dense, w[:split], np.zeros(split) if centre is None else centre, scores)
+        if split:
+            centre = np.zeros(split) if centre is None else centre
+            _add_scores(self.dense, w[:split], centre, scores)
         if self.sparse.nnz:
             scores += self.sparse @ w[split:]
         return scores

@@ -22,8 +22,6 @@ from fsauc_dist.linear.block import TILE, Block
 from fsauc_dist.linear.coordinates import Whitener
 from fsauc_dist.linear.schedule import Stage
 
-Index = int | np.int64
-
 
 class Constants(NamedTuple):
     p: float
@@ -167,7 +165,7 @@ def _step_dense(
 
 
 @jit_in_place
-def _dots(matrix: Array, x: Array, low: Index, n: int, out: Array) -> None:
+def _dots(matrix: Array, x: Array, low: int, n: int, out: Array) -> None:
     """out = matrix[:, low:low + n]·x."""
     widest_vectors()
     for j in range(np.uint64(len(matrix))):
@@ -178,7 +176,7 @@ def _dots(matrix: Array, x: Array, low: Index, n: int, out: Array) -> None:
 
 
 @jit_in_place
-def _combine(matrix: Array, x: Array, low: Index, n: int, out: Array, squares: Array) -> None:
+def _combine(matrix: Array, x: Array, low: int, n: int, out: Array, squares: Array) -> None:
     """out = x·matrix[:, low:low + n], and each of those columns' sum of squares."""
     widest_vectors()
     for i in range(np.uint64(n)):
@@ -195,11 +193,11 @@ def _combine(matrix: Array, x: Array, low: Index, n: int, out: Array, squares: A
 def _whiten(whitener: Whitener, x: Array, out: Array, spare: Array, unused: Array) -> None:
     plain_loops()
     basis, gains, rest = whitener
-    (k, d), low = basis.shape, np.int64(0)  # A literal would compile its callees again.
-    _dots(basis, x, low, d, spare)
+    k, d = basis.shape
+    _dots(basis, x, 0, d, spare)
     for j in range(k):
         spare[j] *= gains[j]
-    _combine(basis, spare, low, d, out, unused)
+    _combine(basis, spare, 0, d, out, unused)
     for j in range(d):
         out[j] += rest * x[j]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.data.columns import Batch, hash_text, is_missing
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import column
@@ -90,7 +90,7 @@ def _leaks(
         x, y = np.nan_to_num(ranking[few].astype(float), nan=-np.inf), positive[few]
         # An AUC near 1 needs nearly all of one class on one side of the other's median.
         if y.any() and not y.all() and abs(np.sign(_ranks(x, np.median(x[~y]))[y]).mean()) > 0.9:
-            auc = (rankdata(x)[y].mean() - (y.sum() + 1) / 2) / (~y).sum()
+            auc = roc_in_memory(x, y, np.ones(len(x))).auc
             if (auc := max(auc, 1 - auc)) >= _LEAK_AUC:
                 yield f"Column {name!r} alone gives an AUC of {auc:.3f}. {_LEAKS}"
     if missing.any():

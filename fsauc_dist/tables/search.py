@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.gains import gains_of_split, in_order, merged_codes, split, step
+from fsauc_dist.core.gains import gains_of_split, merged_codes, split, step
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.lookup import MAX_COMBINATIONS, MAX_SMOOTH
 from fsauc_dist.core.losses import logistic
@@ -136,7 +136,7 @@ class _Rows:
         return _Parent(parent.cuts | {column: cells}, *rows)
 
     def in_order(self, parent: _Parent) -> Array:
-        return in_order(parent.order, self._sums)
+        return self._sums.take(parent.order, axis=0)
 
     def weigh(self, parent: _Parent, sums: Array, column: int, cells: Array) -> tuple[float, float]:
         """The gain of one more axis, and its ridge."""
@@ -175,7 +175,8 @@ class _Rows:
             if (table := self.table(parent)).size > MAX_CELLS:
                 return
             yield self._proposal(table, gain, ridge)
-            sums = step(parent.order, parent.bounds, self._sums, ridge, _STEP)
+            sums = self.in_order(parent)
+            step(parent.order, parent.bounds, sums, self._sums, ridge, _STEP)
 
     def _proposal(self, table: Table, gain: float, ridge: float) -> Proposal:
         ridge *= (1 if self._brief.dated else _RAISE) * _A_CURVE ** len(table.smooth)

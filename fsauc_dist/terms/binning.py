@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fsauc_dist.core.jit import Array, jit, within
+from fsauc_dist.core.jit import Array, jit_in_place, within
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.knots import Knots
@@ -191,7 +191,7 @@ class _Guide(NamedTuple):
         return cls(np.r_[edges, [np.inf] * size], low, scale, firsts.astype(np.uint32), size // 2)
 
 
-@jit
+@jit_in_place
 def _search(guide: _Guide, x: Array, apart: int, found: Array) -> bool:
     """Count the edges at or below each value, with no branch. Return whether none is infinite."""
     infinite = False

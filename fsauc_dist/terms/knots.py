@@ -36,7 +36,7 @@ class Knots(Quantity):
 
     def _among_ordinary(self, x: Array) -> Array:
         x = x if self.fill is None else np.where(np.isnan(x), np.float64(self.fill), x)
-        return _interpolate(x, np.array(self.knots, float))
+        return _interpolate(x.astype(float, copy=False), np.array(self.knots, float))
 
     def _express_ordinary(self, x: Any, language: Language) -> Any:
         return language.interpolate(x, self.knots)
