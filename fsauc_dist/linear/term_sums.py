@@ -1,5 +1,6 @@
 """Sums over sparse terms, stored only for the terms that occur."""
 
+import mmap
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,11 +34,10 @@ class TermCounter:
     """
 
     def __init__(self, size: int) -> None:
-        self._slots = np.zeros(size, np.int32)  # 0 marks a term not yet met
+        self._slots = _untouched(size, np.int32)  # 0 marks a term not yet met
         self._ones = np.zeros(size, np.uint32)
-        self._sums = np.empty((size + 1, 3))  # Its pages take no memory until terms reach them.
-        self._sums[0], self._used = 0, 1
-        self._nonzeros = self._longest_row = 0
+        self._sums = _untouched(3 * (size + 1), np.float64).reshape(-1, 3)
+        self._used, self._nonzeros, self._longest_row = 1, 0, 0
 
     def add(self, matrix: sp.csr_array, index: Array, weight: Array) -> None:
         if matrix.nnz:
@@ -56,6 +56,12 @@ class TermCounter:
         return TermSums(terms, sums, self._nonzeros, self._longest_row)
 
 
+def _untouched(count: int, dtype: type) -> Array:
+    """Zeros that take no memory until written. The allocator's would often be used pages."""
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer(mmap.mmap(-1, size + 1, access=mmap.ACCESS_COPY), dtype, count)
+
+
 @jit_in_place
 def _count(csr: Any, index: Array, weight: Array, totals: Any, slots: Array, used: int) -> int:
     (indptr, indices, values), (ones, sums) = csr, totals
@@ -71,7 +77,6 @@ def _count(csr: Any, index: Array, weight: Array, totals: Any, slots: Array, use
                 prefetch(sums, 3 * slots[np.uint64(indices[min(k + np.uint64(AHEAD), final)])])
                 if slots[term] == 0:
                     slots[term], used = used, used + 1
-                    sums[used - 1, 0] = sums[used - 1, 1] = sums[used - 1, 2] = 0.0
                 slot = np.uint64(slots[term])
                 sums[slot, 0] += row_weight * x
                 sums[slot, 1] += row_weight * x * x
