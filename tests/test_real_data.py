@@ -49,6 +49,7 @@ def test_file_order_does_not_matter(score, name):
 def test_sparse_sets(score, shared, baselines):
     assert score("amazon", refine=0).auc >= 0.85
     assert score("amazon").auc >= baselines["amazon"]["logistic"] - 0.003
+    assert score("amazon", terms="curves").auc >= baselines["amazon"]["logistic"] - 0.004
     paths = [shared / "text" / f"reuters-{part}.svm" for part in ("train", "test")]
     x, y, x_test, y_test = load_svmlight_files(paths)
     assert fsauc_dist.evaluate(fsauc_dist.fit(x, y, refine=0), x_test, y_test).auc >= 0.993

@@ -157,7 +157,8 @@ class Trainer:
         """Each column's own table with its ridges, and the crosses that the user named."""
         draft, options = self.draft, self.run.options
         draft.measure_noise(drawn)
-        draft.solve(drawn, _EVALUATIONS, self.enough)
+        # Ridges tuned on an unfinished fit come out too high, which only later rounds make up for.
+        draft.solve(drawn, _EVALUATIONS * (4 if self.rounds == 1 else 1), self.enough)
         if options.crosses and not self.run.dataset.init:
             named = [[draft.columns[name] for name in cross] for cross in options.crosses]
             found = grower.named(self._draw(), named)
