@@ -238,13 +238,7 @@ class ModelKeywords:
         "auto", "N", "log2 of a hashed table's size.", "auto", _whole(1, 24), shapes=True
     )
     decay: float = _option(
-        1.0,
-        "SHARE",
-        "In an update, the weight left to the old rows.",
-        "",
-        _SHARE,
-        searchable=False,
-        inherited=False,
+        1.0, "SHARE", "In an update, the weight left to the old rows.", "", _SHARE, inherited=False
     )
     frozen: Names = _option(
         None,

@@ -26,7 +26,7 @@ from fsauc_dist.tuning.ledger import Ledger
 from fsauc_dist.tuning.proposals import Proposals, default_searcher, drawn
 from fsauc_dist.tuning.sizes import Sizes
 from fsauc_dist.tuning.space import FitKey, default_space
-from tests.helpers import assert_identical, mixed, python, shops, write
+from tests.helpers import assert_identical, mixed, numbers, python, shops, write
 
 # The trials run on Ray. With a local engine, no other Ray worker has to import the package.
 LOCAL = {"engine": "local"}
@@ -255,7 +255,9 @@ def test_an_earlier_releases_sweep_is_left_alone_with_a_warning(tmp_path):
         ({"space": {"l2": tune.choice([0.1, 1])}, "l2": 1}, "both fixed and in the space"),
         ({"space": {"terms": tune.choice(["curve"])}}, "terms must be"),
         ({"checkpoint": "run"}, "storage_path"),
-        ({"frozen": ["x0"]}, "Leave frozen out"),
+        ({"frozen": ["x0"]}, "Pass that model as init"),
+        ({"space": {"decay": tune.choice([0, 1])}}, "'decay' without init"),
+        ({"space": {"knots": tune.choice([0, 8])}, "init": "old.json"}, "'knots' with init"),
     ],
 )
 def test_mistakes_in_a_sweep_are_named_before_it_starts(options, message):
@@ -279,6 +281,17 @@ def test_mistakes_in_a_sweep_are_named_before_it_starts(options, message):
 def test_mistakes_in_the_commands_space(items, message):
     with pytest.raises(fsauc_dist.FsaucError, match=f"In --space .*{message}"):
         space_of(items)
+
+
+def test_a_sweep_of_updates_forgets_old_rows_that_mislead(one_cpu):
+    frame = numbers(3000)
+    old = fsauc_dist.fit(frame[:2000].assign(y=lambda f: 1 - f.y), terms="curves")
+    new, fixed = frame[2000:], {"init": old, "frozen": ["x0"], "l2": "auto"}
+    result = fsauc_dist.sweep(new, scheduler=FIFOScheduler(), **fixed, **LOCAL)
+    assert sorted(result.trials.decay) == [0, 0.1, 0.3, 1]
+    assert result.best_options["decay"] <= 0.1
+    assert_identical(result.best_model, fsauc_dist.fit(new, **fixed, **result.best_options))
+    assert list(result.best_model.lineage.action) == ["fit", "update"]
 
 
 def test_the_command_takes_a_space_beside_the_options_of_a_card(one_cpu, tmp_path, capsys):

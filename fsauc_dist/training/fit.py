@@ -7,19 +7,18 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 from fsauc_dist.data.reader import fingerprinted
-from fsauc_dist.data.sources.open import engine_for, with_columns
+from fsauc_dist.data.sources.open import engine_for
 from fsauc_dist.engines.session import Session, open_session
-from fsauc_dist.errors import FsaucError
 from fsauc_dist.linear.fit import fit_linear
 from fsauc_dist.model import lineage
-from fsauc_dist.model.model import Model, as_model
+from fsauc_dist.model.model import Model
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Keywords, Location, Options, check_names
 from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.run.progress import Progress, show_progress
 from fsauc_dist.run.run import Run
 from fsauc_dist.tables.fit import fit_tables
 from fsauc_dist.training.checkpoint import Checkpoint
-from fsauc_dist.training.update import update_options
+from fsauc_dist.training.update import resolved
 
 _P = ParamSpec("_P")
 
@@ -63,19 +62,10 @@ def fit(call: _Call) -> Model:
     >>> bool(fit(table).coefficients["visits"] > 0)
     True
     """
-    engine, data, init = engine_for(call.data, call.engine), call.data, None
+    engine = engine_for(call.data, call.engine)
     given = {name: getattr(call, name) for name in ("label", *MODEL_DEFAULTS)}
-    if call.init is not None:
-        init = as_model(call.init, call.storage_options)
-        data = init.conform(data)
-    elif call.decay != 1 or call.frozen:
-        name = "frozen" if call.frozen else "decay"
-        raise FsaucError(f"{name} is for the update of a model. Pass that model as init.")
-    roles = {n: given[n] for n in ("label", "weight", "group") if given[n] is not False}
-    data, columns = with_columns(data, **roles)
-    options = Options.of(**(update_options(init, given | columns) if init else given | columns))
-    if init:
-        options.check_for_tables("init")
+    data, given, init = resolved(call.data, given, call.init, call.storage_options)
+    options = Options.of(**given)
     access = call.storage_options, call.csv_options, call.scratch, call.where
     with open_session(engine, *access) as session, show_progress(call.progress) as bar:
         dataset = Dataset.open(data, call.validation, options, session, init)

@@ -10,6 +10,7 @@ from fsauc_dist.data.sources.spool import spool_source
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError, listing, warn
+from fsauc_dist.model.model import Model
 from fsauc_dist.options import Options
 from fsauc_dist.run.dataset import Dataset, Partitioned
 from fsauc_dist.run.periods import Timeline
@@ -28,14 +29,19 @@ class Datasets:
 
     @classmethod
     def open(
-        cls, data: Any, validation: Any, variants: list[Options], session: Session
+        cls,
+        data: Any,
+        validation: Any,
+        variants: list[Options],
+        session: Session,
+        init: Model | None = None,
     ) -> "Datasets":
         if validation is None:
             raise FsaucError("Trials are compared on validation rows. Pass a fraction, or data.")
         found, errors = cls([], {}), []
         for opening, options in {_opening(options): options for options in variants}.items():
             try:
-                dataset = Dataset.open(data, validation, options, session)
+                dataset = Dataset.open(data, validation, options, session, init)
             except FsaucError as error:
                 found.outcomes[opening] = str(error)
                 errors.append(error)
@@ -65,7 +71,7 @@ class Datasets:
 
     def identity(self, engine: Engine) -> dict[str, Any]:
         each = [dataset.identity(engine) for dataset in self.opened]
-        return {part: [identity[part] for identity in each] for part in ("data", "validation")}
+        return {part: [identity[part] for identity in each] for part in each[0]}
 
     def portable(self, session: Session) -> "Datasets":
         """With a temporary copy of whatever a trial could not read where it is."""

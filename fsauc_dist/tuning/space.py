@@ -30,8 +30,17 @@ def check_searchable(names: Any) -> None:
             )
 
 
-def check_space(space: Space, fixed: dict[str, Any]) -> None:
-    check_searchable(space)
+def check_axes(names: Any, updating: bool) -> None:
+    """An update keeps its columns and tables, and only an update has old rows to decay."""
+    check_searchable(names)
+    for name in names:
+        if DECLARED[name].shapes if updating else name == "decay":
+            when = "with" if updating else "without"
+            raise FsaucError(f"Cannot search over {name!r} {when} init. Remove it from the space.")
+
+
+def check_space(space: Space, fixed: dict[str, Any], updating: bool) -> None:
+    check_axes(space, updating)
     for name, axis in space.items():
         if name in fixed:
             raise FsaucError(f"Option {name!r} is both fixed and in the space. Remove one.")
@@ -75,11 +84,14 @@ def default_space(
 ) -> tuple[Space, list[Point]]:
     """The options that change the finished model, and the points to try first."""
     axes: dict[str, Any] = {}
-    if options.terms == "steps":
+    ridges = ["auto", *(float(f"{n / sizes.rare_rows:.2g}") for n in (10, 1, 3, 30, 100))]
+    if dataset.init:
+        axes = {"decay": [1.0, 0.3, 0.1, 0.0], "l2": ridges}
+    elif options.terms == "steps":
         axes = {"max_bins": [6, 10, 4, 16], "min_bin": [0.005, 0.02, 0.05]}
     elif options.uses_tables:
         axes["max_order"] = ["auto", *(n for n in (2, 3, 1) if n < _ORDERS.get(options.terms, 1))]
-        axes["l2"] = ["auto", *(float(f"{n / sizes.rare_rows:.2g}") for n in (10, 1, 3, 30, 100))]
+        axes["l2"] = ridges
         axes["max_levels"] = ["auto", *(n for n in (300, 30, 3000) if n < sizes.levels)]
     else:
         axes["l2"] = tune.loguniform(0.3 / sizes.rare_rows, 1000 / sizes.rare_rows)

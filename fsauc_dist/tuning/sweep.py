@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from fsauc_dist import storage
-from fsauc_dist.data.sources.open import engine_for, with_columns
+from fsauc_dist.data.sources.open import engine_for
 from fsauc_dist.engines.session import (
     active_client,
     exit_on_sigterm,
@@ -22,6 +22,7 @@ from fsauc_dist.model.model import Model
 from fsauc_dist.options import DECLARED, Options
 from fsauc_dist.run.progress import show_progress
 from fsauc_dist.training.fit import fit_dataset
+from fsauc_dist.training.update import resolved
 from fsauc_dist.tuning.datasets import Datasets, all_rows, can_be_trained_on
 from fsauc_dist.tuning.sizes import Sizes
 
@@ -50,6 +51,7 @@ def sweep(
     searcher: Any = None,
     scheduler: Any = None,
     validation: Any = 0.2,
+    init: Any = None,
     storage_path: storage.Location | None = None,
     cpus_per_trial: int = 1,
     engine: Any = "auto",
@@ -68,6 +70,7 @@ def sweep(
         searcher: A Tune searcher. By default, Optuna.
         scheduler: A Tune scheduler. By default, ASHA on the validation AUC as stages end.
         validation: A fraction to hold out, or data.
+        init: A model, or its file, that each trial updates.
         storage_path: A folder from which the same call resumes. On a cluster it must be shared.
         cpus_per_trial: A trial runs on one machine, with this many threads.
         engine: For opening the data and the final fit. Trials run on Ray, which is
@@ -85,11 +88,11 @@ def sweep(
 
     if not isinstance(num_samples, int) or num_samples < 1:
         raise FsaucError(f"num_samples must be a whole number of 1 or more, not {num_samples!r}.")
-    check_space(space or {}, options)
+    check_space(space or {}, options, init is not None)
     if "checkpoint" in options:
         raise FsaucError("A sweep resumes from its storage_path. Pass that instead of checkpoint.")
     engine = engine_for(data, engine)
-    data, fixed = _fixed(data, label, options)
+    data, fixed, init = resolved(data, options | {"label": label}, init, storage_options)
     base, *others = variants(space or {}, fixed)
     with ExitStack() as stack:
         stack.enter_context(exit_on_sigterm())
@@ -105,7 +108,7 @@ def sweep(
         )
         bar = stack.enter_context(show_progress(progress))
 
-        datasets = Datasets.open(data, validation, [base, *others], session)
+        datasets = Datasets.open(data, validation, [base, *others], session, init)
         joined = isinstance(validation, Real) or can_be_trained_on(validation, base, session)
         folder = os.fspath(storage_path or session.temporary_folder())
         folder = folder if "://" in folder else os.path.abspath(folder)
@@ -139,6 +142,7 @@ def trainable(
     label: Any = None,
     *,
     validation: Any = 0.2,
+    init: Any = None,
     space: dict[str, Any] | None = None,
     cpus_per_trial: int = 1,
     engine: Any = "auto",
@@ -161,28 +165,15 @@ def trainable(
     from fsauc_dist.tuning.trial import Job, fsauc_trial
 
     engine = engine_for(data, engine)
-    data, fixed = _fixed(data, label, options)
-    any_terms = {} if "terms" in fixed else {"terms": tune.choice(DECLARED["terms"].words)}
+    data, fixed, init = resolved(data, options | {"label": label}, init, storage_options)
+    any_terms = {} if init or "terms" in fixed else {"terms": tune.choice(DECLARED["terms"].words)}
     foreseen = variants(any_terms | (space or {}), fixed)
     with open_session(engine, storage_options, csv_options, scratch, where) as session:
         files = ExitStack()  # Temporary copies of the data must outlive this call.
         atexit.register(files.close)
         session = replace(session, cleanup=files)
-        datasets = Datasets.open(data, validation, foreseen, session).portable(session)
+        datasets = Datasets.open(data, validation, foreseen, session, init).portable(session)
         return Job(datasets, fixed).trainable(fsauc_trial, cpus_per_trial)
-
-
-def _fixed(data: Any, label: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    options = dict(options)
-    for name, unset in ("init", [None]), ("frozen", [None, False]), ("decay", [1]):
-        if options.pop(name, unset[0]) not in unset:
-            raise FsaucError(
-                f"A sweep trains new models. Leave {name} out, and update the best one."
-            )
-    roles = {role: options[role] for role in ("weight", "group") if role in options}
-    roles = {role: column for role, column in roles.items() if column is not False}
-    data, columns = with_columns(data, label=label, **roles)
-    return data, options | columns
 
 
 def _ranked(entries: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:

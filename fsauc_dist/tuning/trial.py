@@ -19,7 +19,7 @@ from fsauc_dist.training.checkpoint import Store
 from fsauc_dist.training.fit import train
 from fsauc_dist.tuning.datasets import Datasets
 from fsauc_dist.tuning.ledger import Ledger
-from fsauc_dist.tuning.space import Point, check_searchable
+from fsauc_dist.tuning.space import Point, check_axes
 
 # Trials differ in their rounds and stages, so each reports once for every ninth of those planned,
 # and a tenth time for its finished model. A scheduler then compares equal shares of work.
@@ -39,7 +39,7 @@ class Job:
 
 
 def fsauc_trial(point: Point, job: Job) -> None:
-    check_searchable(point)
+    check_axes(point, job.datasets.opened[0].init is not None)
     options = Options.of(**job.fixed | point)
     dataset = job.datasets.of(options)
     reporter = _Reporter(job.ledger.journal(point) if job.ledger else None)
