@@ -198,3 +198,11 @@ def test_bands_from_pandas_are_levels_and_mixed_objects_get_a_warning():
     frame["x0"] = pd.cut(frame.x0, [-9, 0, 9])
     with pytest.warns(FsaucWarning, match="'odd'.*mixed.*left out"):
         assert list(fit(frame, **EXACT).coefficients.index) == ["x0=(-9, 0]", "x0=(0, 9]"]
+
+
+@pytest.mark.parametrize("terms", ["linear", "tables"])
+def test_a_column_of_raw_bytes_is_left_out(terms):
+    frame = numbers(1000, 2).assign(a=[np.random.default_rng(k).bytes(16) for k in range(1000)])
+    model = fit(frame, terms=terms)
+    assert model.training.left_out == {"a": "it holds bytes that are not text"}
+    assert fit(frame, init=model).training.rows == 2000

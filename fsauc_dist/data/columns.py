@@ -361,6 +361,15 @@ def _trimmed(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
+def bytes_as_text(array: pa.Array) -> pa.Array:
+    """For hashing alone: they need not be UTF-8."""
+    if types.is_dictionary(array.type):
+        values = bytes_as_text(array.dictionary)
+        return pa.DictionaryArray.from_arrays(array.indices, values, safe=False)
+    is_bytes = array.type in (pa.binary(), pa.large_binary())
+    return array.cast(pa.large_binary()).view(pa.large_string()) if is_bytes else array
+
+
 def hash_text(array: pa.Array, by_value: bool = False) -> Array:
     """A stable 64-bit hash of each string, or of what it spells. A missing one has the hash 0."""
     if by_value and np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fsauc_dist.core import hashing
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, Kind, hash_text, kind_of
+from fsauc_dist.data.columns import Batch, Kind, bytes_as_text, hash_text, kind_of
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.errors import FsaucError
@@ -179,7 +179,7 @@ def _words(batch: Batch, name: str, array: pa.Array) -> Array:
         values = array.to_numpy() if plain else batch.numbers([name])[0]
         return values.view(f"u{values.itemsize}")
     if kind is Kind.TEXT:
-        return batch.map_text(name, array, hash_text)
+        return batch.map_text(name, bytes_as_text(array), hash_text)
     if kind is Kind.TIME:
         return batch.seconds(name).view(np.uint64)
     if kind is Kind.VECTOR:
@@ -189,7 +189,7 @@ def _words(batch: Batch, name: str, array: pa.Array) -> Array:
             hashing.absorb(words, vectors.indices)
     elif kind is Kind.TOKENS:
         starts, flat = batch.flat(name)
-        indptr, words = np.asarray(starts), batch.map_text(name, flat, hash_text)
+        indptr, words = np.asarray(starts), batch.map_text(name, bytes_as_text(flat), hash_text)
     else:
         return np.zeros(len(batch), np.uint64)
     return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(words)])[indptr])

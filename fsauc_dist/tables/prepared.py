@@ -36,7 +36,9 @@ class Prepared:
             names.check_before_reading(run.dataset.selection, options)
         reading = Reading.of(run, most_levels(options))
         start = updated_start(reading, init) if init else new_start(reading)
-        found = inspect_columns(reading.sample, reading.counts, run.dataset.selection, options)
+        skipped = run.dataset.selection.left_out | dict.fromkeys(reading.survey.unreadable, "")
+        readable = replace(run.dataset.selection, left_out=skipped)
+        found = inspect_columns(reading.sample, reading.counts, readable, options)
         if not init:
             run.warn(found.warnings)
             usable = [binning.name for binning in start.binnings]
