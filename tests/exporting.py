@@ -125,6 +125,7 @@ def awkward_model(without=()):
         (Steps("day", [0.5], cycle="present", zone=""),),
         (Knots("zoned", [0.0, 24.0], cycle="hour", zone=local),),
         (Weekday("zoned", zone="CET"),),
+        (Weekday("naive", groups=[1, 0, 0, 1, 0, 2, 2, 3]),),
         *[(bureau, jobs), (monthday, x)],
         (Levels("user", [*USERS, "u7 ", None], "text"),),
         (Levels("code", ["007", "1", "8", "08"], "text"),),

@@ -72,7 +72,7 @@ def test_the_whole_workflow(fsauc, tmp_path):
             "In --space 'l2': Write an option and its values, as in --space l2=1e-5",
         ),
         ("fit train --l2 cv --knots 4 --radius 1", "with --knots needs whitening: leave out --rad"),
-        ("sweep train --decay 0.5", "Leave --decay out"),
+        ("sweep train --decay 0.5", "Pass that model as --init"),
         ("fit train -o train", "is a folder"),
         ("fit train/part-0.parquet -o train/part-0.parquet", "also an input"),
         ("evaluate train/part-0.parquet train", "not an fsauc_dist model"),

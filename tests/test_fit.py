@@ -198,7 +198,8 @@ def test_a_level_of_one_row_is_not_written_out(tmp_path):
     text = (tmp_path / "model.json").read_text()
     assert set(re.findall(r"p\d+@example.com", text)) == {"p99@example.com"}
     with pytest.warns(FsaucWarning, match="'mail' looks like an id"):
-        assert fit(frame[100:], passes=1).training.left_out == {"mail": "no value repeats"}
+        named = fit(frame[100:], passes=1, categorical=["mail"])
+        assert named.training.left_out == {"mail": "no value repeats"}
 
 
 @pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")

@@ -101,3 +101,32 @@ def test_an_unseen_level_or_a_first_gap_scores_as_the_average_row(terms):
 def test_noise_gives_a_flat_model(terms):
     frame = labelled(customers(4000), -1.0, seed=7)
     assert fit(frame, terms=terms).decision_function(TEST).std() < 0.15
+
+
+@pytest.mark.parametrize("terms", ["tables", "steps"])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_level_of_one_person_is_never_written(tmp_path, terms, grouped):
+    people = customers(1500, 0)[["x", "y"]].rename_axis("who").reset_index()
+    common = np.where(people.y + people.who % 3 > 1, "shared@a.example", "shared@b.example")
+    people["email"] = np.where(people.who % 5 < 2, "secret" + people.who.astype(str), common)
+    rows = pd.concat([people.assign(x=people.x + k / 9 * grouped) for k in range(3)])
+    options = {"group": "who"} if grouped else {"exclude": ["who"]}
+    fit(write(rows, tmp_path / "rows"), terms=terms, **options).save(tmp_path / "model.json")
+    text = (tmp_path / "model.json").read_text()
+    assert "shared@a.example" in text and "secret" not in text
+
+
+def test_rows_that_are_equal_by_chance_keep_their_levels():
+    shop = np.arange(3000) // 10
+    frame = pd.DataFrame({"shop": shop.astype(str), "y": shop % 2})
+    assert auc(fit(frame, terms="curves"), frame) == 1
+
+
+def test_a_warning_quotes_no_rare_value(tmp_path):
+    frame = customers(2000, 0)
+    frame["email"] = ["SECRET1", *(f"secret{k}" for k in range(1, 2000))]
+    frame["born"] = pd.date_range("1941-01-01", periods=2000).astype(str)
+    (model := fit(frame, terms="steps")).save(tmp_path / "model.json")
+    said, text = " ".join(model.training.warnings), (tmp_path / "model.json").read_text()
+    assert "case or spaces" in said and "holds dates" in said
+    assert "secret" not in text.lower() and "1941-" not in text

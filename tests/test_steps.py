@@ -1,5 +1,8 @@
 """Training a scorecard's steps."""
 
+import sqlite3
+from contextlib import closing
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -78,6 +81,59 @@ def test_monotone_steps_never_turn_back_and_a_special_code_stands_apart(bins):
     assert bureau["999"] > bureau.iloc[-1] + 1.5
     scores = model.decision_function(loans()[:1].loc[[0] * 5].assign(grade=GRADES))
     assert (np.diff(scores) <= 1e-12).all() and np.ptp(scores) > 1
+
+
+def by_grade(model, grades=GRADES):
+    return model.decision_function(loans()[:1].loc[[0] * len(grades)].assign(grade=grades))
+
+
+@pytest.mark.parametrize("groups", [[GRADES[3:]], [GRADES[3:], GRADES[:3]]])
+def test_monotone_groups_follow_the_levels_order_however_they_are_given(groups):
+    scores = by_grade(card(monotone={"grade": -1}, bins={"grade": groups}))
+    assert scores[0] == scores[2] > scores[3] + 0.5 and scores[3] == scores[4]
+    with pytest.raises(FsaucError, match=r"'grade' is monotone.*neighbouring"):
+        card(monotone={"grade": -1}, bins={"grade": [["fair"]]})
+
+
+@pytest.mark.parametrize("terms", ["steps", "curves"])
+def test_an_update_keeps_an_ordered_category_monotone(terms):
+    frame = loans()
+    old = fit(frame[frame.grade != "fair"], terms=terms, monotone={"grade": -1})
+    for model in old, fit(frame, init=old):
+        assert (np.diff(by_grade(model)) <= 1e-6).all() and np.ptp(by_grade(model)) > 1
+    with pytest.warns(FsaucWarning, match=r"'grade' has new levels.*Train afresh"):
+        fit(frame.assign(grade=frame.grade.cat.rename_categories({"fair": "new"})), init=old)
+
+
+@pytest.mark.parametrize(
+    "options", [{"max_bins": 2}, {"bins": {"t.weekday": [["Saturday", "Sunday"]]}}], ids=str
+)
+def test_weekdays_are_grouped_into_steps(options):
+    t = pd.Series(pd.date_range("2022-01-01", periods=3000, freq="7h"))
+    frame = labelled(t.to_frame("t"), 2.0 * (t.dt.dayofweek > 4) - 1)
+    model = fit(frame, terms="steps", **options)
+    for own in model, fit(frame[::2], init=model):
+        table = own.tables["t.weekday"].dropna(subset="t.weekday").set_index("t.weekday")
+        assert len(table) == 2 and table.effect["Saturday, Sunday"] > 1
+    with pytest.raises(FsaucError, match="groups of days"):
+        fit(frame, terms="steps", bins={"t.weekday": [["Sat"]]})
+
+
+def test_a_card_of_dates_and_an_edited_unseen_level_give_reasons_in_sqlite():
+    t = pd.Series(pd.date_range("2022-01-01", periods=3000, freq="7h"))
+    frame = pd.DataFrame({"t": t, "band": pd.cut(t.dt.hour % 3, 3)})
+    frame = labelled(frame, 2.0 * (t.dt.day > 25) + t.dt.hour % 3 - 2)
+    model = fit(frame, terms="steps", max_tables=2)
+    table = model.tables["band"].copy()
+    table.attrs["unseen"] = 0.5
+    model = model.edit({"band": table})
+    with closing(sqlite3.connect(":memory:")) as database:
+        frame[::40].astype(str).to_sql("t", database)
+        database.executescript(model.to_sql_script("t", "sqlite", reasons=1))
+        found = [name for (name,) in database.execute("SELECT reason_1 FROM scores")]
+    rows = frame[::40].to_dict("records")
+    assert found == [model.reasons_one(row, 1)["reason_1"] for row in rows]
+    assert {"t.monthday", "band"} <= {*found}
 
 
 @pytest.mark.parametrize("form", ["pandas", "polars", "dask", "parquet", "dask parquet", "sorted"])

@@ -12,6 +12,8 @@ from fsauc_dist.engines.base import Engine
 from fsauc_dist.errors import FsaucError, listing, warn
 
 NO_VALUES = "it has no values"
+NO_REPEATS = "no value repeats"
+PRIVATE = "each value is that of one group, or of one row and its copies"
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,8 @@ def select_features(
 
 
 def leave_out(selection: Selection, name: str, reason: str) -> None:
-    if name in selection.named:
+    """One that the user asked for is an error, unless it merely has no level to list."""
+    if name in selection.named and reason not in (NO_REPEATS, PRIVATE):
         raise FsaucError(
             f"Column {name!r} cannot be a feature: {reason.rstrip('.')}. "
             "Convert it to numbers or text, or do not ask for it."

@@ -89,6 +89,8 @@ def text(column: str, value: Any) -> str | None:
         return str(int(value))
     if isinstance(value, _REAL):
         return _remembered(column, value) if value == value else None
+    if isinstance(value, pd.Interval):  # From pd.cut
+        return str(value)
     return _spelled(column, value)
 
 

@@ -48,13 +48,19 @@ def stores(dialect: Dialect, prefix: str) -> dict[object, Store]:
     return found
 
 
-class Plan(SqlLanguage):
+class _InSteps(SqlLanguage):
+    def floor(self, x: Any) -> Any:
+        """Written in one piece, a part of a date would be nested too deeply for SQLite's parser."""
+        return operand(self.names(str(super().floor(x))))
+
+
+class Plan(_InSteps):
     """Its lookups are joins or else subqueries. The source's alias is `s`."""
 
     def __init__(self, dialect: Dialect, stored: dict[object, Store], joined: bool) -> None:
         super().__init__(dialect, "s.")
         self.stored, self._joined, self._lookups = stored, joined, 0
-        self._plain = SqlLanguage(dialect, self.qualifier, self.names, self.checks)
+        self._plain = _InSteps(dialect, self.qualifier, self.names, self.checks)
         self._positions: dict[int, str] = {}
         self._terms: dict[tuple[int, bytes, float], str] = {}
 

@@ -10,7 +10,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.census import Census
 from fsauc_dist.data.reader import POSITION_BITS
 from fsauc_dist.data.row_sample import RowSample
-from fsauc_dist.data.selection import NO_VALUES, Selection
+from fsauc_dist.data.selection import NO_REPEATS, NO_VALUES, Selection
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.linear import sample
 from fsauc_dist.linear.block import RUN
@@ -22,7 +22,6 @@ from fsauc_dist.linear.schedule import stage_count
 from fsauc_dist.linear.statistics import REFERENCE_ROWS, Measures
 from fsauc_dist.options import Options
 from fsauc_dist.run.run import Run
-from fsauc_dist.terms.design import NO_REPEATS
 from fsauc_dist.terms.encoding import Encoding
 
 MOMENTS_LIMIT = 2048

@@ -91,7 +91,7 @@ def _set_lines(purified: Purified, part: Part, amounts: Array, w: Array) -> floa
             wanted - lines_of(replace(purified, w=purified.w + moves), part).effect
         )
     w += moves
-    return part.mean
+    return float(part.mean)
 
 
 def _effects(old: Additive, new: Additive) -> list[Effect]:

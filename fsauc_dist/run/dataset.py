@@ -164,9 +164,10 @@ def _select(
         categorical = [axis.column for axis in init.encoding.axes if axis.known is not None]
     else:
         grouped = [n for n, bins in (options.bins or {}).items() if isinstance(bins[0], list)]
-        categorical = [*categorical, *grouped]
         named += [*categorical, *(features or ()), *exclude, *(options.monotone or ())]
-        source = open_source(data, session, Expected((), named, dict.fromkeys(categorical, ())))
+        levels = dict.fromkeys([*categorical, *grouped], ())
+        source = open_source(data, session, Expected((), named, levels))
+        categorical = [*categorical, *(name for name in grouped if name in source.schema.names)]
     roles["label"] = label = find_label(source, options.label, session.engine)
     if options.time is not None:
         source.require([options.time], "the time")

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -18,6 +20,7 @@ from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
 
 SAMPLE_ROWS = 10_000  # of each class are plenty
+_QUOTED_ROWS = 20
 _LEAK_AUC = 0.99
 _LEAKS = "If it is known only after the outcome, it leaks the label: exclude it."
 _ID_NAME = re.compile(r"(^|[^A-Za-z])(?i:id|key|index)$|[a-z]I[dD]$")
@@ -161,6 +164,14 @@ def _odd_numbers(
 def _odd_levels(name: str, batches: list[Batch], selection: Selection) -> Iterator[str]:
     found = (batch.text(name, batch.table[name].unique()[:1000]) for batch in batches[:8])
     levels = list(dict.fromkeys(level for text in found for level in text.drop_null().to_pylist()))
+
+    def such_as(examples: list[str]) -> str:
+        """A model keeps its warnings, so they quote no value that could be one person's."""
+        texts = (batch.text(name, batch.table[name]).to_pylist() for batch in batches)
+        rows = Counter(chain.from_iterable(texts))
+        common = [level for level in examples if rows[level] > _QUOTED_ROWS]
+        return f", such as {listing(common)}" if common else ""
+
     if selection.categories[name] == "text" and name not in selection.named | selection.announced:
         for pattern, least, what, kind in (
             (_DECIMAL, 20, "numbers", "a number"),
@@ -169,9 +180,9 @@ def _odd_levels(name: str, batches: list[Batch], selection: Selection) -> Iterat
             odd = [level for level in levels[:100] if pattern.fullmatch(level)]
             if len(odd) > max(len(levels[:100]) / 2, least):
                 yield (
-                    f"Column {name!r} is text, so it is used as categories, but it holds {what} "
-                    f"such as {listing(odd[:3])}. Cast it to {kind} if it is one, or else name "
-                    "it in categorical."
+                    f"Column {name!r} is text, so it is used as categories, but it holds {what}"
+                    f"{such_as(odd[:3])}. Cast it to {kind} if it is one, or else name it in "
+                    "categorical."
                 )
     spellings: dict[str, str] = {}
     for level in sorted(filter(None, levels)):
@@ -180,8 +191,7 @@ def _odd_levels(name: str, batches: list[Batch], selection: Selection) -> Iterat
         )
         if other != level:
             yield (
-                f"Column {name!r} has levels that differ only in case or spaces, such as "
-                f"{listing([other, level])}. Each has an effect of its own: "
-                "clean them if they are one."
+                f"Column {name!r} has levels that differ only in case or spaces"
+                f"{such_as([other, level])}. They are kept apart: clean them if they are one."
             )
             return

@@ -7,12 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, ColumnError
 from fsauc_dist.data.reader import Chunk, Reader, fingerprint
 from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.data.sources.base import Partition
-
-_NO_LEVELS = pa.table({"level": pa.array([], pa.large_string()), "rows": pa.array([], pa.int64())})
+from fsauc_dist.shards.levels import commonest, count_levels
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Survey:
 
     def merge(self, other: "Survey") -> "Survey":
         levels = {
-            name: _commonest([self.levels[name], own], self.most_levels)
+            name: commonest([self.levels[name], own], self.most_levels)
             for name, own in other.levels.items()
             if name in self.levels
         }
@@ -102,9 +100,9 @@ def read_piece(sampling: Sampling, numbers: list[int], *partitions: Partition) -
             for name, levels in found.levels.items():
                 counts[name].append(levels)
                 if sum(map(len, counts[name])) > 16 * sampling.most_levels + 2**16:
-                    counts[name] = [_commonest(counts[name], sampling.most_levels)]
+                    counts[name] = [commonest(counts[name], sampling.most_levels)]
             kept += [chunk] if len(chunk) else []
-    levels = {name: _commonest(own, sampling.most_levels) for name, own in counts.items()}
+    levels = {name: commonest(own, sampling.most_levels) for name, own in counts.items()}
     return Piece(kept, replace(total, levels=levels, kept=[sum(map(len, kept))]))
 
 
@@ -118,18 +116,16 @@ def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
         digests=chunk.digests,
     )
     chunk, training = _with_dictionaries(chunk, sampling.categories), ~chunk.held_out
-    for name in sampling.categories:
-        array = chunk.batch.table[name]
-        try:
-            found.levels[name] = _counted(chunk.batch, name, array, training)
-        except ColumnError:
-            found = replace(found, unreadable=found.unreadable | {name})
-        if array.type.ordered:
+    levels = count_levels(chunk, sampling.categories, sampling.columns, sampling.reader)
+    for name in levels:
+        if (array := chunk.batch.table[name]).type.ordered:
             found.orders[name] = chunk.batch.text(name, array.dictionary).to_pylist()
     priority, cls = sampling.priority(chunk), chunk.positive.view(np.uint8)
     weight = chunk.weight * training
     found = replace(
         found,
+        levels=levels,
+        unreadable=frozenset(sampling.categories).difference(levels),
         sample=found.sample.add(chunk, priority / sampling.shown[cls], training),
         validation=found.validation.add(chunk, priority / sampling.validated[cls], ~training),
         weights=np.array([np.bincount(cls, weight, 2), np.bincount(cls, weight**2, 2)]),
@@ -146,21 +142,3 @@ def _with_dictionaries(chunk: Chunk, names: Iterable[str]) -> Chunk:
         array = array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
         arrays[name] = array.dictionary_encode()
     return replace(chunk, batch=replace(chunk.batch, table=pa.record_batch(arrays), memo=None))
-
-
-def _counted(batch: Batch, name: str, array: pa.DictionaryArray, rows: Array) -> pa.Table:
-    size = len(array.dictionary)
-    codes = array.indices.cast(pa.int32()).fill_null(size).to_numpy()
-    counts = np.bincount(codes if rows.all() else codes[rows], minlength=size + 1)
-    met = np.flatnonzero(counts)
-    levels = batch.text(name, array.dictionary.take(pa.array(met, mask=met == size)))
-    return pa.table([levels.cast(pa.large_string()), counts[met]], schema=_NO_LEVELS.schema)
-
-
-def _commonest(parts: list[pa.Table], most: int) -> pa.Table:
-    """Some more are kept than will be listed, as a level may be common only in later rows."""
-    joined = pa.concat_tables([_NO_LEVELS, *parts])
-    levels = joined["level"].combine_chunks().dictionary_encode(null_encoding="encode")
-    rows = np.bincount(levels.indices, joined["rows"].to_numpy(), len(levels.dictionary))
-    table = pa.table([levels.dictionary, rows.astype(np.int64)], schema=_NO_LEVELS.schema)
-    return table.take(np.argsort(-rows, kind="stable")[: 4 * most])

@@ -10,8 +10,9 @@ from fsauc_dist.core.losses import BIN_SCORES
 from fsauc_dist.shards import sums
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables.draft import Draft
-from fsauc_dist.tables.ladder import Ladder
-from fsauc_dist.terms.axis import Axis, Form
+from fsauc_dist.tables.ladder import Ladder, ordered_cells
+from fsauc_dist.terms.axis import Form
+from fsauc_dist.terms.quantity import Quantity
 
 _SLOPE_SPREAD = 0.05  # How far a well-regularised fit's slope is expected to be from 1
 _EVERY_ROW = 0.9999  # A share, but for rounding
@@ -50,13 +51,9 @@ def centre(draft: Draft, rows: list[Array], total: float) -> None:
             mean = ladder.weights @ own / own.sum()
             mean += lost.get(axis.name, 0) * (own.sum() > _EVERY_ROW * total)
             unmet = (own == 0) & (ladder.memory == 0)
-            unmet[_ordinary(axis)] = False
+            if ladder.sign or isinstance(axis, Quantity):  # Cells with no rows keep their place.
+                unmet[ordered_cells(table)] = False
             _shift(draft, ladder, np.where(unmet, ladder.weights, mean), mean)
-
-
-def _ordinary(axis: Axis) -> slice:
-    """The cells of a number's values, which lie on its curve even if they have no rows."""
-    return slice(len(getattr(axis, "apart", range(axis.size))), None)
 
 
 def _shift(draft: Draft, ladder: Ladder, by_cell: Array, mean: float) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from fsauc_dist.data.selection import Selection
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.options import Options
+from fsauc_dist.terms.calendar import DAYS
 from fsauc_dist.terms.dates import DATE_PARTS
 from fsauc_dist.terms.encoding import Encoding
 
@@ -57,6 +58,8 @@ def check_before_reading(selection: Selection, options: Options) -> None:
             raise FsaucError(
                 f"{name!r} is a category, so its bins are groups: [['a', 'b'], ['c']]."
             )
+        if name in parts and name.endswith(".weekday") and not {*DAYS} >= {*(levels or [None])}:
+            raise FsaucError(f"The bins of {name!r} are groups of days: [['Saturday', 'Sunday']].")
         if None in levels or len(set(levels)) < len(levels) or [] in bins:
             raise FsaucError(
                 f"The bins of {name!r} must name each level once, in groups that are not empty. "

@@ -9,9 +9,11 @@ from scipy import sparse as sp
 from fsauc_dist.core.bases import identity
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.lookup import MAX_SMOOTH
+from fsauc_dist.data.matching import Matcher
 from fsauc_dist.data.profile import profile_of
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.model.model import Model
+from fsauc_dist.run.run import Run
 from fsauc_dist.shards.coder import Standardiser
 from fsauc_dist.shards.reading import Reading
 from fsauc_dist.tables.ladder import Ladder, Rung, curve_rungs
@@ -20,6 +22,7 @@ from fsauc_dist.tables.start import Start, binning_of, common_levels, most_level
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.binning import Binning
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.number import Offset
@@ -112,7 +115,7 @@ def _widened(reading: Reading, old: Encoding, frozen: set[int]) -> Encoding:
     levels |= {name: common_levels(reading, name) for name in reading.survey.levels}
     still = {a.column for table, span in old.spans() if span.start in frozen for a in table.axes}
     levels = {name: own for name, own in levels.items() if name not in still}
-    encoding = with_levels(old, levels, profile.gaps - still)
+    encoding = with_levels(old, _with_a_place(levels, old, reading.run), profile.gaps - still)
     sliced = [table for table in encoding.tables if table.kept is not None]
     found = [
         np.concatenate(x) for x in zip(*(occurring(sliced, c.batch) for c in sample), strict=True)
@@ -122,6 +125,21 @@ def _widened(reading: Reading, old: Encoding, frozen: set[int]) -> Encoding:
         grows = all(a.known is not None and a.column not in still for a in table.discrete)
         found[k] = keys[(rows > 1) & grows]
     return with_slices(encoding, found, MAX_CELLS)
+
+
+def _with_a_place(levels: dict[str, Any], old: Encoding, run: Run) -> dict[str, Any]:
+    """A new level has none among a column's steps, or in a monotone column's order."""
+    signs, kept = run.options.monotone or {}, dict(levels)
+    for axis in old.axes:
+        name = axis.column
+        if axis.known and name in levels and (isinstance(axis, Groups) or name in signs):
+            kept[name], known = {None} & {*levels[name]}, Matcher(axis.known)
+            fresh = any(known.find(level) < 0 for level in levels[name] if level is not None)
+            if fresh and len(axis.known) < most_levels(run.options):
+                why = "monotone" if name in signs else "in steps"
+                problem = f"has new levels, which score as unseen because it is {why}"
+                run.warn([f"Column {name!r} {problem}. Train afresh to learn them."])
+    return kept
 
 
 def _has_codes(table: Table) -> bool:

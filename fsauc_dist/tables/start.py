@@ -14,17 +14,19 @@ from fsauc_dist.data.columns import hash_text
 from fsauc_dist.data.matching import Matcher
 from fsauc_dist.data.profile import profile_of
 from fsauc_dist.data.row_sample import column
-from fsauc_dist.data.selection import NO_VALUES, Selection, leave_out
+from fsauc_dist.data.selection import NO_REPEATS, NO_VALUES, PRIVATE, Selection, leave_out
 from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
 from fsauc_dist.run.diagnostics import far_codes
 from fsauc_dist.shards.coder import Standardiser
+from fsauc_dist.shards.levels import are_private
 from fsauc_dist.shards.reading import Reading
 from fsauc_dist.tables.ladder import Ladder, curve_rungs, level_rungs
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.binning import Binning, NumberBinning, spread
+from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.dates import date_axes
-from fsauc_dist.terms.design import NO_REPEATS, design
+from fsauc_dist.terms.design import design
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.hashed import Hashed
 from fsauc_dist.terms.knots import Knots
@@ -120,6 +122,8 @@ def binning_of(axis: Axis, reading: Reading, edges: Any = ()) -> Binning:
     if isinstance(axis, Quantity):
         axis = axis.as_knots([])
         return _number(axis, sampled(reading, axis), reading.run.options, False, edges)
+    assert isinstance(axis, Weekday)
+    axis = Weekday(axis.column, zone=axis.zone)
     cells = np.concatenate([axis.positions(chunk.batch, {}) for chunk in reading.sample])
     return Binning(axis, np.bincount(cells, minlength=axis.size + 1))
 
@@ -144,12 +148,14 @@ def _line(name: str, x: Array, special: list[float], reading: Reading) -> Number
 
 
 def common_levels(reading: Reading, name: str) -> dict[str | None, int]:
-    """The rows of each level that may be listed. One that a single row had would name that row."""
+    """The rows of each level that may be listed."""
     found, heavy = reading.survey.levels[name], [pa.array([], pa.large_string())]
     for chunk in reading.sample if reading.counted else ():
         levels = chunk.batch.table[name].filter(chunk.weight > 1)
         heavy.append(chunk.batch.text(name, levels).cast(pa.large_string()))
-    listed = (pc.field("rows") > 1) | pc.field("level").isin(pa.concat_arrays(heavy))
+    others = [other for other in reading.sampling.columns if other != name]
+    listed = ~are_private(found, reading.sample, others, reading.reader)
+    listed |= pc.is_in(found["level"], pa.concat_arrays(heavy)).to_numpy()
     found = found.filter(listed)[: most_levels(reading.run.options)]
     return dict(zip(found["level"].to_pylist(), found["rows"].to_pylist(), strict=True))
 
@@ -180,8 +186,11 @@ def _category(
             [f"The bins of {name!r} name {listing(unmet)}, which few or no rows have."]
         )
     rows |= dict.fromkeys(unmet, 0)
+    if name in (options.monotone or ()):  # A level with no cell would not be held in its place.
+        rows = dict.fromkeys(survey.orders.get(name, ()), 0) | rows
     if rows.keys() <= {None}:
-        leave_out(selection, name, NO_REPEATS if met.null_count < len(met) else NO_VALUES)
+        repeats = pc.max(survey.levels[name].drop_null()["rows"]).as_py() or 0
+        leave_out(selection, name, (NO_VALUES, NO_REPEATS, PRIVATE)[min(repeats, 2)])
         return None
     place: dict[str | None, int] = {level: k for k, level in enumerate(survey.orders.get(name, ()))}
     levels = sorted(in_order(rows), key=lambda level: place.get(level, len(place)))

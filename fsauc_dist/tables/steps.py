@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import isotonic_regression
 
 from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.runs import best_runs
 from fsauc_dist.data.matching import Matcher
+from fsauc_dist.errors import FsaucError
 from fsauc_dist.options import Options
 from fsauc_dist.shards.store import Store
 from fsauc_dist.tables.draft import Draft
@@ -19,6 +21,7 @@ from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.tables.ridges import usual_noise
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.binning import Binning, NumberBinning
+from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.table import Table
 
@@ -92,19 +95,26 @@ class _Column:
         binning: Any = self.binning
         if isinstance(binning, NumberBinning):
             return np.searchsorted(bins, [-np.inf, *binning.axis.edges], "right")
-        groups = {
-            Matcher(binning.axis.levels).find(level): k
-            for k, group in enumerate(bins)
-            for level in group
-        }
-        return np.array([groups.get(code, len(bins)) for code in self._own])
+        name, levels = binning.name, Matcher(binning.axis.labels())
+        groups = {levels.find(level): k for k, group in enumerate(bins) for level in group}
+        cells = np.array([groups.get(code, len(bins)) for code in self._own])
+        if not self.ordered:
+            return cells
+        cells = pd.factorize(cells)[0]  # The steps take the levels' order.
+        turns_back = (np.diff(cells[self.rows[self._own] > 0]) < 0).any()
+        if turns_back and name in (self.options.monotone or ()):
+            raise FsaucError(
+                f"{name!r} is monotone, so each group of its bins must be a run of neighbouring "
+                "levels, and so must the levels that they leave out. Regroup them."
+            )
+        return cells
 
     def _axis(self, cells: Array) -> Axis:
         binning: Any = self.binning
         if isinstance(binning, NumberBinning):
             return binning.steps(cells)
-        if binning.axis.known is None:  # Weekdays keep their own cells.
-            return binning.axis
+        if isinstance(binning.axis, Weekday):
+            return replace(binning.axis, groups=cells.tolist())
         return Groups(binning.axis.column, binning.axis.levels, binning.axis.kind, cells.tolist())
 
 

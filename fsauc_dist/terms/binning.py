@@ -11,6 +11,7 @@ import pyarrow as pa
 from fsauc_dist.core.jit import Array, jit_in_place, within
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis
+from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.numeric import code_places
 from fsauc_dist.terms.quantity import Quantity
@@ -38,6 +39,8 @@ class Binning:
         """By code, on another axis of this column."""
         if axis == self.axis:
             return np.r_[: axis.size, -1]
+        if isinstance(axis, Weekday):
+            return np.r_[axis.groups, -1]
         levels = pa.record_batch({axis.column: pa.array(self.axis.known, pa.large_string())})
         return np.r_[axis.positions(Batch(levels, ""), {}), -1]
 

@@ -9,11 +9,12 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import DAY, Batch
 from fsauc_dist.terms.axis import Axis, Clock, Language, Marks, mark
+from fsauc_dist.terms.groups import group_labels
 
 YEAR = 365.2425 * DAY  # The mean one
 # In seconds
 CYCLES = {"hour": DAY, "weekday": 7 * DAY, "monthday": YEAR / 12, "yearday": YEAR}
-_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+DAYS = "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"
 
 
 @dataclass(frozen=True)
@@ -59,22 +60,31 @@ def date_part(part: str, seconds: Any, clock: Clock) -> Any:
 @dataclass(frozen=True)
 class Weekday(Axis):
     zone: str | None = field(default=None, kw_only=True)  # as `Batch.seconds` takes it
+    groups: list[int] = field(default_factory=lambda: [*range(8)])  # The cells: by day, and missing
 
-    size = 8
+    @property
+    def size(self) -> int:
+        return max(self.groups) + 1
 
     @property
     def name(self) -> str:
         return f"{self.column}.weekday"
 
     def labels(self) -> Sequence[Any]:
-        return [*_DAYS.split(), None]
+        return group_labels([*DAYS, None], self.groups)
 
     def term_name(self, label: Any) -> str:
         return super().term_name(label) if label is None else f"{self.name}={label}"
 
     def positions(self, batch: Batch, marks: Marks) -> Array:
-        return self.express(BatchClock(batch, marks)).astype(np.int32)
+        clock = BatchClock(batch, marks)
+        days = date_part("weekday", clock.seconds(self.column, self.zone), clock)
+        return np.array(self.groups, np.int32)[np.nan_to_num(days, nan=7).astype(int)]
 
-    def express(self, language: Language | Clock) -> Any:
+    def express(self, language: Language) -> Any:
         seconds = language.seconds(self.column, self.zone)
-        return language.if_missing(seconds, 7.0, date_part("weekday", seconds, language))
+        *others, sunday, missing = map(float, self.groups)
+        cell = date_part("weekday", seconds, language)
+        if self.groups != [*range(8)]:
+            cell = language.if_among(cell, dict(enumerate(others)), sunday)
+        return language.if_missing(seconds, missing, cell)

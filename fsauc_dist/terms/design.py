@@ -6,7 +6,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.profile import Profile
-from fsauc_dist.data.selection import NO_VALUES, Selection, leave_out
+from fsauc_dist.data.selection import NO_REPEATS, NO_VALUES, Selection, leave_out
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import MAX_TERMS, Encoding
@@ -17,7 +17,6 @@ from fsauc_dist.terms.number import Gap, Number
 from fsauc_dist.terms.table import Table
 from fsauc_dist.terms.vector import SparseVector, Vector
 
-NO_REPEATS = "no value repeats"
 _SHORT_VECTOR = 256
 
 

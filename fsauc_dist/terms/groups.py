@@ -29,14 +29,7 @@ class Groups(Levels):
         return self
 
     def labels(self) -> Sequence[Any]:
-        """
-        >>> Groups("job", ["clerk", "doctor", "nurse", None], "text", [1, 0, 0, 2]).labels()
-        ['doctor, nurse', 'clerk', None]
-        """
-        members: list[list[Any]] = [[] for _ in range(self.size)]
-        for level, group in zip(self.levels, self.groups, strict=True):
-            members[group].append(level)
-        return [None if None in own else ", ".join(own) for own in members]
+        return group_labels(self.levels, self.groups)
 
     def positions(self, batch: Batch, marks: Marks) -> Array:
         return self._by_level[super().positions(batch, marks)]
@@ -44,3 +37,14 @@ class Groups(Levels):
     @cached_property
     def _by_level(self) -> Array:
         return np.array(self.cells, np.int32)
+
+
+def group_labels(levels: Sequence[str | None], groups: list[int]) -> list[str | None]:
+    """
+    >>> group_labels(["clerk", "doctor", "nurse", None], [1, 0, 0, 2])
+    ['doctor, nurse', 'clerk', None]
+    """
+    members: list[list[Any]] = [[] for _ in range(max(groups) + 1)]
+    for level, group in zip(levels, groups, strict=True):
+        members[group].append(level)
+    return [None if None in own else ", ".join(own) for own in members]
