@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from fsauc_dist.data.census import Census
+from fsauc_dist.data.counts import are_counts, heavy_levels
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.data.scan import Scan
@@ -129,6 +130,11 @@ def take_pilot(run: Run, holding: Holding, everything: bool = False) -> Pilot:
     survey = Survey(run, holding, everything)
     profile, counts = survey.profile(), survey.census.counts.sum(axis=0)
     rows = [chunk for sample in profile.samples for chunk in sample.finish().chunks]
+    if options.group is None and are_counts(rows, selection.columns):
+        for name, found in profile.categories.items():
+            if found.levels and selection.categories[name] != "tokens":
+                repeated = found.repeated | heavy_levels(rows, name)
+                profile.categories[name] = replace(found, repeated=repeated)
     bits = partial(settings.hash_bits, options, counts.sum() / profile.rows)
     encoding = design(selection, profile, options.knots, bits)
     empty = [] if survey.complete else settings.empty_columns(selection)

@@ -14,7 +14,8 @@ from fsauc_dist.data.reader import Chunk, Reader, row_hashes
 _SHARED = 0  # in place of a level's one owner
 _LEVELS = pa.schema({"level": pa.large_string(), "rows": pa.int64(), "owner": pa.uint64()})
 _MOST_COPIES, _MOST_IN_A_GROUP = 20, 1000  # More rows than these are not one person's.
-_BY_CHANCE = 0.01  # Where two rows are equal more often than this, equal rows are not copies.
+# Where two rows are equal, or of one group, more often than this, that says nothing of a person.
+_EQUAL_BY_CHANCE, _LARGE_GROUP = 0.01, 0.05
 
 
 def _most_rows(reader: Reader) -> int:
@@ -73,8 +74,9 @@ def are_private(levels: pa.Table, sample: list[Chunk], others: list[str], reader
     """Whether each level has only one owner. `others` are the features but its own column."""
     rows, named = levels["rows"].to_numpy(), levels["level"].is_valid().to_numpy()
     owned = (levels["owner"].to_numpy() != _SHARED) & (rows <= _most_rows(reader)) & named
-    if reader.group is None and (rows[owned] > 1).any():
-        hashes = np.concatenate([row_hashes(chunk.batch, others) for chunk in sample])
-        shares = np.unique(hashes, return_counts=True)[1] / len(hashes)
-        owned &= shares @ shares < _BY_CHANCE
+    if (rows[owned] > 1).any():
+        grouped = reader.group is not None
+        keys = [c.split_key if grouped else row_hashes(c.batch, others) for c in sample]
+        shares = np.unique(np.concatenate(keys), return_counts=True)[1] / sum(map(len, keys))
+        owned &= shares @ shares < (_LARGE_GROUP if grouped else _EQUAL_BY_CHANCE)
     return owned | (rows == 1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.census import Census, count_labels
+from fsauc_dist.data.counts import are_counts
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.data.scan import Scan
@@ -19,7 +20,6 @@ from fsauc_dist.run.dataset import Partitioned
 from fsauc_dist.run.run import Run
 from fsauc_dist.shards.coder import Coder, code_rows
 from fsauc_dist.shards.sample import Sampling, Survey, read_piece, survey_of
-from fsauc_dist.shards.split import are_counts
 from fsauc_dist.shards.store import Store, lane_of
 from fsauc_dist.terms.encoding import batch_rows
 

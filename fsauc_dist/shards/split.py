@@ -1,6 +1,5 @@
 """Each row's fold. Rows that are not separate facts share one, so none can vouch for another."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +8,7 @@ import pandas as pd
 from fsauc_dist.core import hashing
 from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.reader import Chunk, Reader, row_hashes
-from fsauc_dist.data.row_sample import column
+from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.shards.shard import Shard
 
 CHECK = FOLDS  # The fold of the rows on which no table is chosen, so that they can judge them all
@@ -74,20 +72,3 @@ def _hashes(shard: Shard) -> Array:
         rows = np.repeat(np.arange(len(shard)), np.diff(sparse.indptr))
         hashing.absorb(hashes, np.bincount(rows, spread, len(shard)).view(np.uint64))
     return hashes
-
-
-def are_counts(sample: Sequence[Chunk], features: list[str]) -> bool:
-    """Grouped rows have whole weights, a row at most for each class, and often one for both."""
-    weight, positive = column(sample, "weight"), column(sample, "positive")
-    if not (np.array_equal(weight, np.round(weight)) and 1 < weight.max() < 2**53):
-        return False
-    pattern, patterns = pd.factorize(
-        np.concatenate([row_hashes(c.batch, features) for c in sample])
-    )
-    rows, weights = (
-        np.bincount(2 * pattern + positive, own, 2 * len(patterns)).reshape(-1, 2)
-        for own in (None, weight)
-    )
-    rare = weights[:, weights.sum(axis=0).argmin()]
-    once = np.count_nonzero(rows) > 0.9 * len(weight)
-    return bool(once and rare @ rows.all(axis=1) > 0.3 * rare.sum())

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import hash_text
+from fsauc_dist.data.counts import heavy_levels
 from fsauc_dist.data.matching import Matcher
 from fsauc_dist.data.profile import profile_of
 from fsauc_dist.data.row_sample import column
@@ -149,13 +150,11 @@ def _line(name: str, x: Array, special: list[float], reading: Reading) -> Number
 
 def common_levels(reading: Reading, name: str) -> dict[str | None, int]:
     """The rows of each level that may be listed."""
-    found, heavy = reading.survey.levels[name], [pa.array([], pa.large_string())]
-    for chunk in reading.sample if reading.counted else ():
-        levels = chunk.batch.table[name].filter(chunk.weight > 1)
-        heavy.append(chunk.batch.text(name, levels).cast(pa.large_string()))
+    found = reading.survey.levels[name]
+    heavy = heavy_levels(reading.sample, name) if reading.counted else set()
     others = [other for other in reading.sampling.columns if other != name]
     listed = ~are_private(found, reading.sample, others, reading.reader)
-    listed |= pc.is_in(found["level"], pa.concat_arrays(heavy)).to_numpy()
+    listed |= pc.is_in(found["level"], pa.array(heavy, pa.large_string())).to_numpy()
     found = found.filter(listed)[: most_levels(reading.run.options)]
     return dict(zip(found["level"].to_pylist(), found["rows"].to_pylist(), strict=True))
 
