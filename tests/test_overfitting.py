@@ -130,3 +130,28 @@ def test_a_warning_quotes_no_rare_value(tmp_path):
     said, text = " ".join(model.training.warnings), (tmp_path / "model.json").read_text()
     assert "case or spaces" in said and "holds dates" in said
     assert "secret" not in text.lower() and "1941-" not in text
+
+
+def test_steps_leave_out_columns_of_noise():
+    frame = pd.DataFrame(np.random.default_rng(5).standard_normal((2000, 60))).add_prefix("x")
+    tables = fit(labelled(frame, frame.x0 - 1), terms="steps").tables
+    assert "x0" in tables and len(tables) <= 4
+
+
+@pytest.mark.parametrize("terms", ["linear", "curves"])
+def test_a_level_whose_one_row_is_a_count_is_listed(terms):
+    shop = np.random.default_rng(5).integers(0, 100, 5000)
+    frame = labelled(pd.DataFrame({"shop": shop.astype(str)}), shop / 20 - 6)
+    counts = frame.groupby(["shop", "y"]).size().rename("n").reset_index()
+    assert (counts.shop.value_counts() == 1).sum() > 20
+    assert len(fit(counts, weight="n", terms=terms).tables["shop"]) == 100
+
+
+def test_a_surveys_weights_are_not_counts():
+    def rows(count, seed):
+        levels = np.random.default_rng(seed).integers(0, [12, 10, 8, 6], (count, 4))
+        return labelled(pd.DataFrame(levels.astype(str)).add_prefix("c"), levels[:, 0] / 8 - 2)
+
+    frame, test = rows(3000, 5).drop_duplicates(), rows(5000, 6)
+    frame["w"] = np.random.default_rng(7).integers(500, 3000, len(frame))
+    assert log_loss(test.y, fit(frame, weight="w", terms="tables").predict_proba(test)) < 0.55

@@ -128,3 +128,16 @@ def test_an_update_with_rows_that_the_model_has_had_says_so(tmp_path, options):
         fit(payments(2000, seed=2)[[*model.encoding.columns, "y"]], init=model)
     with pytest.warns(FsaucWarning, match="already been trained on these rows"):
         fit(frame, init=later)
+
+
+@pytest.mark.parametrize("terms", ["curves", "steps"])
+@pytest.mark.parametrize("yearly", [False, True])
+def test_one_years_incident_is_not_a_season(terms, yearly):
+    rng = np.random.default_rng(5)
+    days, x = rng.uniform(0, 1095, 12_000), rng.standard_normal(12_000)
+    frame = pd.DataFrame({"t": pd.Timestamp("2021-01-01") + pd.to_timedelta(days, "D"), "x": x})
+    burst = (abs(days % 365 - 50) < 15) & ((days // 365 == 1) | yearly)
+    model = fit(labelled(frame, x - 2 + 3 * burst), terms=terms, time="t")
+    later = pd.DataFrame({"t": pd.to_datetime(["2024-02-19", "2024-08-19"]), "x": 0.0})
+    rise = -np.diff(model.decision_function(later))[0]
+    assert rise > 2 if yearly else rise < 0.6

@@ -182,3 +182,25 @@ def test_a_model_of_weighted_rows_takes_rows_without_weights():
     with pytest.raises(FsaucError, match="no column 'w'"):
         fit(new, init=model)
     assert auc(fit(new, init=model, weight=False), new) > auc(model, new) - 0.002
+
+
+def test_small_updates_leave_a_good_model_as_good():
+    model, test = fit(numbers(10_000, 6), terms="tables"), numbers(10_000, 6, seed=1)
+    updated = model
+    for seed in range(2, 7):
+        updated = fit(numbers(150, 6, seed=seed), init=updated)
+    assert auc(updated, test) > auc(model, test) - 0.003
+
+
+@pytest.mark.parametrize("terms", ["linear", "steps", "tables"])
+def test_the_old_rows_count_in_the_class_rate(terms):
+    old, new = numbers(10_000, 6, rate=0.1), numbers(1000, 6, rate=0.6, seed=1)
+    both = pd.concat([old, new])
+    model = fit(new, init=fit(old, terms=terms))
+    assert model.predict_proba(both).mean() == pytest.approx(both.y.mean(), abs=0.015)
+
+
+def test_an_update_puts_right_a_model_that_was_sure_and_wrong():
+    frame, test = numbers(3000), numbers(3000, seed=1)
+    wrong = fit(frame.assign(y=(frame.x4 + frame.x2 > 0) * 1))
+    assert auc(fit(frame, init=wrong, decay=0), test) > auc(fit(frame), test) - 0.005

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -123,6 +124,15 @@ class Draft:
         """By cell: G, H, the user's weights and, if they are counted, the positives'."""
         return np.array(store.total(sums.support, *self.current(), self.coder.counted))
 
+    def add(self, ladders: list[Ladder], store: Store) -> None:
+        """In an update, the old rows did without these tables, and so hold them near zero."""
+        self.ladders += ladders
+        if self.anchor[1]:
+            bends = self.support(store)[1]
+            for ladder, own in zip(self.ladders, self.by_ladder(bends), strict=True):
+                if ladder in ladders:
+                    ladder.memory = own * (self.anchor[1] / bends[0])
+
     def solve(
         self,
         store: Store,
@@ -158,18 +168,22 @@ class Draft:
                 start * np.float32(doubt),
             )
         held = bool(stiffness.any() or push.any())
+        # Every table can move the old rows' mean score, so that is also held as a whole.
+        shares = memory / (memory[0] or 1)
+        shares[1 : 1 + self.coder.plain.measurements] = 0
 
         def evaluate(point: Array, bend: bool = False) -> Any:
             moved, pulled = basis @ point, penalties * (point - centre)
             totals, descent, *rest = store.total(sums.gradient, shared, base + moved, bend)
             loss, self.pull = totals[0] + _dot(pulled, point - centre) / 2, float(totals[1])
             if held:
-                loss += _dot(moved, stiffness * moved / 2 - push)
-                descent = descent + push - stiffness * moved
+                drift = _dot(shares, moved)
+                loss += _dot(moved, stiffness * moved / 2 - push) + memory[0] * drift**2 / 2
+                descent = descent + push - stiffness * moved - memory[0] * drift * shares
             return float(loss), pulled - across @ descent, *rest
 
         *known, curvature = evaluate(start, bend=True)
-        means = curvature / (curvature[0] + stiffness[0] + np.float32(1e-3))
+        means = (curvature + memory / 2) / (curvature[0] + stiffness[0] + np.float32(1e-3))
         means[: 1 + self.coder.plain.measurements] = 0
         metric = Metric(ladders, basis, curvature + stiffness).inverse(penalties, across @ means)
         point, self.scale = descend(
@@ -187,9 +201,12 @@ class Draft:
         (found,) = store.total(sums.by_fold, *self.current())
         return self.ladders[0 if tables.plain_folded else plain : plain + tables.folded], found
 
-    def tune(self, store: Store) -> None:
+    def tune(self, store: Store, only: list[Ladder] | None = None) -> None:
         if self.ridge is None and (found := self.fold_sums(store))[0]:
-            tune_ridges(*found, self.noise)
+            ladders, by_fold = found
+            tuned = [one in (only or ladders) for one in ladders]
+            cells = np.repeat(tuned, [one.table.size for one in ladders])
+            tune_ridges([*compress(ladders, tuned)], by_fold[cells], self.noise)
 
     def measure_noise(self, store: Store) -> None:
         """Before any fit can hide it."""

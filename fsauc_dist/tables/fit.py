@@ -25,9 +25,11 @@ _ROUNDS = 3  # The first fits each column's own table. A fourth would add little
 # A draw has `_RATE` rows for each unit of Σ|G|, which is about twice the rare class, and some more.
 _RATE, _MORE_ROWS = 2.5, 30_000
 _TUNINGS, _EVALUATIONS = 3, 4  # of the first round's ridges, and of the loss between them
+_MOST_EVALUATIONS = 100
 # In nats, for each unit of Σ|G|: a step that ends a fit, and a cross's least gain on random
 # folds and on periods, which are a sterner test
 _ENOUGH, _LEAST_GAIN, _DATED_GAIN = 2e-4, 8e-5, 2e-5
+_UPDATE_GAIN = 4.0  # nats. Each update is another chance for a cross to gain by luck.
 _A_KNOT = 0.02  # nats
 # The other columns of every model's history
 _UNMEASURED = "held_out_auc", "validation_auc", "step_size", "radius", "loss", "gap"
@@ -125,12 +127,13 @@ class Trainer:
         beyond = [own[2:] for own in self.state.excess if len(own) > 2]
         return np.sum([self.state.support[2:], *beyond], axis=0).clip(0)
 
-    def _draw(self, last: bool = False) -> Store:
+    def _draw(self, last: bool = False, periods: bool = False) -> Store:
         """Periods judge the crosses. The first round measures how far rows repeat each other."""
         draft, number = self.draft, self.state.rounds
         most = max(self.prepared.reading.limit / 4, 200_000)
         rate = min(self.rate, most / max(draft.pull, 1e-9))
-        seed, periods = [self.run.options.seed, number + last], self.dated and number > 0
+        seed = [self.run.options.seed, number + last]
+        periods |= self.dated and number > 0
         return self.shards.map(draws.draw, *draft.current(), rate, seed, last, periods)
 
     def _round(self) -> bool:
@@ -141,12 +144,13 @@ class Trainer:
             stepper = Stepper(draft, self.shards, options, self.prepared.start.ordered)
             (stepper.exchange if number else stepper.add)(drawn, self.enough)
             return True
-        limits = self.max_order, self.least_gain, self.dated
+        least_gain = max(self.least_gain, _UPDATE_GAIN if self.run.dataset.init else 0)
+        limits = self.max_order, least_gain, self.dated
         grower = Grower(draft, self._crossable(), *limits, options.seed)
         if not number:
             self._first_round(drawn, grower)
         elif found := grower.searched(drawn, number):
-            draft.ladders += [Ladder.of(x.table, cross_rungs(x.table, x.ridge)) for x in found]
+            draft.add([Ladder.of(x.table, cross_rungs(x.table, x.ridge)) for x in found], drawn)
             draft.solve(drawn, 6, self.enough)
         else:
             return False
@@ -156,6 +160,8 @@ class Trainer:
     def _first_round(self, drawn: Store, grower: Grower) -> None:
         """Each column's own table with its ridges, and the crosses that the user named."""
         draft, options = self.draft, self.run.options
+        if self.run.dataset.init:  # What the old model gets wrong would be taken for noise.
+            draft.solve(drawn, _MOST_EVALUATIONS, self.enough)
         draft.measure_noise(drawn)
         # Ridges tuned on an unfinished fit come out too high, which only later rounds make up for.
         draft.solve(drawn, _EVALUATIONS * (4 if self.rounds == 1 else 1), self.enough)
@@ -168,6 +174,11 @@ class Trainer:
             # Where old rows count, changes are small, and ridges would rise until none was learnt.
             if options.terms != "steps" and not (self.run.dataset.init and options.decay):
                 draft.tune(drawn)
+            draft.solve(drawn, _EVALUATIONS, self.enough)
+        season = [one for one in draft.ladders if one.table.name == f"{options.time}.yearday"]
+        if season and self.dated and not self.run.dataset.init:
+            # On random folds, one year's incident would pass for a season.
+            draft.tune(self._draw(periods=True), season)
             draft.solve(drawn, _EVALUATIONS, self.enough)
 
     def _crossable(self) -> Array:

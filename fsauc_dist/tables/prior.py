@@ -89,7 +89,12 @@ def updated_start(reading: Reading, model: Model) -> Start:
                 ladder.memory * units.scale[span] ** 2,
             )
     rate = model.training.positives / model.training.rows
-    start.anchor = float(intercept), options.decay * model.training.rows * rate * (1 - rate)
+    # A table in which every row has one cell knows their whole curvature.
+    rows = 0.99 * options.decay * model.purified.total
+    points = [own for own in start.ladders if own.table.form is Form.POINT and own.table.listed]
+    whole = [own.memory.sum() for own in points if own.earlier[:, 0].sum() > rows]
+    bend = max(whole, default=options.decay * model.training.rows * rate * (1 - rate))
+    start.anchor = float(intercept), float(bend)
     return start
 
 

@@ -98,11 +98,9 @@ def named_cross(
 
 class _Rows:
     def __init__(self, binnings: list[Binning], brief: Brief, rows: Shard, seed: list[int]) -> None:
-        assert rows.score is not None
         self._binnings, self._brief, self._rows = binnings, brief, rows
         self._rng = np.random.default_rng(seed)
-        _, g, h = logistic(rows.score, rows.positive, rows.weight)
-        g -= h * (g.sum() / (h.sum() + 1))  # The intercept will take that, so no table has credit.
+        g, h = _beyond_the_rate(rows)
         self._sums = np.column_stack([g / brief.noise, h / brief.noise, rows.fold])
         tried = _RIDGES if brief.ridge is None else np.array([brief.ridge / brief.noise])
         finest = np.clip(math.sqrt(len(rows) / _ROWS_A_CELL), 8, _MOST_CELLS)
@@ -252,6 +250,18 @@ class _Rows:
         table, keys = Table(tuple(axes)), np.sort(keys)
         whole = table.size <= WHOLE_CELLS or not table.discrete
         return table if whole else table.keeping(keys[np.diff(keys, prepend=-1) > 0])
+
+
+def _beyond_the_rate(rows: Shard) -> tuple[Array, Array]:
+    """G and H as if the intercept fitted these rows, so that no table has credit for their rate."""
+    scores = rows.score
+    assert scores is not None
+    for _ in range(10):  # In an update, the old rows may hold it far from theirs.
+        _, g, h = logistic(scores, rows.positive, rows.weight)
+        if abs(shift := g.sum() / (h.sum() + 1)) < 0.1:
+            break
+        scores = scores + shift.clip(-1, 1)
+    return g - h * shift, h
 
 
 def _own_cells(binning: Binning) -> Array:

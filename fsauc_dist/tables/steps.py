@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
 
-from fsauc_dist.core.gains import FOLDS
+from fsauc_dist.core.gains import FOLDS, held_out_gains
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.runs import best_runs
 from fsauc_dist.data.matching import Matcher
@@ -28,6 +28,7 @@ from fsauc_dist.terms.table import Table
 _RIDGE = 3.0
 _A_STEP = 2.0  # nats that one more step must gain
 _A_DIGIT = 0.4  # and one more digit in an edge, on small data
+_A_CHOICE = 1.4  # and a table, for each factor of e in the columns that it was chosen from
 _TURNS = 12  # reductions in which the tables are added, or exchanged
 
 
@@ -88,6 +89,9 @@ class _Column:
         ordinary = cells.max() + 1
         cells[cells < 0] = ordinary + np.arange(np.count_nonzero(cells < 0))
         gains = np.bincount(cells, g) ** 2 / (2 * (np.bincount(cells, h) + _RIDGE))
+        if axis.name == f"{options.time}.yearday":  # One year's incident is not a season.
+            by_step = np.array([np.bincount(cells, own) for own in by_fold.T], np.float32)
+            held_out_gains(by_step, len(gains), np.full(len(gains), _RIDGE, np.float32), gains)
         return float(gains.sum() - _A_STEP * max(ordinary - 1, 1) - charge), self._axis(cells)
 
     def _given(self, bins: Any) -> Array:
@@ -186,7 +190,8 @@ class Stepper:
         absent = self._sums(draws).items() if count > 0 else ()
         found = [self._columns[name].steps(own) for name, own in absent if name not in present]
         found.sort(key=lambda x: (x[1].name not in given, -x[0]))
-        chosen = [a for gain, a in found[:count] if gain > 0 or a.name in given]
+        luck = _A_CHOICE * math.log(len(self._columns) or 1)
+        chosen = [a for gain, a in found[:count] if gain > luck or a.name in given]
         for axis in chosen or [axis for _, axis in found[: not present]]:
             sign = (options.monotone or {}).get(axis.name, 0)
             draft.ladders.append(
