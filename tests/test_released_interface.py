@@ -32,7 +32,7 @@ def released(section):
 def test_released_arguments_keep_their_names_places_and_defaults(name, arguments):
     signature = inspect.signature(attrgetter(name)(fsauc_dist))
     by_place = [own for own, kind, _ in arguments if kind == "POSITIONAL_OR_KEYWORD"]
-    assert list(signature.bind(*by_place).arguments) == by_place
+    assert list(signature.bind_partial(*by_place).arguments) == by_place
     signature.bind(**{own: None for own, _, _ in arguments})
     defaults = {own: default for own, _, default in arguments if default is not None}
     if name == "Model.to_sql_script":  # A card shares the method, so the next test checks this.
@@ -61,6 +61,7 @@ def fields(tmp_path_factory):
     fsauc_dist.predict(model, rows, out / "scores", reasons=1)
     return {
         "Model": dir(model),
+        "Training": dir(model.training),
         "Tables": dir(model.tables),
         "Scorecard": dir(model.scorecard()),
         "Evaluation": dir(evaluation),
@@ -73,6 +74,11 @@ def fields(tmp_path_factory):
         "segments": evaluation.segments,
         "drift": fsauc_dist.drift(model, rows),
         "predictions": pd.read_parquet(out / "scores"),
+        "cutoffs": evaluation.cutoffs(),
+        "lineage": model.lineage,
+        "steps": fsauc_dist.load(FIXTURES / "release-3/steps.json").tables["shop"],
+        "rounds": fsauc_dist.fit(rows, terms="curves", features=["x"]).history,
+        "backtest": fsauc_dist.backtest(rows, time="at", periods=1, features=["x"]),
     }
 
 
