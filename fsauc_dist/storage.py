@@ -1,23 +1,40 @@
-"""Whole files on any fsspec file system, written atomically."""
+"""Files on any fsspec file system: atomic writes, and errors that are retried or named."""
 
 import errno
 import os
 import re
 import shutil
+import time
 import uuid
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from fsauc_dist.errors import FsaucError, PathNotFound, StorageError, require
+from fsauc_dist.errors import FsaucError, PassingError, PathNotFound, StorageError, require
 
 Location = str | os.PathLike[str]
 StorageOptions = dict[str, Any] | None
+Result = TypeVar("Result")
+
+CHECK_ACCESS = "Check the path and storage_options."
+CHECK_ROOM = "Check the path, its permissions and the free space."
+_RETRY_PAUSES = (0.1, 0.5, 2.0, 8.0)  # seconds
+_LASTING_TYPES = (
+    *(FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError),
+    *(ValueError, TypeError, LookupError, AttributeError, NotImplementedError, MemoryError),
+)
+_LASTING_CODES = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS),
+    *(errno.EINVAL, errno.ELOOP, errno.ENAMETOOLONG),
+}
+# gcsfs raises a 403 as a plain OSError, and the other clients have classes of their own.
+_REFUSAL = re.compile("Forbidden|Credentials|Authenticat")
 
 
 def redact(text: object) -> str:
@@ -41,9 +58,64 @@ def resolve(location: Location, options: StorageOptions) -> tuple[AbstractFileSy
         return LocalFileSystem(), LocalFileSystem._strip_protocol(url)
     try:
         # A cached listing would hide a file that has changed.
-        return fsspec.url_to_fs(url, **{"use_listings_cache": False, **(options or {})})
+        fs, path = fsspec.url_to_fs(url, **{"use_listings_cache": False, **(options or {})})
     except (ImportError, ValueError, TypeError) as error:
         raise FsaucError(f"Cannot open {redact(url)}: {redact(error)}") from None
+    # Some file systems keep a last slash, which would make another name of the same folder.
+    return fs, path if "://" in path else path.rstrip("/") or path
+
+
+def may_pass(error: Exception) -> bool:
+    """Whether the same request could succeed later, as after a timeout or a 503."""
+    if isinstance(error, _LASTING_TYPES):
+        return isinstance(error, PassingError)
+    return getattr(error, "errno", None) not in _LASTING_CODES and not _REFUSAL.search(repr(error))
+
+
+def failure(error: Exception, action: str, place: object, remedy: str = CHECK_ACCESS) -> FsaucError:
+    """Any store's or library's error as one of ours, which names the place and the remedy."""
+    if isinstance(error, FsaucError):
+        return error
+    lasting = PathNotFound if isinstance(error, FileNotFoundError) else StorageError
+    detail = redact(error).strip().rstrip(".")[:600]
+    message = f"Cannot {action} {redact(place)}: {detail}. {remedy}"
+    return (PassingError if may_pass(error) else lasting)(message)
+
+
+@contextmanager
+def naming(action: str, place: object, remedy: str = CHECK_ACCESS) -> Iterator[None]:
+    """Raise any error of the block as a `failure`. In a task, the engine does the retrying."""
+    try:
+        yield
+    except Exception as error:  # Each object store has exception classes of its own.
+        raise failure(error, action, place, remedy) from None
+
+
+def retried(call: Callable[[], Result]) -> Result:
+    """Repeat a call, after growing pauses, while it fails with an I/O error that may pass."""
+    for pause in _RETRY_PAUSES:
+        try:
+            return call()
+        except OSError as error:
+            if not may_pass(error):
+                raise
+        time.sleep(pause)
+    return call()
+
+
+def attempt(
+    action: str, place: object, call: Callable[[], Result], remedy: str = CHECK_ACCESS
+) -> Result:
+    """A request to storage from the driver. It succeeds, is retried, or stops the call by name."""
+    return retried(naming(action, place, remedy)(call))
+
+
+def describe(fs: AbstractFileSystem, path: str) -> dict[str, Any] | None:
+    """A path's details, or None if it is absent. fsspec's `exists` takes any error for absence."""
+    try:
+        return fs.info(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def is_local(fs: AbstractFileSystem) -> bool:
@@ -53,10 +125,9 @@ def is_local(fs: AbstractFileSystem) -> bool:
 def make_folder(fs: AbstractFileSystem, path: str, private: bool = False) -> None:
     """A new `private` folder on a local disk is its owner's alone. Its parents are as usual."""
     protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
-    if is_local(fs):
-        os.makedirs(path, 0o700 if private else 0o777, exist_ok=True)
-    elif not protocols & {"s3", "gs", "abfs"}:  # There it would create a mistyped bucket.
-        fs.makedirs(path, exist_ok=True)
+    make = partial(os.makedirs, mode=0o700 if private else 0o777) if is_local(fs) else fs.makedirs
+    if not protocols & {"s3", "gs", "abfs"}:  # There it would create a mistyped bucket.
+        attempt("write", path, lambda: make(path, exist_ok=True), CHECK_ROOM)
 
 
 def join(folder: Location, name: str) -> str:
@@ -66,11 +137,9 @@ def join(folder: Location, name: str) -> str:
 def read_bytes(location: Location, options: StorageOptions) -> bytes:
     fs, path = resolve(location, options)
     try:
-        return fs.cat_file(path)
-    except FileNotFoundError:
+        return attempt("read", location, lambda: fs.cat_file(path))
+    except PathNotFound:
         raise PathNotFound(f"No such file: {redact(location)}. Check the path.") from None
-    except Exception as error:  # Each object store has exception classes of its own.
-        raise StorageError(f"Cannot read {redact(location)}: {redact(error)}") from None
 
 
 def write_bytes(
@@ -81,19 +150,14 @@ def write_bytes(
     A `private` file on a local disk is its owner's alone, from the moment that it exists.
     """
     fs, path = resolve(location, options)
-    try:
-        if is_local(fs):
-            _replace(Path(path), content, private)
-        else:
-            fs.pipe_file(path, content)  # An object appears only when its upload completes.
-    except Exception as error:
-        raise StorageError(
-            f"Cannot write {redact(location)}: {redact(error)}. Any earlier version is intact. "
-            "Check the path, its permissions and the free space."
-        ) from None
+    # An object appears only when its upload completes.
+    write = partial(_replace, private=private) if is_local(fs) else fs.pipe_file
+    remedy = f"Any earlier version is intact. {CHECK_ROOM}"
+    attempt("write", location, lambda: write(path, content), remedy)
 
 
-def _replace(path: Path, content: bytes, private: bool) -> None:
+def _replace(name: str, content: bytes, private: bool) -> None:
+    path = Path(name)
     if path.exists() and not path.is_file():  # Such as a pipe, or /dev/stdout
         path.write_bytes(content)
         return
@@ -141,27 +205,26 @@ def copy_access(earlier: Location, new: Location) -> None:
 
 def move_file(fs: AbstractFileSystem, path: str, target: str) -> None:
     if is_local(fs):
-        os.replace(path, target)
+        attempt("write", target, lambda: os.replace(path, target), CHECK_ROOM)
     else:
-        fs.cp_file(path, target)
-        fs.rm_file(path)
+        attempt("write", target, lambda: fs.cp_file(path, target), CHECK_ROOM)
+        remove_file(fs, path)
 
 
-def remove_file(location: Location, options: StorageOptions) -> None:
+def remove_file(fs: AbstractFileSystem, path: str) -> None:
     """A file that is not there counts as removed."""
-    fs, path = resolve(location, options)
-    try:
-        with suppress(FileNotFoundError):
-            fs.rm_file(path)
-    except Exception as error:
-        raise StorageError(f"Cannot remove {redact(location)}: {redact(error)}") from None
+    with suppress(PathNotFound):
+        attempt("remove", path, lambda: fs.rm_file(path))
 
 
 def remove_folder(fs: AbstractFileSystem, path: str) -> None:
+    def remove() -> None:
+        for name in fs.find(path):
+            fs.rm_file(name)
+        if fs.exists(path):
+            fs.rmdir(path)
+
     if is_local(fs):
         shutil.rmtree(path, ignore_errors=True)
-        return
-    for name in fs.find(path) if fs.exists(path) else ():
-        fs.rm_file(name)
-    if fs.exists(path):
-        fs.rmdir(path)
+    else:
+        attempt("remove", path, remove)

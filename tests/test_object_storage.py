@@ -60,7 +60,7 @@ class Flaky(MemoryFileSystem):
 
 
 def test_passing_read_errors_are_retried(monkeypatch):
-    monkeypatch.setattr("fsauc_dist.engines.task._RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr("fsauc_dist.storage._RETRY_PAUSES", (0, 0))
     fsspec.register_implementation("flaky", Flaky, clobber=True)
     Flaky().pipe("data/a.parquet", numbers().to_parquet())
     Flaky.script = iter([True, False, True, True, False, True])

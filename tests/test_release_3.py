@@ -68,7 +68,7 @@ def test_a_finished_checkpoint_gives_its_model(name, tmp_path):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_an_interrupted_checkpoint_goes_on(name, tmp_path):
-    model, events = resumed(name, f"interrupted-{name}", tmp_path)
+    model, _ = resumed(name, f"interrupted-{name}", tmp_path)
     assert np.corrcoef(model.decision_function(ROWS), SCORES[name])[0, 1] > 0.98
     # The first phase's time is the stored one, so that work was not done again.
     stored = np.load(FOLDER / f"interrupted-{name}/journal.npz")["record"].tobytes().decode()

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,9 +10,8 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from fsauc_dist.errors import FsaucError, PassingError
-
-_RETRY_PAUSES = (0.1, 0.5, 2.0, 8.0)
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.storage import retried
 
 
 @dataclass(frozen=True)
@@ -33,12 +31,7 @@ def run_task(function: Callable[..., Any], *args: Any) -> Any:
             return arg
     try:
         with one_blas_thread():
-            for pause in _RETRY_PAUSES:
-                try:
-                    return function(*args)
-                except PassingError:
-                    time.sleep(pause)
-            return function(*args)
+            return retried(lambda: function(*args))
     except FsaucError as error:
         return Failure(error)
 

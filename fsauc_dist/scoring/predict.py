@@ -124,7 +124,8 @@ def _write_all(job: _Job, partitions: list[Partition], folder: str, engine: Engi
         job = replace(job, kept=job.kept.with_nanoseconds(finer))
         return _write_all(job, partitions, folder, engine)
     if not total.rows:
-        write_tables(job.fs, paths[0], [pa.RecordBatch.from_pylist([], job.schema)])
+        empty = pa.RecordBatch.from_pylist([], job.schema)
+        storage.retried(lambda: write_tables(job.fs, paths[0], [empty]))
     return total
 
 

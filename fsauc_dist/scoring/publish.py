@@ -6,12 +6,12 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from fsspec import AbstractFileSystem
 
 from fsauc_dist import storage
-from fsauc_dist.data.sources.files import listing_errors
-from fsauc_dist.errors import FsaucError, PathExists, StorageError
+from fsauc_dist.errors import PathExists
 
 _DONE = "_SUCCESS"
 _OURS = re.compile(rf"scores-\d+\.parquet|{_DONE}")
@@ -29,27 +29,22 @@ def published(fs: AbstractFileSystem, path: str, shown: str, overwrite: bool) ->
     draft = f"{path if within else posixpath.dirname(path)}/.fsauc-draft-{uuid.uuid4().hex}"
     try:
         yield draft
-        fs.pipe_file(f"{draft}/{_DONE}", b"")
+        storage.attempt("write", shown, lambda: fs.pipe_file(f"{draft}/{_DONE}", b""))
         earlier = _earlier(fs, path, shown, overwrite)
-        if local and not os.path.exists(path):
-            os.rename(draft, path)
-        else:
-            _exchange(fs, draft, path, earlier)
-    except OSError as error:
-        if isinstance(error, FsaucError):
-            raise
-        raise StorageError(
-            f"Cannot write {shown}: {storage.redact(error)}. "
-            "Check the path, its permissions and the free space."
-        ) from None
+        with storage.naming("write", shown, storage.CHECK_ROOM):
+            if local and not os.path.exists(path):
+                os.rename(draft, path)
+            else:
+                _exchange(fs, draft, path, earlier)
     finally:
         storage.remove_folder(fs, draft)
 
 
 def _earlier(fs: AbstractFileSystem, path: str, shown: str, overwrite: bool) -> list[str]:
     """The names of the files of an earlier result, if there is nothing else."""
-    with listing_errors(shown):
-        entries = fs.ls(path, detail=True) if fs.exists(path) else []
+    entries: list[Any] = storage.attempt(
+        "list", shown, lambda: fs.ls(path, detail=True) if storage.describe(fs, path) else []
+    )
     found = {
         name: entry["type"] != "directory" and bool(_OURS.fullmatch(name))
         for entry in entries
@@ -69,7 +64,8 @@ def _earlier(fs: AbstractFileSystem, path: str, shown: str, overwrite: bool) -> 
 def _exchange(fs: AbstractFileSystem, draft: str, path: str, earlier: list[str]) -> None:
     """_SUCCESS leaves first and arrives last. The earlier files are set aside until it has."""
     aside = f"{path}/.fsauc-earlier-{uuid.uuid4().hex}"
-    names = sorted(map(posixpath.basename, fs.ls(draft, detail=False)), reverse=True)
+    written = storage.attempt("list", draft, lambda: fs.ls(draft, detail=False))
+    names = sorted(map(posixpath.basename, written), reverse=True)
     if earlier and storage.is_local(fs):
         for name in names:
             storage.copy_access(f"{path}/{earlier[-1]}", f"{draft}/{name}")

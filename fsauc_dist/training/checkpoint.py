@@ -89,7 +89,7 @@ class Store:
         storage.write_bytes(self._path(name), content, self._options, private=True)
 
     def remove(self, name: str) -> None:
-        storage.remove_file(self._path(name), self._options)
+        storage.remove_file(*storage.resolve(self._path(name), self._options))
 
 
 class Checkpoint(Journal):

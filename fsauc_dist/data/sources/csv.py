@@ -155,5 +155,5 @@ def _shared(copy: Converted, folder: str, options: storage.StorageOptions) -> Fi
     target = storage.join(folder, os.path.basename(copy.path))
     fs, path = storage.resolve(target, options)
     if not storage.is_local(fs):
-        fs.put_file(copy.path, path)
+        storage.attempt("write", target, lambda: fs.put_file(copy.path, path), storage.CHECK_ROOM)
     return replace(list_files([target], options)[0], original=copy.file.place)

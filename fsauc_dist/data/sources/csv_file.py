@@ -4,13 +4,14 @@ import glob
 import io
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 import duckdb
 import pyarrow as pa
@@ -77,7 +78,7 @@ class Converter:
 
     def convert(self, file: File, number: int) -> Converted | None:
         """With the types that DuckDB finds. None for a file of nothing but blank lines."""
-        header = self._copy(file, announce=True)
+        header = storage.retried(lambda: self._copy(file, announce=True))
         if not header:
             return None
         path = os.path.join(self._folder, f"typed-{number}.parquet")
@@ -108,7 +109,7 @@ class Converter:
 
     def verbatim(self, file: File, names: list[str | None], path: str) -> None:
         """Write the text of these columns, as c0, c1 and so on."""
-        self._copy(file, announce=False)
+        storage.retried(lambda: self._copy(file, announce=False))
         cells = [f"{quoted(n) if n else 'NULL'}::VARCHAR AS c{k}" for k, n in enumerate(names)]
         self._parse(file, lambda: self._read_text().project(", ".join(cells)).write_parquet(path))
 
@@ -154,7 +155,7 @@ class Converter:
         within, bare = False, 0
         try:
             with (
-                file.fs.open(file.path, "rb") as raw,
+                _fetched(file, self._folder) as raw,
                 io.TextIOWrapper(pa.input_stream(raw, codec), self._encoding, newline="") as lines,
                 open(self._text, "w", encoding="utf-8", newline="") as copy,
             ):
@@ -171,6 +172,8 @@ class Converter:
                         header = header or line
                     copy.write(line)
         except (ValueError, LookupError, OSError) as error:
+            if isinstance(error, FsaucError) or getattr(error, "errno", None):
+                raise storage.failure(error, "convert", file.place, storage.CHECK_ROOM) from None
             raise _unreadable(file, storage.redact(error)) from None
         if bare and announce:
             warn(f"{file.place} has {bare:,} rows of nothing but separators, which are skipped.")
@@ -194,6 +197,18 @@ class Converter:
                 while not future.done():
                     self._database.interrupt()
                     wait([future], 0.05)
+
+
+def _fetched(file: File, folder: str) -> IO[bytes]:
+    """The file on a local disk, so that a store's errors are never taken for the text's."""
+    with storage.naming("read", file.place):
+        if storage.is_local(file.fs):
+            return open(file.path, "rb")
+        copy = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  The caller closes it.
+        with file.fs.open(file.path, "rb") as remote:
+            shutil.copyfileobj(remote, copy, 2**23)
+        copy.seek(0)
+        return copy
 
 
 def _unreadable(file: File, detail: str) -> FsaucError:

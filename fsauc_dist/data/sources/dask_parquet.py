@@ -10,9 +10,10 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 
+from fsauc_dist import storage
 from fsauc_dist.data.sources.base import Expected, Names, Partition, RowMapper, Source
 from fsauc_dist.data.sources.dask_frame import PLACE, DaskSource
-from fsauc_dist.data.sources.files import File, listing_errors, natural, stamp_of
+from fsauc_dist.data.sources.files import File, natural, stamp_of
 from fsauc_dist.data.sources.names import respelling_one
 from fsauc_dist.data.sources.parquet import ParquetSource
 from fsauc_dist.data.sources.table_formats import refuse_part_of_table
@@ -39,7 +40,8 @@ def open_dask(
         own = _dask_filter(read.filters)
     except FsaucError:  # Such as an Arrow expression, which only Dask can apply
         return computed()
-    files = ParquetSource(_files(read), PLACE, session.engine, expected, both(own, where))
+    listed = storage.attempt("list", f"the files of {PLACE}", partial(_files, read))
+    files = ParquetSource(listed, PLACE, session.engine, expected, both(own, where))
     spelled = respelling_one([str(name) for name in frame.columns], expected.names)
     dtypes = {spelled.get(str(name), str(name)): dtype for name, dtype in frame.dtypes.items()}
     if not set(files.schema.names).issuperset(dtypes):
@@ -102,10 +104,9 @@ def _files(read: ParquetRead) -> list[File]:
     for path in read.paths:
         folders.setdefault(posixpath.dirname(path), []).append(path)
     infos: dict[str, Any] = {}
-    with listing_errors(f"the files of {PLACE}"):
-        for folder, paths in folders.items():
-            if len(paths) > 1 and fs.async_impl and "://" not in folder:  # One request for all
-                infos |= {info["name"]: info for info in fs.ls(folder, detail=True)}
-            infos |= {path: fs.info(path) for path in paths if path not in infos}
+    for folder, paths in folders.items():
+        if len(paths) > 1 and fs.async_impl and "://" not in folder:  # One request for all
+            infos |= {info["name"]: info for info in fs.ls(folder, detail=True)}
+        infos |= {path: fs.info(path) for path in paths if path not in infos}
     paths = sorted(read.paths, key=natural)
     return [File(fs, path, infos[path]["size"], stamp_of(infos[path]), "") for path in paths]

@@ -4,9 +4,8 @@ import glob
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePosixPath as Posix
 from typing import Any
 
@@ -14,7 +13,7 @@ from fsspec import AbstractFileSystem
 
 from fsauc_dist import storage
 from fsauc_dist.data.sources.table_formats import refuse_part_of_table
-from fsauc_dist.errors import FsaucError, PathNotFound, StorageError, listing, suggestion, warn
+from fsauc_dist.errors import PathNotFound, listing, suggestion, warn
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _TEXT = re.compile(r"\.(csv|tsv|tab|txt)(\.(gz|zst|bz2|xz|zip))?$", re.IGNORECASE)
@@ -52,22 +51,10 @@ def list_files(locations: list[storage.Location], options: storage.StorageOption
     files = {}
     for location in locations:
         fs, path = storage.resolve(location, options)
-        with listing_errors(shown := storage.redact(location)):
-            found = _expand(fs, path, shown)
+        shown = storage.redact(location)
+        found = storage.attempt("list", shown, partial(_expand, fs, path, shown))
         files.update({(fs.protocol, file.path): file for file in found})
     return list(files.values())
-
-
-@contextmanager
-def listing_errors(shown: str) -> Iterator[None]:
-    try:
-        yield
-    except FsaucError:
-        raise
-    except Exception as error:  # Each object store has exception classes of its own.
-        raise StorageError(
-            f"Cannot list {shown}: {storage.redact(error)}. Check the path and storage_options."
-        ) from None
 
 
 def _expand(fs: AbstractFileSystem, path: str, shown: str) -> list[File]:

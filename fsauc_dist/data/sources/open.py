@@ -14,7 +14,7 @@ from fsauc_dist import storage
 from fsauc_dist.data.sources.arrow_types import without_views
 from fsauc_dist.data.sources.base import Expected, Source
 from fsauc_dist.data.sources.delta import delta_at, delta_snapshot
-from fsauc_dist.data.sources.files import list_files, listing_errors
+from fsauc_dist.data.sources.files import list_files
 from fsauc_dist.data.sources.memory import TableSource, attach, frame_source, matrix_to_table
 from fsauc_dist.data.sources.parquet import ParquetSource
 from fsauc_dist.data.sources.snapshot import Snapshot
@@ -107,7 +107,7 @@ def open_source(data: Any, session: Session | None, expected: Expected) -> Sourc
         return RaySource(data, expected, where)
     if _is(data, "polars", "LazyFrame"):
         return spool_polars(data, session, expected, where)
-    if snapshot := _snapshot(data, session.storage_options):
+    if snapshot := storage.retried(lambda: _snapshot(data, session.storage_options)):
         return snapshot.source(session.engine, expected, where)
 
     locations = list(data) if isinstance(data, list | tuple) else [data]
@@ -140,10 +140,10 @@ def _snapshot(data: Any, options: storage.StorageOptions) -> Snapshot | None:
     if not isinstance(data, str | os.PathLike):
         return None
     fs, path = storage.resolve(data, options)
-    url, suffix = path if storage.is_local(fs) else os.fspath(data), None
-    with listing_errors(storage.redact(url)):
+    url, suffix = path if storage.is_local(fs) else os.fspath(data).rstrip("/"), None
+    with storage.naming("list", url):
         if "@" in posixpath.basename(path) and not fs.exists(path):
-            url, _, suffix = url.rstrip("/").rpartition("@")
+            url, _, suffix = url.rpartition("@")
             path = path.rpartition("@")[0].rstrip("/")
         kind = "Iceberg" if ICEBERG_METADATA.search(path) else table_format(fs, path)
     if kind == "Hudi":

@@ -7,20 +7,21 @@ import pyarrow as pa
 
 from fsauc_dist import storage
 from fsauc_dist.data.sources.files import File, stamp_of
-from fsauc_dist.errors import FsaucError, PassingError, PathNotFound, StorageError
+from fsauc_dist.errors import FsaucError, PathNotFound
 
 
 def check_unchanged(file: File) -> None:
-    try:
-        info = file.fs.info(file.path)
-    except FileNotFoundError:
+    with storage.naming("read", file.place):
+        info = storage.describe(file.fs, file.path)
+    if info is None:
         raise PathNotFound(
             f"A worker cannot see {file.place}. If the file is still there, put the data (or, for "
             "CSV, `scratch`) on storage that every worker shares, under the same path."
-        ) from None
-    except Exception as error:
-        raise _read_error(file, error) from None
-    if file.stamp and stamp_of(info) != file.stamp:
+            + " If the table was vacuumed, this version is gone: choose a later one."
+            * (not file.stamp)
+        )
+    # Some stores quote an ETag in a file's details and not in a listing.
+    if file.stamp and stamp_of(info).replace('"', "") != file.stamp.replace('"', ""):
         raise FsaucError(
             f"{file.place} changed while it was being used. "
             "Wait until the data is fully written, then start again."
@@ -30,25 +31,19 @@ def check_unchanged(file: File) -> None:
 @contextmanager
 def opened(file: File) -> Iterator[pa.NativeFile]:
     check_unchanged(file)
+    local = storage.is_local(file.fs)
     try:
-        if storage.is_local(file.fs):
-            stream = pa.OSFile(file.path)
-        else:
-            stream = file.fs.open(file.path, "rb", cache_type="none")
-        with stream:
+        with (
+            pa.OSFile(file.path) if local else file.fs.open(file.path, cache_type="none") as stream
+        ):
             yield stream
     except Exception as error:
         check_unchanged(file)
-        raise _read_error(file, error) from None
-
-
-def _read_error(file: File, error: Exception) -> FsaucError:
-    detail = storage.redact(error).strip().rstrip(".")
-    unparsed = type(error) is OSError and error.errno is None and storage.is_local(file.fs)
-    if unparsed or isinstance(error, pa.ArrowException):
-        return FsaucError(
-            f"{file.place} is not a Parquet file, or is damaged or cut short ({detail}). "
-            "Write it again, or leave it out. A text file must be named .csv or .tsv."
-        )
-    kind = StorageError if isinstance(error, PermissionError) else PassingError
-    return kind(f"Cannot read {file.place}: {detail}. Check the storage and storage_options.")
+        unparsed = local and type(error) is OSError and error.errno is None
+        if unparsed or isinstance(error, pa.ArrowException):
+            detail = storage.redact(error).strip().rstrip(".")
+            raise FsaucError(
+                f"{file.place} is not a Parquet file, or is damaged or cut short ({detail}). "
+                "Write it again, or leave it out. A text file must be named .csv or .tsv."
+            ) from None
+        raise storage.failure(error, "read", file.place) from None

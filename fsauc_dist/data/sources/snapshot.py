@@ -1,8 +1,7 @@
 """The files of one version of a Delta or Iceberg table, read as Parquet by any engine."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
@@ -63,14 +62,6 @@ def parse_version(suffix: str, place: str) -> int | datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-@contextmanager
-def reading(kind: str, place: str) -> Iterator[None]:
-    try:
-        yield
-    except FsaucError:
-        raise
-    except Exception as error:  # Each library and store has exception classes of its own.
-        raise FsaucError(
-            f"Cannot read the {kind} table {place}: {storage.redact(error).strip()[:600]}. "
-            "Check the path and storage_options, or export the table's rows as Parquet."
-        ) from None
+def reading(kind: str, place: str) -> AbstractContextManager[None]:
+    remedy = "Check the path and storage_options, or export the table's rows as Parquet."
+    return storage.naming(f"read the {kind} table", place, remedy)

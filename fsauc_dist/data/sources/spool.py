@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,28 +16,26 @@ from fsauc_dist.data.sources.files import list_files
 from fsauc_dist.data.sources.parquet import ParquetSource
 from fsauc_dist.data.sources.where import Filter
 from fsauc_dist.engines.session import Session
-from fsauc_dist.errors import FsaucError, StorageError
+from fsauc_dist.errors import FsaucError
 
 
 def write_tables(fs: AbstractFileSystem, path: str, tables: Iterable[pa.RecordBatch]) -> int:
-    """Write batches of one schema, and count the rows. No batches make no file."""
-    rows = 0
-    try:
-        with ExitStack() as stack:
-            writer = None
-            for table in tables:
+    """Write batches of one schema, and count the rows. No batches make no file.
+
+    Only the writing is blamed on the path: an error in making a batch stays as it is.
+    """
+    remedy = f"{storage.CHECK_ROOM} All workers must share it (for temporary files, scratch)."
+    writing, rows, writer = partial(storage.naming, "write", path, remedy), 0, None
+    with ExitStack() as stack:
+        for table in tables:
+            with writing():
                 if writer is None:
                     stream = stack.enter_context(fs.open(path, "wb"))
                     writer = stack.enter_context(pq.ParquetWriter(stream, table.schema))
                 writer.write_batch(table)
-                rows += table.num_rows
-    except FsaucError:
-        raise
-    except OSError as error:
-        raise StorageError(
-            f"A worker cannot write {storage.redact(path)}: {storage.redact(error)}. Check the "
-            "path, the free space, and that all workers share it (for temporary files, scratch)."
-        ) from None
+            rows += table.num_rows
+        with writing():
+            stack.close()
     return rows
 
 
@@ -71,14 +70,16 @@ def spool_polars(
 
     place, target = "the Polars LazyFrame", storage.join(session.temporary_folder(), "data.parquet")
     fs, path = storage.resolve(target, session.storage_options)
-    try:
+
+    def write() -> None:
         with fs.open(path, "wb") as stream:
             frame.sink_parquet(stream, row_group_size=2**17)
+
+    try:
+        storage.retried(write)
     except (pl.exceptions.PolarsError, OSError) as error:
-        raise FsaucError(
-            f"Cannot compute {place} into a temporary file: {storage.redact(error)[:600]}. "
-            "Check its query, and the free space."
-        ) from None
+        remedy = "Check its query, and the free space."
+        raise storage.failure(error, "compute", f"{place} into a temporary file", remedy) from None
     file = replace(list_files([target], session.storage_options)[0], original=place)
     source = ParquetSource([file], place, session.engine, expected, where, keys=[{}])
     source.stamp = None  # The copy's name says nothing of its rows.
