@@ -232,5 +232,5 @@ def test_a_private_file_does_not_inherit_an_open_mode(tmp_path, open_umask):
         storage.write_bytes(path := tmp_path / "rows", b"", None, private)
         assert path.stat().st_mode & 0o777 == mode
     for _ in range(2):
-        storage.remove_file(path, None)
+        storage.remove_file(*storage.resolve(path, None))
     assert not list(tmp_path.iterdir())

@@ -1,14 +1,16 @@
 """All that is used of Dask beyond its public interface. tests/test_private_imports.py checks it."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from traceback import walk_tb
 from typing import Any
 
-from dask._task_spec import Task, convert_legacy_graph, parse_input
+from dask._task_spec import DataNode, Task, convert_legacy_graph, parse_input
 from distributed.shuffle._core import P2PBarrierTask
 
-__all__ = ["P2PBarrierTask", "Task", "convert_legacy_graph", "parse_input"]
+__all__ = ["DataNode", "P2PBarrierTask", "Task", "convert_legacy_graph", "parse_input"]
 
 
 def producer(key: str, function: Callable[..., Any], *args: Any) -> Task:
@@ -35,6 +37,12 @@ def sending_at_once(client: Any) -> Iterator[None]:
         yield
     finally:
         stream.interval = usual or stream.interval  # Calls may overlap, in threads.
+
+
+def raised_by_parquet_reader(error: Exception) -> bool:
+    """Dask fuses a read with the user's functions, so only the traceback tells them apart."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    return any(re.match(r"dask\.dataframe\.(dask_expr\.)?io\.parquet", name) for name in modules)
 
 
 def meta_of(collection: Any) -> Any:

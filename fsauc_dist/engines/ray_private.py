@@ -22,3 +22,23 @@ def without_api_server() -> AbstractContextManager[Any]:
 def detached(dataset: Any) -> Any:
     """A Dataset with settings of its own. One derived in the usual way shares its parent's."""
     return type(dataset).copy(dataset, _deep_copy=True)
+
+
+def shuffles(dataset: Any) -> bool:
+    """Whether any step of a Dataset needs all of its input before it gives a row."""
+    from ray.data._internal.logical.operators import AbstractAllToAll, Join, Zip
+
+    steps = dataset._logical_plan.dag.post_order_iter()
+    return any(isinstance(step, AbstractAllToAll | Join | Zip) for step in steps)
+
+
+def raised_by_projection(error: Any) -> bool:
+    """Ray fuses a choice of columns with the user's functions, so only the traceback tells."""
+    return "eval_projection" in error.traceback_str
+
+
+def in_worker() -> bool:
+    """Whether this process runs a task, an actor or a Tune trial, and is not a driver."""
+    import ray
+
+    return ray._private.worker.global_worker.mode == ray.WORKER_MODE

@@ -12,6 +12,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.matching import Matcher
+from fsauc_dist.data.sources.names import respelling_one
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.export import scalars
 from fsauc_dist.export.language import Operand, blend, corners
@@ -59,15 +60,15 @@ def row_reasons(
 
 def _conformed(row: Row, columns: list[str]) -> Row:
     """A name in another case matches where that is unambiguous."""
-    spare, found = [name for name in row.keys() if name not in columns], {}  # noqa: SIM118
-    for column in columns:
-        alike = [name for name in spare if str(name).casefold() == column.casefold()]
-        if column in row or len(alike) == 1:
-            found[column] = row[column] if column in row else row[alike[0]]
-            spare = spare if column in row else [name for name in spare if name != alike[0]]
+    names = [str(name) for name in row.keys()]  # noqa: SIM118  A Series iterates over its values.
+    spelled = respelling_one(names, columns)
+    found = {
+        spelled.get(text, text): row[name] for text, name in zip(names, row.keys(), strict=True)
+    }
+    spare = [name for name in found if name not in columns]
     if absent := [column for column in columns if column not in found]:
         raise FsaucError(
-            f"The row has no column {listing(absent)}.{suggestion(absent[0], map(str, spare))} "
+            f"The row has no column {listing(absent)}.{suggestion(absent[0], spare)} "
             "Give every column of the model, with None for a missing value."
         ) from None
     return found

@@ -66,15 +66,16 @@ def _sparse_frame(start: int, *blocks: Any) -> pd.DataFrame:
     return pd.DataFrame({SPARSE_COLUMN: pd.arrays.ArrowExtensionArray(vectors)}, index)
 
 
-def attach(data: Any, frame: dd.DataFrame, columns: dict[str, Any]) -> dd.DataFrame:
-    """Add columns to `frame`, which is `data` as a DataFrame. Series are matched by index."""
+def attach(data: Any, columns: dict[str, Any]) -> dd.DataFrame:
+    """The data as a DataFrame with more columns, matched by index or, in an array, by position."""
+    frame = as_frame(data := _with_lengths(data) if isinstance(data, da.Array) else data)
     for name, given in columns.items():
         role, values = name.strip("_"), one_column(given)
-        if not isinstance(values, dd.Series):
+        if isinstance(data, da.Array) or not isinstance(values, dd.Series):
             check_same_order(data, values)
         try:
-            if isinstance(data, da.Array) and not np.isnan(data.shape[0]):
-                values = _as_array(values).reshape(-1).rechunk(data.chunks[:1])
+            if isinstance(data, da.Array):
+                values = _with_lengths(values).reshape(-1).rechunk(data.chunks[:1])
             elif not dask.is_dask_collection(values):
                 raise ValueError("it is not a Dask collection")
             frame = frame.assign(**{name: values})
@@ -86,10 +87,10 @@ def attach(data: Any, frame: dd.DataFrame, columns: dict[str, Any]) -> dd.DataFr
     return frame
 
 
-def _as_array(values: Any) -> da.Array:
-    if isinstance(values, dd.Series):
-        return values.to_dask_array(lengths=True)
-    return da.asarray(values)
+def _with_lengths(values: Any) -> da.Array:
+    """Arrays from one frame may be cut into blocks differently, so rows are paired by counting."""
+    array = values.to_dask_array() if isinstance(values, dd.Series) else da.asarray(values)
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
 
 
 def side_by_side(columns: dict[str, Any]) -> dd.DataFrame:

@@ -11,18 +11,25 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fsauc_dist import storage
 from fsauc_dist.data.columns import Batch, Kind, conflict, kind_of
 from fsauc_dist.data.sources.base import Expected, Names, Partition, RowMapper, Source, indexed
 from fsauc_dist.data.sources.dask_columns import unfused
 from fsauc_dist.data.sources.memory import TablePartition, as_text, frame_source, frame_to_partition
-from fsauc_dist.data.sources.names import respelling_one
+from fsauc_dist.data.sources.names import folded
 from fsauc_dist.data.sources.spool import spool_source
+from fsauc_dist.data.sources.view import View
 from fsauc_dist.data.sources.where import Filter, with_tested
 from fsauc_dist.engines.dask import DaskEngine
-from fsauc_dist.engines.dask_private import P2PBarrierTask, convert_legacy_graph, meta_of
+from fsauc_dist.engines.dask_private import (
+    DataNode,
+    P2PBarrierTask,
+    convert_legacy_graph,
+    meta_of,
+    raised_by_parquet_reader,
+)
 from fsauc_dist.engines.session import Session
-from fsauc_dist.errors import FsaucError, PassingError
-from fsauc_dist.storage import redact
+from fsauc_dist.errors import FsaucError
 
 PLACE = "the Dask DataFrame"
 
@@ -33,10 +40,10 @@ class _Rules:
 
     schema: pa.Schema
     categories: frozenset[str]
-    where: Filter | None
+    view: View
 
     def conform(self, frame: pd.DataFrame, place: str) -> tuple[TablePartition, pd.Index]:
-        table = frame_to_partition(frame, place).table
+        table = self.view.renamed(frame_to_partition(frame, place).table)
         for field in self.schema:
             if (k := table.schema.get_field_index(field.name)) < 0:
                 raise FsaucError(f"Column {field.name!r} is not in {place}. Add or exclude it.")
@@ -53,10 +60,8 @@ class _Rules:
                     f"Column {field.name!r} in {place} has codes above 2**53 that became floats, "
                     "which merges them. Read it with dtype_backend='numpy_nullable'."
                 )
-        if self.where is None:
-            return TablePartition(table, place), frame.index
-        mask = self.where.mask(table)
-        return TablePartition(table.filter(mask), place), frame.index[np.asarray(mask, bool)]
+        table, index = self.view.filtered(table, frame.index)
+        return TablePartition(table, place), index
 
 
 def _is_rounded(column: pa.ChunkedArray) -> bool:
@@ -81,14 +86,14 @@ class GraphPartition(Partition):
     def batches(self, columns: list[str], rows: int) -> Iterable[Batch]:
         try:
             frame = dask.get(self._graph, self._key)
-        except (OSError, KeyError, pa.ArrowException) as error:
-            passing = isinstance(error, OSError) and not isinstance(
-                error, FileNotFoundError | PermissionError | pa.ArrowException
+        except Exception as error:
+            if not raised_by_parquet_reader(error):  # It is the user's own, and stays as it is.
+                raise
+            remedy = (
+                "Check that its files are whole, agree on their columns, and are on storage that "
+                "every worker shares."
             )
-            raise (PassingError if passing else FsaucError)(
-                f"Cannot compute {self.place}: {redact(error)}. Check that its files are whole, "
-                "agree on their columns, and are on storage that every worker shares."
-            ) from None
+            raise storage.failure(error, "compute", self.place, remedy) from None
         return _conform(frame, self._rules, self._number).batches(columns, rows)
 
 
@@ -98,17 +103,15 @@ class DaskSource(Source):
     def __init__(
         self, frame: dd.DataFrame, session: Session, expected: Expected, where: Filter | None
     ) -> None:
-        spelled = respelling_one([str(name) for name in frame.columns], expected.names)
-        new = {name: spelled.get(str(name), str(name)) for name in frame.columns}
-        changed = {name: text for name, text in new.items() if name != text}
+        changed = {name: str(name) for name in frame.columns if not isinstance(name, str)}
         self._frame, self._session = frame.rename(columns=changed) if changed else frame, session
         empty = frame_source(meta_of(self._frame), PLACE)
         types = dict(zip(empty.schema.names, empty.schema.types, strict=True))
         # An object column may hold text, lists or decimals: only its values tell.
         objects = [name for name, dtype in self._frame.dtypes.items() if dtype == "object"]
         if expected.needed:  # Scoring reads no column that it has not named.
-            used = set(with_tested(expected.names, where))
-            objects = [name for name in objects if name in used]
+            used = set(map(folded, with_tested(expected.names, where)))
+            objects = [name for name in objects if folded(name) in used]
         if objects:
             head = self._frame[objects].partitions[0].map_partitions(pd.DataFrame.head, 10_000)
             seen = frame_source(head.compute(), _place(0))
@@ -120,16 +123,13 @@ class DaskSource(Source):
         super().__init__(PLACE, pa.schema(types))
         self.flaws, self.notes = empty.flaws, empty.notes
         self._categories = frozenset(expected.levels)
-        self._where = where and where.checked(self.schema, self.flaws, PLACE)
-
-    def _rules(self, columns: list[str]) -> _Rules:
-        schema = pa.schema(self.schema.field(name) for name in with_tested(columns, self._where))
-        return _Rules(schema, self._categories, self._where)
+        self._view = View.onto(self, expected, where)
 
     def _partitions(self, columns: list[str]) -> list[Partition]:
-        rules = self._rules(columns)
+        schema = pa.schema(map(self.schema.field, with_tested(columns, self._view.where)))
+        rules = _Rules(schema, self._categories, self._view)
         with unfused():  # Fusing would change the model.
-            frame = self._frame[rules.schema.names].optimize()
+            frame = self._frame[self._view.stored(columns)].optimize()
             keys, graph = frame.__dask_keys__(), convert_legacy_graph(dict(frame.__dask_graph__()))
             if (graphs := _independent(graph, keys)) is not None:
                 return [GraphPartition(graphs[k], key, rules, k) for k, key in enumerate(keys)]
@@ -144,15 +144,15 @@ class DaskSource(Source):
     def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: Names) -> Any:
         self.check(columns)
         # A model takes a column in whichever type it comes, so the frame's types bind nothing.
-        names = with_tested(columns, self._where)
-        rules = _Rules(pa.schema((n, pa.null()) for n in names), self._categories, self._where)
+        names = with_tested(columns, self._view.where)
+        rules = _Rules(pa.schema((n, pa.null()) for n in names), self._categories, self._view)
 
         def score(frame: pd.DataFrame) -> Any:
             partition, index = rules.conform(frame, PLACE)
             return indexed(mapper(partition.batches(columns, rows)), index, name)
 
         meta = indexed(np.empty(0), meta_of(self._frame).index, name)
-        return self._frame[names].map_partitions(score, meta=meta)
+        return self._frame[self._view.stored(columns)].map_partitions(score, meta=meta)
 
 
 def _place(number: int) -> str:
@@ -160,21 +160,24 @@ def _place(number: int) -> str:
 
 
 def _independent(graph: dict[Any, Any], keys: list[Any]) -> list[dict[Any, Any]] | None:
-    """The tasks behind each key, unless they need the cluster or overlap much."""
-    budget, graphs = 4 * len(graph), []
+    """The tasks behind each key, or None if they need the cluster or if two keys share any work.
+
+    Shared work that ran once for each partition could give each other rows, if it is random.
+    """
+    claimed, graphs = set(), []
     for key in keys:
-        own, stack = {}, [key]
+        tasks, stack = {}, [key]
         while stack:
-            if (needed := stack.pop()) in own:
+            if (needed := stack.pop()) in tasks:
                 continue
             task = graph.get(needed)
-            budget -= 1
             # A persisted partition is a future: it is not in the graph, or stands for itself.
-            if budget < 0 or not callable(task) or isinstance(task, P2PBarrierTask):
+            if not callable(task) or needed in task.dependencies:
                 return None
-            if needed in task.dependencies:
+            if needed in claimed or isinstance(task, P2PBarrierTask):
                 return None
-            own[needed] = task
+            tasks[needed] = task
             stack.extend(task.dependencies)
-        graphs.append(own)
+        claimed |= {name for name, task in tasks.items() if not isinstance(task, DataNode)}
+        graphs.append(tasks)
     return graphs

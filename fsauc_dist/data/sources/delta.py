@@ -41,20 +41,23 @@ _TYPES = {
     "variant": pa.struct({"metadata": pa.binary(), "value": pa.binary()}),
     "void": pa.null(),
 }
-_S3_NAMES = {  # deltalake's, and s3fs's
-    "access_key_id": "key",
-    "secret_access_key": "secret",
-    "session_token": "token",
-    "endpoint": "endpoint_url",
-    "endpoint_url": "endpoint_url",
-}
+# By a URL's first letters: deltalake's options, without their prefix, and their names in fsspec
+_S3 = {"access_key_id": "key", "secret_access_key": "secret", "session_token": "token"}
+_S3 |= dict.fromkeys(("endpoint", "endpoint_url"), "endpoint_url")
+_GCS = dict.fromkeys(
+    ("service_account", "service_account_path", "application_credentials"), "token"
+)
+_AZURE = {name: name for name in ("account_name", "client_id", "client_secret", "tenant_id")}
+_AZURE |= dict.fromkeys(("account_key", "access_key"), "account_key")
+_AZURE |= dict.fromkeys(("sas_token", "sas_key"), "sas_token")
+_STORES = {"s3": _S3, "gs": _GCS, "ab": _AZURE, "az": _AZURE}
 
 
 def delta_snapshot(table: Any, options: storage.StorageOptions) -> Snapshot:
     """The version that this `DeltaTable` has loaded."""
     url = unquote(table.table_uri).removeprefix("file://")
-    if options is None and url.startswith("s3"):
-        options = _s3_options(getattr(table, "_storage_options", None) or {})
+    if options is None:
+        options = _fsspec_options(url[:2], getattr(table, "_storage_options", None) or {})
     return delta_at(url.rstrip("/"), options, f"v{table.version()}")
 
 
@@ -137,12 +140,22 @@ def _partition_value(text: str | None, dtype: pa.DataType) -> pa.Scalar:
     return pa.scalar(text or None, pa.string()).cast(dtype)
 
 
-def _s3_options(given: dict[str, str]) -> dict[str, Any]:
-    own = {name.lower().removeprefix("aws_"): value for name, value in given.items()}
-    return {key: own[name] for name, key in _S3_NAMES.items() if own.get(name)} | {
-        "anon": own.get("skip_signature", "").lower() == "true",
-        "client_kwargs": {"region_name": own.get("region") or own.get("default_region")},
+def _fsspec_options(store: str, given: dict[str, str]) -> dict[str, Any]:
+    """A `DeltaTable`'s own credentials, as fsspec takes them."""
+    plain = {
+        re.sub("^(aws|google|azure_storage|azure)_", "", k.lower()): v for k, v in given.items()
     }
+    options: dict[str, Any] = {
+        key: plain[name] for name, key in _STORES.get(store, {}).items() if plain.get(name)
+    }
+    if store == "gs" and "service_account_key" in plain:
+        options["token"] = json.loads(plain["service_account_key"])
+    if store == "s3":
+        options["anon"] = plain.get("skip_signature", "").lower() == "true"
+        options["client_kwargs"] = {
+            "region_name": plain.get("region") or plain.get("default_region")
+        }
+    return options
 
 
 def _check_readable(state: State, place: str) -> None:

@@ -89,12 +89,12 @@ class Log:
         return state
 
     def _committed(self, version: int) -> float:
-        """The commit's own record of its time outlives a copy of the table, unlike its file's."""
+        """A commit's time in seconds, as Delta's readers take it: in-commit, or else its file's."""
         name = self._commits[version]
         info: Action = next((a["commitInfo"] for a in self._actions(name) if "commitInfo" in a), {})
-        if milliseconds := info.get("inCommitTimestamp") or info.get("timestamp"):
+        if milliseconds := info.get("inCommitTimestamp"):
             return milliseconds / 1000
-        return self._fs.modified(f"{self._folder}/{name}").timestamp()
+        return int(self._fs.modified(f"{self._folder}/{name}").timestamp() * 1000) / 1000
 
     def _actions(self, name: str) -> Iterator[Action]:
         content = self._fs.cat_file(f"{self._folder}/{name}")

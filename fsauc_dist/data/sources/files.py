@@ -1,20 +1,24 @@
 """Finding the files of a data set."""
 
+import errno
 import glob
 import hashlib
 import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import PurePosixPath as Posix
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.utils import glob_translate
 
 from fsauc_dist import storage
 from fsauc_dist.data.sources.table_formats import refuse_part_of_table
 from fsauc_dist.errors import PathNotFound, listing, suggestion, warn
 
+Infos = dict[str, dict[str, Any]]  # fsspec's details, by path
 _PARQUET = (".parquet", ".parq", ".pq")
 _TEXT = re.compile(r"\.(csv|tsv|tab|txt)(\.(gz|zst|bz2|xz|zip))?$", re.IGNORECASE)
 
@@ -58,16 +62,15 @@ def list_files(locations: list[storage.Location], options: storage.StorageOption
 
 
 def _expand(fs: AbstractFileSystem, path: str, shown: str) -> list[File]:
+    info = storage.describe(fs, path)
     # An object store may have an empty object under a folder's own name.
-    if fs.isfile(path) and ((info := fs.info(path))["size"] or not fs.isdir(path)):
-        root, infos = posixpath.dirname(path), {path: info}
-        return _chosen(fs, [path], infos, root, shown)
-    if fs.isdir(path):
+    if info and info["type"] == "file" and (info["size"] or not fs.isdir(path)):
+        return _chosen(fs, [path], {path: info}, posixpath.dirname(path), shown)
+    if info:
         root, infos = path, _find(fs, path)
     elif glob.has_magic(path):
-        root, infos = _literal_root(fs, path), {}
-        for match, info in fs.glob(glob.escape(root) + path[len(root) :], detail=True).items():
-            infos |= _find(fs, match) if info["type"] == "directory" else {match: info}
+        root = _literal_root(fs, path)
+        infos = _matches(fs, root, path[len(root) :].strip("/").split("/"))
     else:
         parent, name = posixpath.split(path)
         near = map(posixpath.basename, fs.ls(parent, detail=False) if fs.isdir(parent) else [])
@@ -75,11 +78,17 @@ def _expand(fs: AbstractFileSystem, path: str, shown: str) -> list[File]:
         raise PathNotFound(f"No such file or folder: {shown}.{hint}")
 
     refuse_part_of_table(fs, root, infos, shown)
-    folders = {
-        str(up) for one in set(map(posixpath.dirname, infos)) for up in Posix(one, "_").parents
-    }
+    folders = _ancestors(infos)
     names = [name for name in infos if name not in folders and not _hidden(name[len(root) :])]
     return _chosen(fs, sorted(names, key=natural), infos, root, shown)
+
+
+def _ancestors(paths: Iterable[str]) -> set[str]:
+    """The folders that hold these paths, at any depth."""
+    folders, level = set[str](), set(paths)
+    while level := set(map(posixpath.dirname, level)) - folders:
+        folders |= level
+    return folders
 
 
 def _literal_root(fs: AbstractFileSystem, pattern: str) -> str:
@@ -114,22 +123,62 @@ def _chosen(
     ]
 
 
-def _find(fs: AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:
-    infos: dict[str, dict[str, Any]] = {}
-    for name, info in fs.find(folder, detail=True).items():
-        if info.get("islink") and fs.isdir(name):  # The search does not follow links.
-            infos |= _find(fs, f"{name}/.")
-        elif not name.endswith("/"):
-            infos[name.replace("/./", "/")] = fs.info(name) if info.get("islink") else info
+def _find(fs: AbstractFileSystem, folder: str) -> Infos:
+    """Every file under a folder, links followed.
+
+    fsspec takes a folder that it cannot list for an empty one, so each of those is listed again.
+    """
+    found = fs.find(folder, withdirs=True, detail=True)
+    folders = {folder, *(name for name, info in found.items() if info["type"] == "directory")}
+    for name in sorted(folders - _ancestors(found)):
+        if not _hidden(name[len(folder) :]) and _children(fs, name):
+            raise OSError(errno.EIO, "the listing was cut short", name)
+    infos: Infos = {}
+    for name, info in found.items():
+        if name in folders or name.endswith("/"):
+            continue
+        if info.get("islink") and not _hidden(name[len(folder) :]):
+            info = fs.info(name)
+        infos |= _find(fs, name) if info["type"] == "directory" else {name: info}
+    return infos
+
+
+def _children(fs: AbstractFileSystem, folder: str) -> Infos:
+    named = {info["name"].rstrip("/"): info for info in fs.ls(folder, detail=True)}
+    return {name: info for name, info in named.items() if name != folder}
+
+
+def _matches(fs: AbstractFileSystem, folder: str, pattern: list[str]) -> Infos:
+    """The files that a glob matches, or that lie in a folder that it matches.
+
+    `pattern` has the glob's parts below the folder. They are matched one at a time, since fsspec's
+    own glob passes over a folder that it cannot list.
+    """
+    if not pattern:
+        return _find(fs, folder)
+    if "**" in pattern[0]:
+        regex = re.compile("|".join(glob_translate("/".join(pattern) + end) for end in ("", "/**")))
+        found = _find(fs, folder).items()
+        return {name: info for name, info in found if regex.match(name[len(folder) + 1 :])}
+    infos: Infos = {}
+    for name, info in _children(fs, folder).items():
+        if fnmatchcase(base := posixpath.basename(name), pattern[0]):
+            if _hidden(base) and glob.has_magic(pattern[0]):
+                infos[f"{name}/"] = info  # It is not read, but may mark a table.
+                continue
+            info = fs.info(name) if info.get("islink") else info
+            if info["type"] == "directory":
+                infos |= _matches(fs, name, pattern[1:])
+            elif not pattern[1:]:
+                infos[name] = info
     return infos
 
 
 def _hidden(relative: str) -> bool:
     """Such as _SUCCESS, _temporary/ and checksums, but not a key such as _day=3."""
     parts = relative.split("/")
-    return any(p.startswith(".") or (p.startswith("_") and "=" not in p) for p in parts) or (
-        relative.endswith((".crc", "_$folder$"))
-    )
+    marked = any(p.startswith(".") or (p.startswith("_") and "=" not in p) for p in parts)
+    return marked or "lost+found" in parts or relative.endswith((".crc", "_$folder$"))
 
 
 def _bare(path: str) -> bool:

@@ -90,7 +90,10 @@ def iceberg_snapshot(table: Any, options: storage.StorageOptions, suffix: str | 
     own_options = cache(partial(_own_options, table.io.properties, place))
     with reading("Iceberg", place):
         scan = table.scan(snapshot_id=None if suffix is None else _chosen(table, suffix, place))
-        schema, tasks = scan.projection(), list(scan.plan_files())  # This refuses equality deletes.
+        tasks = list(scan.plan_files())  # This refuses equality deletes.
+        # A branch is still being written, so unlike a tag it has the table's current schema.
+        is_branch = suffix in metadata.refs and metadata.refs[suffix].snapshot_ref_type == "branch"
+        schema = table.schema() if is_branch else scan.projection()
         arrow = schema_to_pyarrow(schema)
         columns = {field.field_id: arrow.field(field.name) for field in schema.fields}
         files, keys = [], []

@@ -1,6 +1,7 @@
 """Tables, frames and matrices that are already in memory."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from decimal import Decimal
 from typing import Any
 
@@ -22,7 +23,7 @@ from fsauc_dist.data.sources.base import (
     indexed,
     table_batches,
 )
-from fsauc_dist.data.sources.names import respelling_one
+from fsauc_dist.data.sources.view import View
 from fsauc_dist.data.sources.where import Filter
 from fsauc_dist.errors import FsaucError
 
@@ -50,33 +51,16 @@ class TableSource(Source):
     def __init__(self, table: pa.Table, place: str, flaws: Mapping[str, str] | None = None) -> None:
         super().__init__(place, table.schema)
         self.table = table
-        self.index: pd.Index | None = None  # a DataFrame's own
+        self.index = pd.RangeIndex(table.num_rows)  # or a DataFrame's own
         self.flaws.update(flaws or {})
         self.optional.update(stored_index(table.schema))
 
-    def with_table(self, table: pa.Table) -> "TableSource":
-        """The same source with columns added or renamed, or with fewer rows."""
-        source = TableSource(table, self.place)
-        new = dict(zip(self.schema.names, table.schema.names, strict=False))
-        source.flaws = {new[name]: flaw for name, flaw in self.flaws.items()}
-        source.notes = {new[name]: note for name, note in self.notes.items()}
-        source.optional = {new.get(name, name): why for name, why in self.optional.items()}
-        source.index = self.index
-        return source
-
     def as_asked(self, expected: Expected, where: Filter | None) -> "TableSource":
-        source, names = self, self.schema.names
-        if spelled := respelling_one(names, expected.names):
-            source = self.with_table(self.table.rename_columns([spelled.get(n, n) for n in names]))
-        if where:
-            mask = where.checked(source.schema, source.flaws, self.place).mask(source.table)
-            index = source._index()[np.asarray(mask, bool)]
-            source = source.with_table(source.table.filter(mask))
-            source.index = index
+        source = copy(self)
+        source.notes = dict(self.notes)  # Each is removed once it has been given.
+        view = View.onto(source, expected, where)
+        source.table, source.index = view.filtered(view.renamed(self.table), self.index)
         return source
-
-    def _index(self) -> pd.Index:
-        return pd.RangeIndex(self.table.num_rows) if self.index is None else self.index
 
     def _partitions(self, columns: list[str]) -> list[Partition]:
         table = self.table.select(columns)
@@ -86,7 +70,7 @@ class TableSource(Source):
 
     def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: Names) -> Any:
         values = mapper(b for part in self.partitions(columns) for b in part.batches(columns, rows))
-        return values if isinstance(name, str) else indexed(values, self._index(), name)
+        return values if isinstance(name, str) else indexed(values, self.index, name)
 
 
 def stored_index(schema: pa.Schema) -> dict[str, str]:
@@ -96,13 +80,8 @@ def stored_index(schema: pa.Schema) -> dict[str, str]:
     return {name: "it is a stored pandas index" for name in index if isinstance(name, str)}
 
 
-def frame_to_table(frame: pd.DataFrame, place: str) -> tuple[pa.Table, dict[str, str]]:
-    """The frame without its index. A column that Arrow cannot hold is empty, and has a flaw."""
-    source = frame_source(frame, place)
-    return source.table, source.flaws
-
-
 def frame_source(frame: pd.DataFrame, place: str) -> TableSource:
+    """A column that Arrow cannot hold is empty, and has a flaw."""
     names = [str(name) for name in frame.columns]
     check_names(names, place)
     arrays, flaws, notes = [], {}, {}
@@ -145,10 +124,10 @@ def as_text(column: pd.Series) -> pa.Array:
 
 
 def frame_to_partition(frame: pd.DataFrame, place: str) -> TablePartition:
-    table, flaws = frame_to_table(frame, place)
-    if flaws:
-        raise FsaucError(next(iter(flaws.values())))
-    return TablePartition(table, place)
+    source = frame_source(frame, place)
+    if source.flaws:
+        raise FsaucError(next(iter(source.flaws.values())))
+    return TablePartition(source.table, place)
 
 
 def matrix_to_table(matrix: Any) -> pa.Table:

@@ -62,15 +62,15 @@ def with_columns(data: Any, **given: Any) -> tuple[Any, dict[str, Any]]:
     names |= {role: f"__{role}__" for role in arrays}
     if arrays and in_memory(data):
         data = open_memory(data)
-        table = data.table
         for role, values in arrays.items():
-            table = attach(table, f"__{role}__", values.compute() if is_dask(values) else values)
-        data = data.with_table(table)
+            values = values.compute() if is_dask(values) else values
+            data.table = attach(data.table, names[role], values)
+        data.schema = data.table.schema
     elif arrays and is_dask(data):
         from fsauc_dist.data.sources import dask_columns
 
         columns = {names[role]: values for role, values in arrays.items()}
-        data = dask_columns.attach(data, dask_columns.as_frame(data), columns)
+        data = dask_columns.attach(data, columns)
     elif arrays:
         raise FsaucError(f"For this data, {next(iter(arrays))} must be the name of a column.")
     return data, names

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import ray
 
+from fsauc_dist import storage
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.sources.arrow_types import without_views
 from fsauc_dist.data.sources.base import (
@@ -19,95 +19,88 @@ from fsauc_dist.data.sources.base import (
     table_batches,
 )
 from fsauc_dist.data.sources.memory import TablePartition
-from fsauc_dist.data.sources.names import respelling_one
-from fsauc_dist.data.sources.where import Filter, with_tested
-from fsauc_dist.engines.ray_private import detached
+from fsauc_dist.data.sources.view import View
+from fsauc_dist.data.sources.where import Filter
+from fsauc_dist.engines.ray_private import detached, raised_by_projection, shuffles
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.storage import redact
 
 _PLACE = "the Ray Dataset"
 
 
-@dataclass(frozen=True)
-class _Rules:
-    spelled: dict[str, str]
-    where: Filter | None
-
-    def conform(self, table: pa.Table) -> pa.Table:
-        table = _plain(table)
-        if self.spelled:
-            table = table.rename_columns([self.spelled.get(n, n) for n in table.schema.names])
-        return table.filter(self.where.mask(table)) if self.where else table
-
-
 class BlockPartition(Partition):
-    def __init__(self, block: ray.ObjectRef, rules: _Rules, number: int) -> None:
-        self._block, self._rules, self.place = block, rules, f"block {number} of {_PLACE}"
+    def __init__(self, block: ray.ObjectRef, view: View, number: int) -> None:
+        self._block, self._view, self.place = block, view, f"block {number} of {_PLACE}"
 
     def batches(self, columns: list[str], rows: int) -> Iterable[Batch]:
         table = ray.get(self._block)
         if not len(table):  # An empty block may have no columns.
             return []
-        return table_batches(self._rules.conform(table).select(columns), rows, self.place)
+        return _batches(table, self._view, columns, rows, self.place)
+
+
+def _batches(
+    block: pa.Table, view: View, columns: list[str], rows: int, place: str
+) -> Iterable[Batch]:
+    table, _ = view.filtered(view.renamed(_plain(block)))
+    return table_batches(table.select(columns), rows, place)
 
 
 class RaySource(Source):
     portable = False
 
     def __init__(self, dataset: Any, expected: Expected, where: Filter | None) -> None:
-        self._dataset = dataset = detached(dataset)
+        dataset = detached(dataset)
         dataset.context.execution_options.preserve_order = True
-        head = dataset.limit(1000).iter_batches(batch_size=1000, batch_format="pyarrow")
-        tables = list(head)
+        dataset.context.raise_original_map_exception = True  # The user's error keeps its type.
+        # After a shuffle the first rows cost as much as all of them, so all are kept.
+        self._dataset = dataset = dataset.materialize() if shuffles(dataset) else dataset
+        tables = list(dataset.limit(1000).iter_batches(batch_size=1000, batch_format="pyarrow"))
         if not tables:
             raise FsaucError(f"There are no rows in {_PLACE}. Check its filters.")
         types = {field.name: field.type for field in _plain(tables[0]).schema}
         # A column that begins with missing values has no type until its first value.
         if untyped := [name for name, dtype in types.items() if dtype == pa.null()]:
-            with _computing():
+            with _selecting():
                 for table in dataset.select_columns(untyped).iter_batches(
                     batch_size=None, batch_format="pyarrow"
                 ):
                     types |= {f.name: f.type for f in _plain(table).schema if f.type != pa.null()}
                     if pa.null() not in types.values():
                         break
-        spelled = respelling_one(list(types), expected.names)
-        super().__init__(_PLACE, pa.schema((spelled.get(n, n), t) for n, t in types.items()))
-        self._rules = _Rules(spelled, where and where.checked(self.schema, {}, _PLACE))
-
-    def _select(self, columns: list[str]) -> Any:
-        own = {new: name for name, new in self._rules.spelled.items()}
-        names = with_tested(columns, self._rules.where)
-        return self._dataset.select_columns([own.get(name, name) for name in names])
+        super().__init__(_PLACE, pa.schema(types))
+        self._view = View.onto(self, expected, where)
 
     def _partitions(self, columns: list[str]) -> list[Partition]:
         # Ray Data has no way to compute one block alone, so the blocks are made once and kept in
         # the object store, which spills them to disk.
-        with _computing():
-            blocks = self._select(columns).materialize().to_arrow_refs()
-        parts: list[Partition] = [BlockPartition(b, self._rules, k) for k, b in enumerate(blocks)]
+        with _selecting():
+            selected = self._dataset.select_columns(self._view.stored(columns))
+            blocks = selected.materialize().to_arrow_refs()
+        parts: list[Partition] = [BlockPartition(b, self._view, k) for k, b in enumerate(blocks)]
         return parts or [TablePartition(self.schema.empty_table(), _PLACE)]
 
     def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: Names) -> Any:
-        rules, names = self._rules, [name] if isinstance(name, str) else name
+        view, names = self._view, [name] if isinstance(name, str) else name
 
         def score(table: pa.Table) -> pa.Table:
-            values = mapper(table_batches(rules.conform(table), rows, _PLACE))
+            values = mapper(_batches(table, view, columns, rows, _PLACE))
             return pa.table(list(values.reshape(-1, len(names)).T), names)
 
         self.require(columns)
-        return self._select(columns).map_batches(score, batch_format="pyarrow", batch_size=None)
+        selected = self._dataset.select_columns(view.stored(columns))
+        return selected.map_batches(score, batch_format="pyarrow", batch_size=None)
 
 
 @contextmanager
-def _computing() -> Iterator[None]:
+def _selecting() -> Iterator[None]:
+    """Our choice of columns fails on a block that lacks one. Any other error is the user's own."""
     try:
         yield
     except ray.exceptions.RayTaskError as error:
-        raise FsaucError(
-            f"Cannot compute {_PLACE}. Check its functions, and that every block has the same "
-            f"columns. Ray says: {redact(error).strip()[-600:]}"
-        ) from None
+        if not raised_by_projection(error):
+            raise
+        remedy = "Check that every block has the same columns."
+        raise storage.failure(error.cause, "read", _PLACE, remedy) from None
 
 
 def _plain(table: pa.Table) -> pa.Table:
