@@ -18,7 +18,7 @@ from fsauc_dist.data.labels import Labels, key_of
 from fsauc_dist.data.sources.base import one_column
 from fsauc_dist.data.sources.open import in_memory, is_dask, is_matrix
 from fsauc_dist.errors import FsaucError, listing
-from fsauc_dist.model.model import Model, as_model
+from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Keywords
 from fsauc_dist.training.fit import fit
 
@@ -33,6 +33,12 @@ class _Secrets(dict[str, Any]):
 
     def __repr__(self) -> str:
         return repr(dict.fromkeys(self, "***"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # A pickle names no private class.
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Secrets":
+        return _Secrets(deepcopy(dict(self), memo))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -81,6 +87,10 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
             return state
         plain = {name: _if_plain(state[name]) for name in _MAY_HOLD_ROWS}
         return state | plain | {"storage_options": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -170,7 +180,7 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
 
     def _as_prior(self, init: Any) -> tuple[Model, Any]:
         """The model with an estimator's own labels, False and True, and its positive class."""
-        model = as_model(init, self.storage_options)
+        model = as_served(init, self.storage_options).model
         labels, own = model.labels, Labels("__label__", False, True)
         if labels == own and labels.positive is True:
             return model, self.positive
@@ -246,6 +256,9 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
         X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan")
         named = isinstance(X, np.ndarray) and hasattr(self, "feature_names_in_")
         return pd.DataFrame(X, columns=self._names()) if named else X
+
+
+FSAUCClassifier.__module__ = "fsauc_dist"  # Pickles name it by its public path.
 
 
 def _if_plain(value: Any) -> Any:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from fsauc_dist import Model, fit
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk
-from fsauc_dist.model.support import Support
+from fsauc_dist.model.record import Support
 from fsauc_dist.run.effects import described
 from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.encoding import Encoding

@@ -80,7 +80,7 @@ def delong_terms(scores, y, weight):
 
 def test_intervals_match_all_pairs(tmp_path, monkeypatch):
     monkeypatch.setattr("fsauc_dist.scoring.ranking.TASK_ROWS", 500)
-    monkeypatch.setattr("fsauc_dist.model.additive.batch_rows", lambda width: 300)
+    monkeypatch.setattr("fsauc_dist.terms.encoding.batch_rows", lambda width: 300)
     frame = mixed(2000).round(0).assign(w=np.random.default_rng(0).random(2000))
     models = [fit(frame, weight="w", features=f, solver="exact") for f in (["x0", "job"], ["x0"])]
     result = fsauc_dist.compare(*models, write(frame, tmp_path, 2))

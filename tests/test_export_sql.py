@@ -292,7 +292,8 @@ def test_a_card_in_onnx_gives_only_points_and_keeps_its_lineage(card, tmp_path):
     np.testing.assert_array_equal(onnx_scores(path, rows), [card.score(rows)])
     stored = onnx.load(path)
     assert [output.name for output in stored.graph.output] == ["points"]
-    assert {entry.key: entry.value for entry in stored.metadata_props} == card.metadata
+    metadata = {entry.key: json.loads(entry.value) for entry in stored.metadata_props}
+    assert metadata == {"lineage": card.model.training.lineage, "scorecard": card.scale.settings}
 
 
 def test_a_card_s_sql_reads_like_the_card(card):

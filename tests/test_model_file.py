@@ -1,4 +1,4 @@
-"""Version 3 of the model file, and the lineage that every version is read with."""
+"""The model file, and the lineage that every version is read with."""
 
 import datetime
 import json
@@ -52,5 +52,5 @@ def test_an_earlier_file_gains_a_lineage_and_is_saved_as_today(name, action, tmp
     assert ("FSAUC" in model.summary()) == (name in ("1", "2"))
     model.save(path := tmp_path / "model.json")
     again = fsauc_dist.load(path)
-    assert json.loads(path.read_text())["version"] == 3 and again.summary() == model.summary()
+    assert json.loads(path.read_text())["version"] == 4 and again.summary() == model.summary()
     assert again.encoding == model.encoding and (again.w == model.w).all()

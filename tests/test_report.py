@@ -16,7 +16,7 @@ import pytest
 import fsauc_dist
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk
-from fsauc_dist.model.support import Support
+from fsauc_dist.model.record import Support
 from fsauc_dist.run.effects import described
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.groups import Groups

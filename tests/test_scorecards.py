@@ -1,6 +1,5 @@
 """Steps as a credit modeller reads them: evidence, whole points and reasons."""
 
-import json
 import pickle
 from dataclasses import replace
 
@@ -130,7 +129,7 @@ def test_calibrating_keeps_an_offset_whole_and_is_recorded():
     assert new.predict_proba(rows).mean() == pytest.approx(rows.y.mean())
     np.testing.assert_allclose(new.contributions(rows).prior, rows.prior)
     assert new.lineage.iloc[-1][["action", "rows"]].tolist() == ["calibrate", len(rows)]
-    assert json.loads(new.scorecard().metadata["lineage"]) == new.training.lineage
+    assert new.scorecard().model.training.lineage == new.training.lineage
     assert new.lineage.digest.iloc[-1] in new.summary()
 
 

@@ -5,28 +5,22 @@ from typing import Annotated, Any
 
 import typer
 
-import fsauc_dist
 from fsauc_dist.cli import flags
 from fsauc_dist.cli.flags import text
 from fsauc_dist.cli.using import Keep, Overwrite
-from fsauc_dist.errors import FsaucError, printable
+from fsauc_dist.errors import FsaucError, PathExists, printable
 
 _LINES = 200
 _FORMATS = {"rows": ",.0f", "positives": ",.0f", "rate": ".2%", "woe": "+.3f"}
 
 
-@flags.with_access()
+@flags.with_flags(*flags.CARD, *flags.ACCESS)
 def explain(
     model: flags.ModelPath,
     data: Annotated[
         list[str] | None, typer.Argument(help="Rows to explain.", metavar="[DATA...]")
     ] = None,
     table: Annotated[list[str] | None, text("Print this table's cells.", "NAME")] = None,
-    scorecard: flags.InPoints = False,
-    points: flags.Points = None,
-    odds: flags.Odds = None,
-    pdo: flags.Pdo = None,
-    whole: flags.Whole = False,
     rows: Annotated[int, typer.Option(help="Rows of DATA to print.", metavar="N", min=1)] = 5,
     output: Annotated[
         str | None,
@@ -39,28 +33,46 @@ def explain(
     """Show a model's tables or, given data, what each table adds to each row's score."""
     from fsauc_dist.model.sheet import write_sheet
     from fsauc_dist.scoring.predict import write_contributions
-    from fsauc_dist.storage import redact, write_bytes
+    from fsauc_dist.storage import redact
 
     if (table and (data or output)) or (keep and not (data and output)):
         raise FsaucError("--table takes no data or --output, and --keep needs both.")
-    options = flags.settings(given["storage_options"])
-    loaded = fsauc_dist.load(model, storage_options=options)
-    card = flags.card_keywords(scorecard, points, odds, pdo, whole)
-    tables = loaded.scorecard(**card) if card else loaded.tables
+    served = flags.served(model, given)
+    tables = getattr(served, "tables", served)  # A card is its own tables.
     if output and not data:
-        write_bytes(flags.output_path(output, "card.csv", [model]), write_sheet(tables), options)
+        path, options = flags.output_path(output, "card.csv", [model]), given["storage_options"]
+        _write_card(path, write_sheet(tables), flags.settings(options), overwrite)
         print(f"Wrote {redact(output)}. After editing it, pass it to fsauc edit.")
         return
     if not data:
-        print(_cells(tables, table) if table or card else _overview(loaded))
+        print(_cells(tables, table) if table or tables is served else _overview(served))
         return
     with flags.access(given) as access:
         if output is None:
             print(_rows(tables, data, rows, access))
             return
         kept = flags.columns(keep) or []
-        count = write_contributions(tables, data, output, kept, overwrite=overwrite, **access)
+        count = write_contributions(served, data, output, kept, overwrite=overwrite, **access)
     print(f"Wrote {count:,} rows to {redact(output)}.")
+
+
+def _write_card(path: str, content: bytes, options: Any, overwrite: bool) -> None:
+    """Another card at the same path may hold someone's edits."""
+    from fsauc_dist import storage
+
+    fs, name = storage.resolve(path, options)
+    earlier = storage.attempt("read", path, lambda: storage.describe(fs, name))
+    if (
+        earlier
+        and earlier["size"]
+        and not overwrite
+        and storage.read_bytes(path, options) != content
+    ):
+        raise PathExists(
+            f"{storage.redact(path)} holds another card, which may have been edited. "
+            "Choose another path, or pass --overwrite."
+        )
+    storage.write_bytes(path, content, options)
 
 
 def _overview(model: Any) -> str:
@@ -110,7 +122,7 @@ def _rows(tables: Any, data: list[str], count: int, access: dict[str, Any]) -> s
     """Partitions are read only until there are enough rows."""
     reading = {name: access[name] for name in ("storage_options", "csv_options", "where")}
     blocks: list[str] = []
-    for partition in tables.additive.contributions(data, **reading).partitions:
+    for partition in tables.scaled.contributions(data, **reading).partitions:
         for _, row in partition.head(count - len(blocks)).iterrows():
             parts = row.drop("base").sort_values(ascending=False, kind="stable")
             lines = [f"{value:+10.4f}  {printable(name)}" for name, value in parts.items()]

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-import fsauc_dist
 from fsauc_dist.cli import flags
 from fsauc_dist.cli.flags import text
 from fsauc_dist.errors import FsaucError, inert, printable
 
 
+@flags.with_flags(*flags.CARD)
 def export(
     model: flags.ModelPath,
     sql: Annotated[bool, typer.Option("--sql", help="One SQL expression for the score.")] = False,
@@ -28,15 +28,11 @@ def export(
     reasons: Annotated[
         int, typer.Option(help="Add this many reasons to the view.", metavar="N", min=0)
     ] = 0,
-    scorecard: flags.InPoints = False,
-    points: flags.Points = None,
-    odds: flags.Odds = None,
-    pdo: flags.Pdo = None,
-    whole: flags.Whole = False,
     output: Annotated[
         str | None, text("A file, instead of stdout.", "PATH", "--output", "-o")
     ] = None,
     storage_options: flags.StorageOptions = None,
+    **given: Any,
 ) -> None:
     """Write a model or its scorecard as SQL or ONNX or, by default, its coefficients as CSV."""
     from fsauc_dist import storage
@@ -47,17 +43,14 @@ def export(
         raise FsaucError("ONNX is not text. Name a file for it, as in -o model.onnx.")
     if reasons and script is None:
         raise FsaucError("Only a view can hold reasons. Give --script SOURCE with --reasons.")
-    card = flags.card_keywords(scorecard, points, odds, pdo, whole)
-    if card and not (sql or onnx or script is not None):
+    loaded = flags.served(model, given | {"storage_options": storage_options})
+    if loaded.scale.output == "points" and not (sql or onnx or script is not None):
         raise FsaucError(
             "Give --sql, --script or --onnx for a scorecard. For its points as CSV, run "
             "fsauc explain MODEL --scorecard -o card.csv."
         )
     options = flags.settings(storage_options)
     path = output and flags.output_path(output, "model.onnx" if onnx else "model.sql", [model])
-    loaded: Any = fsauc_dist.load(model, storage_options=options)
-    if card:
-        loaded = loaded.scorecard(**card)
     if onnx and path:
         return loaded.to_onnx(path, storage_options=options)
     if script is not None:

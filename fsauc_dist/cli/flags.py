@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+import fsauc_dist
 from fsauc_dist.errors import FsaucError, require
 
 _TEST = re.compile(r"(.+?) *([<>=!]=|[<>=]| not in | in | is(?: not)? (?=null$)) *(.+)")
@@ -32,19 +33,18 @@ MaxFpr = Annotated[float | None, text("The partial AUC's false-positive rate.", 
 StorageOptions = Annotated[
     list[str] | None, text("For fsspec. Repeat it, or give one JSON object.", "NAME=VALUE")
 ]
-InPoints = Annotated[bool, typer.Option("--scorecard", help="Give points instead of log-odds.")]
-Points = Annotated[float | None, text("Points at --odds. [default: 600]", "N")]
-Odds = Annotated[float | None, text("To one against. [default: 50]", "N")]
-Pdo = Annotated[float | None, text("Points that double the odds. [default: 20]", "N")]
-Whole = Annotated[bool, typer.Option("--whole", help="Give whole points.")]
 
 
-def card_keywords(
-    scorecard: bool, points: float | None, odds: float | None, pdo: float | None, whole: bool
-) -> dict[str, Any]:
-    """Those of `Model.scorecard`, or none if no flag asks for points."""
-    scale = {k: v for k, v in (("points", points), ("odds", odds), ("pdo", pdo)) if v is not None}
-    return scale | {"whole": whole} if scorecard or whole or scale else {}
+def _card_flags(
+    scorecard: Annotated[
+        bool, typer.Option("--scorecard", help="Give points instead of log-odds.")
+    ] = False,
+    points: Annotated[float | None, text("Points at --odds. [default: 600]", "N")] = None,
+    odds: Annotated[float | None, text("To one against. [default: 50]", "N")] = None,
+    pdo: Annotated[float | None, text("Points that double the odds. [default: 20]", "N")] = None,
+    whole: Annotated[bool, typer.Option("--whole", help="Give whole points.")] = False,
+) -> None:
+    """Only the signature is used."""
 
 
 def _access_flags(
@@ -67,17 +67,29 @@ def _access_flags(
     """Only the signature is used."""
 
 
-def with_access(*shared: inspect.Parameter) -> Callable[[Any], Any]:
-    """Typer reads flags from a signature, so put these and `access`'s in place of **given."""
+CARD, ACCESS = (inspect.signature(own).parameters.values() for own in (_card_flags, _access_flags))
+
+
+def with_flags(*shared: inspect.Parameter) -> Callable[[Any], Any]:
+    """Typer reads flags from a signature, so put these in place of a command's **given."""
 
     def decorate(command: Any) -> Any:
-        own = list(inspect.signature(command).parameters.values())[:-1]
-        every = *own, *shared, *inspect.signature(_access_flags).parameters.values()
+        every = *list(inspect.signature(command).parameters.values())[:-1], *shared
         command.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in every])
         command.__annotations__ = {p.name: p.annotation for p in every}
         return command
 
     return decorate
+
+
+def served(path: str, given: dict[str, Any]) -> Any:
+    """The model in this file, or its scorecard if any of the `CARD` flags asks for points."""
+    model = fsauc_dist.load(path, storage_options=settings(given["storage_options"]))
+    scale = {name: given[name] for name in ("points", "odds", "pdo") if given.get(name) is not None}
+    whole = given.get("whole", False)
+    return (
+        model.scorecard(**scale, whole=whole) if given.get("scorecard") or whole or scale else model
+    )
 
 
 def row_filter(tests: list[str] | None) -> list[tuple[str, str, Any]] | None:

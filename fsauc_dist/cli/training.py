@@ -65,7 +65,7 @@ def _save(model: Any, path: str, access: dict[str, Any], start: float) -> None:
     print(f"{summary}\n\nSaved {redact(path)} after {time.perf_counter() - start:.1f} s.")
 
 
-@flags.with_access(*_option_flags())
+@flags.with_flags(*_option_flags(), *flags.ACCESS)
 def fit(**given: Any) -> None:
     """Train a model."""
     path, start = (
@@ -77,7 +77,9 @@ def fit(**given: Any) -> None:
     _save(model, path, access, start)
 
 
-@flags.with_access(*_option_flags("output", "checkpoint", "validation", "init", "decay", "frozen"))
+@flags.with_flags(
+    *_option_flags("output", "checkpoint", "validation", "init", "decay", "frozen"), *flags.ACCESS
+)
 def backtest(
     periods: Annotated[int, typer.Option(help="How many periods to score.", metavar="N")] = 4,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -91,7 +93,7 @@ def backtest(
     print(table.to_json(orient="records", date_format="iso") if as_json else as_text)
 
 
-@flags.with_access(*_option_flags("checkpoint"))
+@flags.with_flags(*_option_flags("checkpoint"), *flags.ACCESS)
 def sweep(
     num_samples: Annotated[int, typer.Option(help="The most trials to run.", metavar="N")] = 20,
     space: Annotated[

@@ -8,7 +8,6 @@ import typer
 
 import fsauc_dist
 from fsauc_dist.cli import flags
-from fsauc_dist.cli.export import export as export
 from fsauc_dist.cli.flags import text
 from fsauc_dist.errors import FsaucError, printable
 
@@ -22,7 +21,7 @@ Keep = Annotated[list[str] | None, text("Columns to copy, such as an id.", "A,B"
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
 
 
-@flags.with_access()
+@flags.with_flags(*flags.ACCESS)
 def evaluate(
     paths: Annotated[
         list[str],
@@ -71,18 +70,13 @@ def _share(written: str) -> Any:
     return number / 100 if written.endswith("%") and not isinstance(number, str) else number
 
 
-@flags.with_access()
+@flags.with_flags(*flags.CARD, *flags.ACCESS)
 def predict(
     model: flags.ModelPath,
     data: flags.Data,
     output: Annotated[str, text("A new folder for the scores.", "PATH", "--output", "-o")],
     keep: Keep = None,
     reasons: Annotated[int, text("Name the tables that raise each score most.", "N")] = 0,
-    scorecard: flags.InPoints = False,
-    points: flags.Points = None,
-    odds: flags.Odds = None,
-    pdo: flags.Pdo = None,
-    whole: flags.Whole = False,
     overwrite: Overwrite = False,
     **given: Any,
 ) -> None:
@@ -90,16 +84,13 @@ def predict(
     from fsauc_dist.storage import redact
 
     with flags.access(given) as access:
-        scoring: Any = fsauc_dist.load(model, storage_options=access["storage_options"])
-        if card := flags.card_keywords(scorecard, points, odds, pdo, whole):
-            scoring = scoring.scorecard(**card)
         kept = flags.columns(keep) or []
         access |= {"reasons": reasons, "overwrite": overwrite}
-        rows = fsauc_dist.predict(scoring, data, output, kept, **access)
+        rows = fsauc_dist.predict(flags.served(model, given), data, output, kept, **access)
     print(f"Wrote {rows:,} rows to {redact(output)}.")
 
 
-@flags.with_access()
+@flags.with_flags(*flags.ACCESS)
 def report(
     model: flags.ModelPath,
     data: Annotated[
@@ -138,7 +129,7 @@ def report(
     print(f"Wrote {redact(path)}.")
 
 
-@flags.with_access()
+@flags.with_flags(*flags.ACCESS)
 def drift(
     model: flags.ModelPath,
     data: flags.Data,
@@ -152,11 +143,10 @@ def drift(
     **given: Any,
 ) -> None:
     """Compare each column, and the score, with the training data. No label is needed."""
-    from fsauc_dist.model.model import as_model
     from fsauc_dist.scoring.drift import Drift
 
     with flags.access(given) as access:
-        loaded = as_model(model, access["storage_options"])
+        loaded = fsauc_dist.load(model, storage_options=access["storage_options"])
         measured = Drift.measure(loaded, data, flags.columns(by), every, **access)
     found = measured.by_column()
     shown = measured.by_bin() if bins else found

@@ -16,7 +16,9 @@ from fsauc_dist.data.sources.names import respelling_one
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.export import scalars
 from fsauc_dist.export.language import Operand, blend, corners
-from fsauc_dist.export.parts import BETWEEN, LEAST, NamedTable, reason_columns
+from fsauc_dist.model.model import Model
+from fsauc_dist.model.reasons import BETWEEN, LEAST, names_by_axis, reason_columns
+from fsauc_dist.model.served import Served
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.number import Offset
@@ -27,20 +29,20 @@ Row = Mapping[str, Any]
 Terms = Sequence[tuple[Table, Array]]
 
 
-def row_scorer(encoding: Encoding, w: Array, intercept: float) -> Callable[[Row], float]:
-    program = _Program()
-    score = program.total([(table, w[span]) for table, span in encoding.spans()], intercept)
-    return program.compiled(score, encoding.columns)
+def row_scorer(model: Model) -> Callable[[Row], float]:
+    program, spans = _Program(), model.encoding.spans()
+    score = program.total([(table, model.w[span]) for table, span in spans], model.intercept)
+    return program.compiled(score, model.encoding.columns)
 
 
-def row_reasons(
-    parts: Mapping[str, NamedTable], adverse: int, columns: list[str]
-) -> Callable[[Row, int], dict[str, Any]]:
+def row_reasons(served: Served) -> Callable[[Row, int], dict[str, Any]]:
+    parts, adverse = served.scaled.purified.parts, served.scale.adverse
     program, names, tables = _Program(), list(parts), list(parts.values())
     amounts = "".join(f"{program.total(part.terms, -part.mean)}, " for part in tables)
-    axes = {id(axis): axis for part in tables for axis, _ in part.steps}
-    places = ", ".join(f"{key}: {program.position(axis)}" for key, axis in axes.items())
-    function = program.compiled(f"({amounts}), {{{places}}}", columns)
+    axes, steps = [part.step_axes for part in tables], names_by_axis(tables)
+    places = {id(axis): program.position(axis) for some in axes for axis in some}
+    positions = ", ".join(f"{key}: {position}" for key, position in places.items())
+    function = program.compiled(f"({amounts}), {{{positions}}}", served.model.encoding.columns)
 
     def reasons(row: Row, count: int) -> dict[str, Any]:
         contributions, positions = function(row)
@@ -50,7 +52,7 @@ def row_reasons(
         for rank in range(count):
             values: tuple[Any, ...] = None, None, None
             if rank < len(order) and losses[k := order[rank]] > LEAST:
-                words = [steps[int(positions[id(axis)])] for axis, steps in tables[k].steps]
+                words = [steps[id(axis)][int(positions[id(axis)])] for axis in axes[k]]
                 values = names[k], BETWEEN.join(words) if words else None, losses[k]
             found |= zip(reason_columns(rank + 1), values, strict=True)
         return found

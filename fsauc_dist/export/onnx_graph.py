@@ -1,5 +1,6 @@
 """The score as an ONNX graph, in doubles throughout."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,8 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.zones import transitions
 from fsauc_dist.export.language import Operand, blend, corners, refusing
 from fsauc_dist.export.spellings import Spellings
+from fsauc_dist.model.served import Served
 from fsauc_dist.terms.axis import Form, NotExportable
-from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
 
 _OPSETS = {"": 19, "ai.onnx.ml": 4}  # The first in which a LabelEncoder takes doubles
@@ -19,16 +20,15 @@ _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
 _RENAME = "Rename it, and train again."
 
 
-def to_onnx(
-    encoding: Encoding, w: Array, intercept: float, output: str, metadata: Mapping[str, str]
-) -> bytes:
+def to_onnx(served: Served) -> bytes:
     """Log-odds, whose output is named score, also get their probability."""
+    encoding, w, output = served.scaled.encoding, served.scaled.w, served.scale.output
     operators = {output: "Identity"} | ({"probability": "Sigmoid"} if output == "score" else {})
     graph, positions = _Graph(encoding.columns, [*operators]), {}
     for axis in encoding.axes:
         with refusing("ONNX", axis.column):
             positions[id(axis)] = axis.express(graph)
-    score: Any = intercept
+    score: Any = served.scaled.intercept
     for table, span in encoding.spans():
         score = score + graph.lookup(table, w[span], positions)
     for name, operator in operators.items():
@@ -41,7 +41,8 @@ def to_onnx(
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         producer_name="fsauc_dist",
     )
-    helper.set_model_props(model, dict(metadata))
+    metadata = {"lineage": served.model.training.lineage, "scorecard": served.scale.settings}
+    helper.set_model_props(model, {k: json.dumps(v) for k, v in metadata.items() if v})
     return model.SerializeToString()
 
 

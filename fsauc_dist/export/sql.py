@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,36 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.export.dialects import dialect_named
-from fsauc_dist.export.parts import Formula
 from fsauc_dist.export.sql_language import SqlLanguage
 from fsauc_dist.export.sql_text import Value, finished, literal, subquery, total
+from fsauc_dist.model.served import Served
 from fsauc_dist.terms.axis import Form
+from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
 
 MAX_BRANCHES = 10_000  # for a table of one axis, and for all the others together
 
 
-def to_sql(formula: Formula, dialect: str) -> str:
-    language = SqlLanguage(dialect_named(dialect))
+@dataclass(frozen=True)
+class Formula:
+    """A score as SQL writes it: the base, and each of the encoding's tables less its mean."""
+
+    encoding: Encoding
+    terms: list[tuple[Table, Array, float]]
+    base: float
+    whole: bool
+
+    @classmethod
+    def of(cls, served: Served) -> "Formula":
+        model = served.scaled
+        means = {id(part.spans[0][0]): part.folded for part in model.purified.parts.values()}
+        terms = [(t, model.w[span], means.get(id(t), 0.0)) for t, span in model.encoding.spans()]
+        base = model.intercept + sum(mean for *_, mean in terms)
+        return cls(model.encoding, terms, base, served.scale.whole)
+
+
+def to_sql(served: Served, dialect: str) -> str:
+    formula, language = Formula.of(served), SqlLanguage(dialect_named(dialect))
     language.sql.check_distinct(formula.encoding.columns)
     positions = {id(axis): language.position(axis) for axis in formula.encoding.axes}
     _check_size(formula)

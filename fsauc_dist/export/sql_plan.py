@@ -10,7 +10,6 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.export import sql
 from fsauc_dist.export.dialects import Dialect, Lists
 from fsauc_dist.export.language import blend, corners
-from fsauc_dist.export.parts import Formula
 from fsauc_dist.export.sql_language import Along, SqlLanguage
 from fsauc_dist.export.sql_text import operand, total
 from fsauc_dist.terms.axis import Axis, Form
@@ -148,7 +147,7 @@ class Plan(_InSteps):
             found = self.fetch(store, store.add(*_boxes(table, w, mean)), key, value)
         return f"COALESCE({found}, {self.written(-mean)})"
 
-    def score(self, formula: Formula) -> str:
+    def score(self, formula: sql.Formula) -> str:
         terms = [sql.base(formula, self)]
         for k, term in enumerate(formula.terms):
             if k and not k % _TABLES:

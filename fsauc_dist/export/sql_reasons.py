@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
-from fsauc_dist.export.parts import BETWEEN, LEAST, NamedTable, reason_columns
 from fsauc_dist.export.sql_plan import Plan
 from fsauc_dist.export.sql_text import case, grouped, total
+from fsauc_dist.model.purify import Part
+from fsauc_dist.model.reasons import BETWEEN, LEAST, reason_columns, step_names
+from fsauc_dist.model.served import Served
 
 
-def reason_values(
-    plan: Plan, parts: Mapping[str, NamedTable], adverse: int, count: int, score: str
-) -> dict[str, str]:
+def reason_values(plan: Plan, served: Served, count: int, score: str) -> dict[str, str]:
     """By column. A row that has no score has no reasons."""
     sql, double = plan.sql, plan.sql.double
-    losses = []
+    parts, adverse, losses = served.scaled.purified.parts, served.scale.adverse, []
     for part in parts.values():
         terms = [plan.term(table, w, part.folded) for table, w in part.terms]
         terms += [plan.written(-part.mean)] * (part.mean != part.folded)
@@ -49,14 +49,17 @@ def _picked(table: str, results: Sequence[str | None]) -> str:
     return case(lines, "NULL", table)
 
 
-def _step_codes(plan: Plan, parts: Mapping[str, NamedTable]) -> list[tuple[str | None, ...]]:
+def _step_codes(plan: Plan, parts: Mapping[str, Part]) -> list[tuple[str | None, ...]]:
     """For each table's first axis, then for its second and so on: the code of the step's name."""
     names: list[str] = []
     codes: dict[int, str] = {}
-    for axis, steps in (pair for part in parts.values() for pair in part.steps):
+    for axis in (axis for part in parts.values() for axis in part.step_axes):
         if id(axis) not in codes:
             cell = f"CAST(FLOOR({plan.located(axis)}) AS BIGINT)"
             codes[id(axis)] = plan.names(f"{len(names) + 1} + {cell}")
-            names += [steps[-1], *steps[:-1]]
+            *steps, other = step_names(axis)
+            names += [other, *steps]
     plan.stored["steps"].add(range(len(names)), names)
-    return [*zip_longest(*([codes[id(axis)] for axis, _ in part.steps] for part in parts.values()))]
+    return [
+        *zip_longest(*([codes[id(axis)] for axis in part.step_axes] for part in parts.values()))
+    ]

@@ -1,16 +1,17 @@
 """The score as statements that create lookup tables and a view."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.export.dialects import Dialect, dialect_named
-from fsauc_dist.export.parts import Formula, NamedTable
+from fsauc_dist.export.sql import Formula
 from fsauc_dist.export.sql_plan import Plan, Store, stores
 from fsauc_dist.export.sql_reasons import reason_values
 from fsauc_dist.export.sql_text import finished, literal
 from fsauc_dist.export.sql_view import QUERIES
+from fsauc_dist.model.served import Served
 
 _ROWS = 5000  # in one INSERT
 # These read numbers from a list in text many times sooner than from VALUES.
@@ -32,16 +33,9 @@ _NAME = re.compile(r'"((?:[^"]|"")+)"(?=\.|\Z)|([^.]+)')
 
 
 def to_sql_script(
-    formula: Formula,
-    source: str,
-    dialect: str,
-    view: str,
-    column: str,
-    reasons: int,
-    parts: Mapping[str, NamedTable],
-    adverse: int,
+    served: Served, source: str, dialect: str, view: str, column: str, reasons: int
 ) -> str:
-    sql = dialect_named(dialect)
+    formula, sql = Formula.of(served), dialect_named(dialect)
     sql.check_distinct(formula.encoding.columns)
     path = [quoted.replace('""', '"') or plain for quoted, plain in _NAME.findall(source)] or [""]
     stored, (joined, shaped) = stores(sql, f"fsauc_{view}"), QUERIES[dialect]
@@ -49,7 +43,7 @@ def to_sql_script(
     score, others = plan.score(formula), {}
     if reasons:
         score = plan.names(score)
-        others = reason_values(plan, parts, adverse, reasons, score)
+        others = reason_values(plan, served, reasons, score)
     _check_columns(sql, formula.encoding.columns, column, [*others])
     _check_tables(sql, path[-1], [view, *(store.name for store in stored.values())])
     outputs = {sql.name(name): code for name, code in ({column: score} | others).items()}

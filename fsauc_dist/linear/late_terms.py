@@ -13,7 +13,7 @@ from fsauc_dist.data.profile import profile_of
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import RowSample, column
 from fsauc_dist.model.model import Model
-from fsauc_dist.model.support import Support
+from fsauc_dist.model.record import Support
 from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.reshape import term_places, with_levels

@@ -1,22 +1,26 @@
 """A model without some of its tables."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.additive import Additive, AnyModel
 from fsauc_dist.model.distributions import Gauges, is_number
 from fsauc_dist.model.parts import named_spans
-from fsauc_dist.model.support import Support
+from fsauc_dist.model.record import Support
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.number import Offset
 
+if TYPE_CHECKING:
+    from fsauc_dist.model.model import Model
 
-def without(model: AnyModel, dropped: Collection[str]) -> AnyModel:
+
+def without(model: Model, dropped: Collection[str]) -> Model:
     """The other tables, and the base, stay as they are shown."""
     parts, w = model.purified.parts, model.w.copy()
     kept = [name for name in parts if name not in dropped]
@@ -78,7 +82,7 @@ def _options_within(options: dict[str, Any], encoding: Encoding) -> dict[str, An
     return options
 
 
-def _distributions_within(model: Additive, encoding: Encoding) -> dict[str, Any] | None:
+def _distributions_within(model: Model, encoding: Encoding) -> dict[str, Any] | None:
     """Bins that were positions on a dropped axis mean nothing now, but for the missing share."""
     if not (stored := model.distributions):
         return None

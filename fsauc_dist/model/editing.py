@@ -1,15 +1,17 @@
 """A model with some of its tables changed or dropped."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model import lineage
-from fsauc_dist.model.additive import Additive, AnyModel
 from fsauc_dist.model.distributions import with_scores_moved
 from fsauc_dist.model.dropping import without
 from fsauc_dist.model.parts import BASE
@@ -17,6 +19,9 @@ from fsauc_dist.model.purify import Part, Purified
 from fsauc_dist.model.record import Effect
 from fsauc_dist.model.tables import Lines, carries_constant, centres, lines_of
 from fsauc_dist.terms.number import Offset
+
+if TYPE_CHECKING:
+    from fsauc_dist.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -28,12 +33,12 @@ class Edit:
     dropped: Collection[str] = ()
     base: float = math.nan
 
-    def scaled(self, slope: float, shift: float) -> "Edit":
+    def scaled(self, slope: float, shift: float) -> Edit:
         changed = {name: slope * amounts for name, amounts in self.changed.items()}
         return Edit(changed, self.dropped, slope * self.base + shift)
 
 
-def edited(model: AnyModel, edit: Edit) -> AnyModel:
+def edited(model: Model, edit: Edit) -> Model:
     """Each row's score moves by just what its lines do."""
     changed = {name: x for name, x in edit.changed.items() if not np.isnan(x).all()}
     names = [*changed, *[BASE] * (not math.isnan(edit.base))]
@@ -94,7 +99,7 @@ def _set_lines(purified: Purified, part: Part, amounts: Array, w: Array) -> floa
     return float(part.mean)
 
 
-def _effects(old: Additive, new: Additive) -> list[Effect]:
+def _effects(old: Model, new: Model) -> list[Effect]:
     """With no rows at hand, a changed table's spread is worked out from the counts of its lines."""
     effects = []
     for effect in old.training.effects:
@@ -107,7 +112,7 @@ def _effects(old: Additive, new: Additive) -> list[Effect]:
     return sorted(effects, key=lambda effect: -effect.spread)
 
 
-def _spread(old: Additive, part: Part, spread: float, before: Lines, after: Lines) -> float:
+def _spread(old: Model, part: Part, spread: float, before: Lines, after: Lines) -> float:
     def sizes(lines: Lines) -> tuple[float, float]:
         """The variance of the counted cells, and the squares of the slopes and uncounted ones."""
         effect = lines.effect - (lines.unseen or 0.0)

@@ -1,51 +1,58 @@
 """A model's tables as DataFrames, and what a changed DataFrame asks for."""
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError, listing, suggestion
-from fsauc_dist.export.parts import BETWEEN
-from fsauc_dist.model.additive import Additive
 from fsauc_dist.model.editing import Edit
 from fsauc_dist.model.evidence import evidence
-from fsauc_dist.model.parts import BASE, unlike
-from fsauc_dist.model.reasons import MISSING, OTHER
+from fsauc_dist.model.parts import BASE, total_of, unlike
+from fsauc_dist.model.reasons import BETWEEN, MISSING, OTHER
 from fsauc_dist.model.record import read_only
-from fsauc_dist.model.support import total_of
+from fsauc_dist.model.scorer import Scale
 from fsauc_dist.model.tables import Lines, carries_constant, lines_of
 from fsauc_dist.terms.numeric import shortest
+
+if TYPE_CHECKING:
+    from fsauc_dist.model.model import Model
 
 
 class Tables(Mapping[str, pd.DataFrame]):
     """Name to DataFrame. Each is built when it is asked for, and is read-only until copied."""
 
     unit: ClassVar[str] = "effect"  # The column of amounts
-    dtype: type = float
 
-    def __init__(self, additive: Additive) -> None:
-        self.additive = additive  # whose score is in the tables' unit
+    def __init__(self, scaled: Model, scale: Scale) -> None:
+        self._scaled, self.scale = scaled, scale
+
+    @property
+    def scaled(self) -> Model:
+        """The model whose score is in the tables' unit."""
+        return self._scaled
 
     @property
     def base(self) -> float:
         """What the tables are added to."""
-        return self.dtype(self.additive.purified.splitter.base)
+        return self.scale.dtype(self.scaled.purified.splitter.base)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.additive.purified.parts)
+        return iter(self.scaled.purified.parts)
 
     def __len__(self) -> int:
-        return len(self.additive.purified.parts)
+        return len(self.scaled.purified.parts)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.additive.purified.parts
+        return name in self.scaled.purified.parts
 
     def __repr__(self) -> str:
         return f"{len(self):,} tables: {listing(self, 30)}"
@@ -53,12 +60,12 @@ class Tables(Mapping[str, pd.DataFrame]):
     def lines(self, name: str) -> Lines:
         if name not in self:
             raise KeyError(self._no_table(name))
-        return lines_of(self.additive.purified, self.additive.purified.parts[name])
+        return lines_of(self.scaled.purified, self.scaled.purified.parts[name])
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         lines = self.lines(name)
         numbers, attrs = self._numbers(name, lines)
-        axes = self.additive.purified.parts[name].axes
+        axes = self.scaled.purified.parts[name].axes
         columns: dict[str, Array] = {}
         for axis, labels in zip(axes, lines.labels, strict=True):
             columns[unlike(name if len(axes) == 1 else axis.name, [*columns, *numbers])] = labels
@@ -68,9 +75,9 @@ class Tables(Mapping[str, pd.DataFrame]):
 
     def _numbers(self, name: str, lines: Lines) -> tuple[dict[str, Array], dict[str, float]]:
         """A table's columns of numbers, and its `attrs`."""
-        model, support = self.additive, self.additive.support
-        columns = {self.unit: lines.effect.astype(self.dtype), "rows": lines.rows}
-        attrs = {} if lines.unseen is None else {"unseen": self.dtype(lines.unseen)}
+        model, support = self.scaled, self.scaled.support
+        columns = {self.unit: lines.effect.astype(self.scale.dtype), "rows": lines.rows}
+        attrs = {} if lines.unseen is None else {"unseen": self.scale.dtype(lines.unseen)}
         part = model.purified.parts[name]
         if support and support.positives is not None and carries_constant(part):
             positives = support.positives[lines.terms].astype(float)
@@ -132,8 +139,8 @@ class Tables(Mapping[str, pd.DataFrame]):
 
     def checked(self, amount: Any, place: str) -> float:
         number = isinstance(amount, Real | Decimal) and math.isfinite(amount)
-        if not number or self.dtype(amount) != float(amount):
-            wanted = "a whole number" if self.dtype is int else "a finite number"
+        if not number or self.scale.dtype(amount) != float(amount):
+            wanted = "a whole number" if self.scale.dtype is int else "a finite number"
             raise FsaucError(f"{place} has {amount!r} for its {self.unit}. Give it {wanted}.")
         return float(amount)
 

@@ -1,7 +1,8 @@
 """The model, as users read, score, edit and store it."""
 
-import json
+import copyreg
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,23 +10,71 @@ import pandas as pd
 
 from fsauc_dist import storage
 from fsauc_dist.core.jit import Array
-from fsauc_dist.engines.session import open_session
-from fsauc_dist.export.exportable import Exportable
-from fsauc_dist.export.parts import NamedTable
+from fsauc_dist.data.labels import Labels
 from fsauc_dist.model import lineage, model_file
-from fsauc_dist.model.additive import Additive
+from fsauc_dist.model.distributions import with_scores_moved
 from fsauc_dist.model.editing import edited
 from fsauc_dist.model.frames import Tables
-from fsauc_dist.model.labelled import LabelledData, scoring_engine
-from fsauc_dist.model.reasons import named_tables
-from fsauc_dist.model.recalibration import recalibrated
-from fsauc_dist.model.record import read_only
+from fsauc_dist.model.inputs import map_rows
+from fsauc_dist.model.parts import BASE
+from fsauc_dist.model.purify import Purified, purify
+from fsauc_dist.model.record import Support, Training, read_only
 from fsauc_dist.model.scorecard import Scorecard
+from fsauc_dist.model.scorer import Scale
+from fsauc_dist.model.served import Served
 from fsauc_dist.model.summary import Facts, as_html, as_text, model_facts
+from fsauc_dist.terms.encoding import Encoding
 
 
-class Model(Additive, Exportable):
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Served):
     """A sum of tables, whose value is the positive class's log-odds. It never changes."""
+
+    encoding: Encoding
+    w: Array  # a coefficient for each of the encoding's terms
+    intercept: float
+    labels: Labels
+    training: Training
+    support: Support | None = None  # None for a model stored in version 1, like the next
+    distributions: dict[str, Any] | None = None  # of the training data, as JSON holds them
+    # What each edited table gives to the base. Centring it again would change the effects typed.
+    pinned: dict[str, float] = field(default_factory=dict)
+
+    scale = Scale()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "w", read_only(self.w))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model's file, which every later release can open."""
+        return copyreg.__newobj__, (type(self),), model_file.dumps(self)  # type: ignore[attr-defined]
+
+    def __setstate__(self, content: bytes) -> None:
+        vars(self).update(vars(Model(*model_file.loads(content, "The pickled model"))))
+
+    @property
+    def model(self) -> "Model":
+        return self
+
+    scaled = model
+
+    @cached_property
+    def purified(self) -> Purified:
+        """The tables as they are shown: see `purify`."""
+        return purify(self)
+
+    def rescaled(self, slope: float, shift: float) -> "Model":
+        """The model whose score is slope · score + shift."""
+        effects = [replace(e, spread=abs(slope) * e.spread) for e in self.training.effects]
+        stored = self.distributions
+        return replace(
+            self,
+            w=slope * self.w,
+            intercept=slope * self.intercept + shift,
+            training=replace(self.training, effects=effects),
+            distributions=stored and with_scores_moved(stored, slope, shift),
+            pinned={name: slope * given for name, given in self.pinned.items()},
+        )
 
     @property
     def coefficients(self) -> pd.Series:
@@ -41,15 +90,7 @@ class Model(Additive, Exportable):
     @property
     def tables(self) -> Tables:
         """Name to DataFrame: each cell in the user's own values, with its `effect` and `rows`."""
-        return Tables(self)
-
-    @cached_property
-    def parts(self) -> dict[str, NamedTable]:
-        return named_tables(self.purified)
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        return {"lineage": json.dumps(self.training.lineage)}
+        return Tables(self, self.scale)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -62,6 +103,35 @@ class Model(Additive, Exportable):
         """A row for each fit, update, edit and calibration, the oldest first."""
         return lineage.as_frame(self.training.lineage)
 
+    def decision_function(
+        self,
+        data: Any,
+        *,
+        storage_options: storage.StorageOptions = None,
+        csv_options: dict[str, Any] | None = None,
+        where: Any = None,
+    ) -> Any:
+        """Log-odds: an array for data in memory, else a lazy Dask Series or Ray Dataset."""
+        return map_rows(
+            self, data, "score", self.scorer.scores, storage_options, csv_options, where
+        )
+
+    def contributions(
+        self,
+        data: Any,
+        *,
+        storage_options: storage.StorageOptions = None,
+        csv_options: dict[str, Any] | None = None,
+        where: Any = None,
+    ) -> Any:
+        """A column for each table, and `base`. Each row adds up to its log-odds.
+
+        A DataFrame for data in memory, else a lazy Dask DataFrame or Ray Dataset.
+        """
+        splitter = self.purified.splitter
+        names, values = [*splitter.names, BASE], splitter.with_base
+        return map_rows(self, data, names, values, storage_options, csv_options, where)
+
     def predict_proba(
         self,
         data: Any,
@@ -72,11 +142,11 @@ class Model(Additive, Exportable):
     ) -> Any:
         """The positive class's probability, in the same forms as `decision_function`."""
         values = self.scorer.probabilities
-        return self._map(data, "probability", values, storage_options, csv_options, where)
+        return map_rows(self, data, "probability", values, storage_options, csv_options, where)
 
     def scorecard(
         self, points: float = 600, odds: float = 50, pdo: float = 20, *, whole: bool = False
-    ) -> Scorecard["Model"]:
+    ) -> Scorecard:
         """The tables in points: `points` at `odds` to one against, and `pdo` more for double.
 
         With `whole`, each line is rounded, and a row's score is exactly the sum of its lines.
@@ -107,10 +177,11 @@ class Model(Additive, Exportable):
         With an offset, the log-odds are only shifted.
         `label` and `weight` default to the model's. `weight=False` ignores its weights.
         """
-        engine = scoring_engine(data, engine)
-        with open_session(engine, storage_options, csv_options, scratch, where) as session:
-            opened = LabelledData.open([self], data, session, label=label, weight=weight)
-            return recalibrated(self, opened)
+        from fsauc_dist.scoring.recalibration import recalibrated
+
+        return recalibrated(
+            self, data, label, weight, engine, storage_options, csv_options, scratch, where
+        )
 
     def save(
         self, path: storage.Location, *, storage_options: storage.StorageOptions = None
@@ -139,5 +210,9 @@ def load(path: storage.Location, *, storage_options: storage.StorageOptions = No
     return Model(*model_file.loads(content, storage.redact(path)))
 
 
-def as_model(model: Model | storage.Location, storage_options: storage.StorageOptions) -> Model:
-    return model if isinstance(model, Model) else load(model, storage_options=storage_options)
+def as_served(given: Served | storage.Location, storage_options: storage.StorageOptions) -> Served:
+    """A model or a scorecard as it is, or the model in a file."""
+    return given if isinstance(given, Served) else load(given, storage_options=storage_options)
+
+
+Model.__module__ = "fsauc_dist"  # Pickles name it by its public path, which will not move.

@@ -1,11 +1,13 @@
 """The saved model's format, which docs/formats.md describes."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import math
 import zlib
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,16 +15,18 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.old_versions import upgraded
-from fsauc_dist.model.record import Effect, ModelFields, Training
-from fsauc_dist.model.support import Support
+from fsauc_dist.model.record import Effect, Support, Training
 from fsauc_dist.packing import pack, unpack
 from fsauc_dist.terms.encoding import MAX_MODEL_TERMS, Encoding
 
+if TYPE_CHECKING:
+    from fsauc_dist.model.model import Model
+
 FORMAT = "fsauc_dist.model"
-VERSION = 3
+VERSION = 4
 
 
-def dumps(model: ModelFields) -> bytes:
+def dumps(model: Model) -> bytes:
     support, training = model.support, model.training
     used = np.flatnonzero(model.w if support is None else (model.w != 0) | (support.rows != 0))
     history = [{k: None if v != v else v for k, v in row.items()} for row in training.history]
@@ -46,12 +50,13 @@ def dumps(model: ModelFields) -> bytes:
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "checksum": _checksum(scoring),
         "scoring": scoring,
         "training": asdict(training) | {"history": history},
         "distributions": model.distributions,
     }
-    return (json.dumps(document, allow_nan=False) + "\n").encode()
+    return (
+        json.dumps(document | {"checksum": _checksum(document)}, allow_nan=False) + "\n"
+    ).encode()
 
 
 def _terms(scoring: dict[str, Any]) -> tuple[Encoding, Array, Support | None]:
@@ -73,9 +78,16 @@ def _terms(scoring: dict[str, Any]) -> tuple[Encoding, Array, Support | None]:
     return encoding, by_term(scoring["coefficients"], "<f8"), support
 
 
-def _checksum(scoring: dict[str, Any]) -> str:
-    """Of the values and not the text, so that reformatting the file does no harm."""
-    return hashlib.sha256(json.dumps(scoring, sort_keys=True).encode()).hexdigest()
+def _checksum(document: dict[str, Any]) -> str:
+    """Of the values and not the text, so that reformatting the file does no harm.
+
+    Every number counts as a double, since other languages write 1.0 back as 1.
+    """
+    covered = document["scoring"]  # Versions up to 3 covered only this, as Python wrote it.
+    if document["version"] > 3:
+        text = json.dumps({key: value for key, value in document.items() if key != "checksum"})
+        covered = json.loads(text, parse_int=float, parse_float=lambda digits: float(digits) + 0.0)
+    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
 
 
 def loads(content: bytes, place: str) -> tuple[Any, ...]:
@@ -89,7 +101,7 @@ def loads(content: bytes, place: str) -> tuple[Any, ...]:
                 f"The model {place} has format version {document['version']}, and this release "
                 f"reads up to {VERSION}. Upgrade fsauc_dist."
             )
-        if document["checksum"] != _checksum(document["scoring"]):
+        if document["checksum"] != _checksum(document):
             raise ValueError("its checksum does not match")
         document = upgraded(document)
         scoring, training = document["scoring"], document["training"]

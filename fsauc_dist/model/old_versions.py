@@ -1,15 +1,26 @@
 """The files of earlier releases, as today's would hold the same models."""
 
+import sys
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.model import lineage
+from fsauc_dist.model.record import Support
 from fsauc_dist.packing import pack
 from fsauc_dist.terms import version1
 
 Document = dict[str, Any]
+
+# The release of format 3 pickled its own classes. These modules of it are gone, and each entry
+# says what now stands for its classes. Every such pickle imports this module before it names one.
+_PICKLED: dict[str, dict[str, type]] = {
+    "model.support": {"Support": Support},
+    "export.parts": {"NamedTable": SimpleNamespace},  # A card's cache, which is not used
+}
+sys.modules |= {f"fsauc_dist.{old}": SimpleNamespace(**now) for old, now in _PICKLED.items()}  # type: ignore[misc]
 
 
 def upgraded(document: Document) -> Document:

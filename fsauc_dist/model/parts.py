@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
+from fsauc_dist.core.jit import Array
 from fsauc_dist.terms.axis import Form
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
@@ -50,3 +51,17 @@ def named_spans(encoding: Encoding) -> dict[str, list[Span]]:
 def can_miss(table: Table) -> bool:
     """Whether a row can be in none of the table's listed cells."""
     return table.kept is not None or any(axis.known is not None for axis in table.axes)
+
+
+def total_of(counts: Array, encoding: Encoding, recorded: float) -> float:
+    """What `counts` by term come to over all the rows, if a table that misses no row can say."""
+    least = recorded
+    for table, span in encoding.spans():
+        if table.axes[0].measured:
+            return float(counts[span.start])
+        if table.form is Form.POINT and table.listed:
+            found = float(counts[span].sum(dtype=float))
+            if not can_miss(table):
+                return found
+            least = max(least, found)
+    return least

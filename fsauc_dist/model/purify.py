@@ -4,26 +4,28 @@ A cross can hold part of a column's own effect. Its row-weighted means along eac
 column's table, and each table's mean moves to the base (Lengerich et al., AISTATS 2020).
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows
-from fsauc_dist.model.parts import Span, named_spans
-from fsauc_dist.model.parts import unlike as unlike
-from fsauc_dist.model.record import ModelFields
-from fsauc_dist.model.support import total_of
-from fsauc_dist.terms.axis import Axis
+from fsauc_dist.model.parts import Span, named_spans, total_of
+from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.number import Offset
 from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
+
+if TYPE_CHECKING:
+    from fsauc_dist.model.model import Model
 
 # The equations of a cross's means are singular: one axis can take a constant from another.
 _RIDGE = 1e-9
@@ -34,6 +36,7 @@ class Part:
     """One table, as the user sees it."""
 
     spans: list[Span]  # A cross, or all of one column's tables
+    w: Array  # of all the model's terms, as `Purified` has them
     mean: float = 0.0  # What it gave to the base
     moved: dict[int, Array] = field(default_factory=dict)  # A cross's gifts, by axis and cell
     taken: dict[int, tuple[Span, Array]] = field(default_factory=dict)  # …by whom, in its cells
@@ -41,6 +44,24 @@ class Part:
     @property
     def axes(self) -> tuple[Axis, ...]:
         return self.spans[0][0].axes
+
+    @property
+    def terms(self) -> list[tuple[Table, Array]]:
+        """Tables and their weights, whose sum less the `mean` is a row's contribution."""
+        returned = [(host, -gift) for (host, _), gift in self.taken.values()]
+        return [(table, self.w[span]) for table, span in self.spans] + returned
+
+    @property
+    def step_axes(self) -> tuple[Axis, ...]:
+        """Those that name a row's step. Lines, lists and hashed columns have none."""
+        table = self.spans[-1][0]
+        return table.axes if table.form is Form.POINT and table.listed else ()
+
+    @property
+    def folded(self) -> float:
+        """The mean, if SQL takes it out of each cell so that the cells read as they are printed."""
+        alone = len(self.spans) == 1 and not self.taken
+        return self.mean if alone and self.spans[0][0].form is Form.POINT else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +96,12 @@ class Purified:
     average: float  # score. It is the base, unless a table is pinned.
 
 
-def purify(model: ModelFields) -> Purified:
+def purify(model: Model) -> Purified:
     """A pinned table is shown as it stands: it gives that much to the base, and nothing else."""
     encoding, w, pinned = model.encoding, model.w.copy(), model.pinned
     rows = model.support.rows.astype(float) if model.support else np.full(len(w), np.nan)
     total = total_of(rows, encoding, model.training.rows)
-    parts = {name: Part(spans) for name, spans in named_spans(encoding).items()}
+    parts = {name: Part(spans, w) for name, spans in named_spans(encoding).items()}
     columns = {
         table.name: (table, span)
         for part in reversed(parts.values())

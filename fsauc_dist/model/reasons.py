@@ -5,8 +5,9 @@ minus its contribution in a card, where few points are. The reasons are the tabl
 more than `LEAST`, the largest loss first. Of equal losses, the earlier table's comes first.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +16,16 @@ import pyarrow.compute as pc
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.export.parts import BETWEEN, LEAST, NamedTable, reason_columns
+from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.purify import Part, Purified, Splitter
-from fsauc_dist.terms.axis import Axis, Form
+from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.steps import Steps
 
 MISSING, OTHER = "(missing)", "(other)"
+MAX_REASONS = 1000
+LEAST = 1e-9  # A smaller loss is rounding, and no reason.
+BETWEEN = " × "  # the steps on a cross's axes
 
 
 def step_names(axis: Axis) -> list[str]:
@@ -36,36 +40,43 @@ def step_names(axis: Axis) -> list[str]:
     return [*(MISSING if label is None else label for label in labels), OTHER]
 
 
-def named_tables(purified: Purified) -> dict[str, NamedTable]:
-    """Lines, lists and hashed columns have no steps."""
-    axes = {name: _step_axes(part) for name, part in purified.parts.items()}
-    distinct = {id(axis): axis for own in axes.values() for axis in own}
-    names = {key: step_names(axis) for key, axis in distinct.items()}
-    return {
-        name: NamedTable(
-            [(table, purified.w[span]) for table, span in part.spans]
-            + [(host, -gift) for (host, _), gift in part.taken.values()],
-            part.mean,
-            [(axis, names[id(axis)]) for axis in axes[name]],
+def names_by_axis(parts: Iterable[Part]) -> dict[int, list[str]]:
+    """The `step_names` of every axis that names a step, by the axis's `id`."""
+    axes = {id(axis): axis for part in parts for axis in part.step_axes}
+    return {key: step_names(axis) for key, axis in axes.items()}
+
+
+def checked_count(reasons: int | None) -> int:
+    count = 0 if reasons is None else reasons
+    if isinstance(count, bool) or not isinstance(count, Integral) or not 0 <= count <= MAX_REASONS:
+        raise FsaucError(
+            f"reasons must be a whole number from 0 to {MAX_REASONS:,}, not {reasons!r}."
         )
-        for name, part in purified.parts.items()
-    }
+    return int(count)
 
 
-def _step_axes(part: Part) -> Sequence[Axis]:
-    table = part.spans[-1][0]
-    return table.axes if table.form is Form.POINT and table.listed else ()
+def reason_columns(rank: int) -> tuple[str, str, str]:
+    """Those of the table's name, the row's step in it, and the loss.
+
+    >>> reason_columns(1)
+    ('reason_1', 'reason_1_step', 'reason_1_lost')
+    """
+    return f"reason_{rank}", f"reason_{rank}_step", f"reason_{rank}_lost"
 
 
 @dataclass(frozen=True, eq=False)
 class Reasons:
     splitter: Splitter
-    steps: list[Sequence[tuple[Axis, Sequence[str]]]]  # by table, as a `NamedTable` has them
+    steps: Sequence[
+        Sequence[tuple[Axis, Sequence[str]]]
+    ]  # by table: its axes, and their `step_names`
     adverse: int  # The sign of a contribution that is a loss
 
     @classmethod
-    def of(cls, splitter: Splitter, parts: Mapping[str, NamedTable], adverse: int) -> "Reasons":
-        return cls(splitter, [part.steps for part in parts.values()], adverse)
+    def of(cls, purified: Purified, adverse: int) -> "Reasons":
+        names = names_by_axis(parts := purified.parts.values())
+        steps = [[(axis, names[id(axis)]) for axis in part.step_axes] for part in parts]
+        return cls(purified.splitter, steps, adverse)
 
     @staticmethod
     def fields(count: int) -> list[tuple[str, pa.DataType]]:

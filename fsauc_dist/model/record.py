@@ -1,12 +1,9 @@
-"""What a model holds: its weights, and what it remembers of its training."""
+"""What a model remembers of its training."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.labels import Labels
-from fsauc_dist.model.support import Support
-from fsauc_dist.terms.encoding import Encoding
 
 
 @dataclass(frozen=True)
@@ -37,23 +34,14 @@ class Training:
     lineage: list[dict[str, Any]] = field(default_factory=list)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ModelFields:
-    encoding: Encoding
-    w: Array  # a coefficient for each of the encoding's terms
-    intercept: float
-    labels: Labels
-    training: Training
-    support: Support | None = None  # None for a model stored in version 1, like the next
-    distributions: dict[str, Any] | None = None  # of the training data, as JSON holds them
-    # What each edited table gives to the base. Centring it again would change the effects typed.
-    pinned: dict[str, float] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "w", read_only(self.w))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, f.name) for f in fields(self))  # without caches
+@dataclass(frozen=True, eq=False)
+class Support:
+    rows: Array  # Σ weight·share by term, with weights of mean 1. A number's own term has them all.
+    curvature: Array  # Σ ∂²loss/∂s² · share by term, or · (x − mean)² for a number
+    # By table, the tables that were added into it: the knots of each smooth axis, or None if
+    # they are the table's own, and the ridge.
+    rungs: list[list[tuple[list[Any], float]]]
+    positives: Array | None = None  # Like `rows`, of the positive class. Only steps have them.
 
 
 def read_only(values: Array) -> Array:

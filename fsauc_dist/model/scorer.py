@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -27,6 +27,30 @@ _WORDS = {
     "missing": ("is missing", "Check how the column is filled and read."),
     "unseen": ("has a level that training never saw", "Check its spelling, or update the model."),
 }
+
+
+@dataclass(frozen=True)
+class Scale:
+    """An output is slope · log-odds + shift. By default it is the log-odds themselves."""
+
+    output: str = "score"  # Its column's name: score, or points
+    slope: float = 1.0
+    shift: float = 0.0
+    whole: bool = False
+    settings: Mapping[str, float] = field(default_factory=dict)  # A card's points, odds and pdo
+
+    @property
+    def dtype(self) -> type:
+        return int if self.whole else float
+
+    @property
+    def adverse(self) -> int:
+        """The sign of a contribution that counts against a row."""
+        return 1 if self.slope > 0 else -1
+
+    def from_log_odds(self, log_odds: Array) -> Array:
+        outputs = self.slope * log_odds + self.shift
+        return np.rint(outputs) if self.whole else outputs
 
 
 @dataclass
@@ -66,6 +90,7 @@ class Scorer:
     w: Array
     intercept: float
     usual: Shares
+    scale: Scale  # of `w`, the intercept and the `scores`
 
     @cached_property
     def _hashed(self) -> list[tuple[Axis, slice]]:
@@ -107,7 +132,8 @@ class Scorer:
         return np.concatenate([np.empty(empty), *found])
 
     def __call__(self, batch: Batch, oddities: Oddities) -> Array:
-        return self.scores(self.encode(batch, oddities))
+        """Each row's log-odds. A card's points are added up first, so that equal totals tie."""
+        return (self.scores(self.encode(batch, oddities)) - self.scale.shift) / self.scale.slope
 
     def warn(self, oddities: Oddities, place: str) -> None:
         """Shares are rounded, so that a lazy result's partitions repeat one message."""

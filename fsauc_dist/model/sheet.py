@@ -37,9 +37,8 @@ Line = tuple[str, dict[str, str]]  # where it is, and its cells by column
 def write_sheet(tables: Tables) -> bytes:
     """With a byte order mark, without which Excel does not read UTF-8."""
     frame = tables.to_frame()
-    if isinstance(tables, Scorecard):
-        scale = " ".join(f"{name}={value:.17g}" for name, value in tables.scale.items())
-        frame.loc[0, "step"] = scale + " whole" * tables.whole
+    scale = " ".join(f"{name}={value:.17g}" for name, value in tables.scale.settings.items())
+    frame.loc[0, "step"] = scale + " whole" * tables.scale.whole
     for column in "table", "step":
         frame[column] = frame[column].map(inert)
     frame = frame.round({"rows": 2, "positives": 2, "rate": 6, "woe": 6})
@@ -135,7 +134,7 @@ def _edit(tables: Tables, lines: list[Line], place: str) -> Edit:
 def _changes(tables: Tables, name: str, amounts: Array, before: pd.Series) -> Array:
     """A slope may be far smaller than the rounding of a cell, and yet matter."""
     terms, size = tables.lines(name).terms, np.abs(before.to_numpy())
-    slopes = np.flatnonzero((terms >= 0) & (terms < tables.additive.encoding.measurements))
+    slopes = np.flatnonzero((terms >= 0) & (terms < tables.scaled.encoding.measurements))
     rounding = np.full(len(amounts), _ROUNDING)
     rounding[slopes] = np.minimum(_ROUNDING, 0.005 * size[slopes])
     amounts = np.where(np.abs(amounts - before) > rounding, amounts, np.nan)

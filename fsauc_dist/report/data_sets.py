@@ -7,15 +7,13 @@ from typing import Any
 import pandas as pd
 
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.labelled import listed
-from fsauc_dist.model.model import Model
 from fsauc_dist.model.parts import unlike
-from fsauc_dist.model.scorecard import Scorecard
+from fsauc_dist.model.served import Served
 from fsauc_dist.scoring.drift import SCORE, Drift
 from fsauc_dist.scoring.evaluate import evaluate
 from fsauc_dist.scoring.grouping import segment_name
+from fsauc_dist.scoring.opened import listed
 from fsauc_dist.scoring.results import Evaluation
-from fsauc_dist.scoring.subject import model_of
 
 _ACCESS = "engine", "storage_options", "csv_options", "scratch", "where"
 _LINES = 8
@@ -31,10 +29,8 @@ class DataSet:
     drift_by_period: dict[pd.Timestamp, pd.DataFrame]
 
     @classmethod
-    def measure(
-        cls, subject: Model | Scorecard, name: str, data: Any, options: dict[str, Any]
-    ) -> "DataSet":
-        result, model = evaluate(subject, data, **options), model_of(subject, None)
+    def measure(cls, served: Served, name: str, data: Any, options: dict[str, Any]) -> "DataSet":
+        result, model = evaluate(served, data, **options), served.model
         if not model.distributions:
             return cls(name, result, None, {})
         time = listed(options["by"])[_time_level(result.segments)] if result.every else None
@@ -48,16 +44,16 @@ class DataSet:
         return cls(name, result, drift.pooled().by_column(), by_period)
 
 
-def measure(subject: Model | Scorecard, data: Any, options: dict[str, Any]) -> list[DataSet]:
+def measure(served: Served, data: Any, options: dict[str, Any]) -> list[DataSet]:
     """`data` is one set, or a dict of them by name."""
     if not isinstance(data, Mapping):
-        return [DataSet.measure(subject, "", data, options)]
+        return [DataSet.measure(served, "", data, options)]
     if not data:
         raise FsaucError("The dict of data sets is empty. Give one, as in {'test': 'test/'}.")
     sets = []
     for name, own in data.items():
         try:
-            sets.append(DataSet.measure(subject, str(name), own, options))
+            sets.append(DataSet.measure(served, str(name), own, options))
         except FsaucError as error:
             raise type(error)(f"Data set {name!r}: {error}") from None
     return sets

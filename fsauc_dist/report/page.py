@@ -4,15 +4,16 @@ from typing import Any
 
 from fsauc_dist import storage
 from fsauc_dist.errors import require
+from fsauc_dist.model.model import as_served
 from fsauc_dist.model.scorecard import Scorecard
+from fsauc_dist.model.served import Served
 from fsauc_dist.model.summary import model_facts
 from fsauc_dist.report import data_sets
 from fsauc_dist.scoring.results import shown_segments
-from fsauc_dist.scoring.subject import Subject, model_of
 
 
 def write_report(
-    model: Subject,
+    model: Served | storage.Location,
     data: Any,
     out: storage.Location,
     *,
@@ -29,10 +30,9 @@ def write_report(
     from fsauc_dist.report import plots
     from fsauc_dist.report.tables import panels
 
-    card = model if isinstance(model, Scorecard) else None
-    model = model_of(model, storage_options)
-    options["storage_options"] = storage_options
-    sets = data_sets.measure(model if card is None else card, data, options)
+    served = as_served(model, storage_options)
+    sets = data_sets.measure(served, data, options | {"storage_options": storage_options})
+    model, card = served.model, served if isinstance(served, Scorecard) else None
     if card is None and model.training.options.get("terms") == "steps":
         card = model.scorecard()
     lines = data_sets.over_time(sets)

@@ -20,6 +20,7 @@ from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.distributions import is_number
+from fsauc_dist.model.inputs import open_for
 from fsauc_dist.model.lineage import digested_columns
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import HOLDOUT, Options
@@ -159,7 +160,7 @@ def _select(
     categorical, features = options.categorical or [], options.features
     exclude = options.exclude or []
     if init:
-        source = init.open(data, session, Expected(named=named))
+        source = open_for([init], data, session, Expected(named=named))
         features, exclude = [n for n in init.encoding.columns if n != options.offset], []
         categorical = [axis.column for axis in init.encoding.axes if axis.known is not None]
     else:

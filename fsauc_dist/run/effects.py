@@ -33,8 +33,8 @@ def described(
     total = sum(chunk.weight.sum() for chunk in reference)
     mean_weight = total / sum(map(len, reference))
     for chunk in reference:
-        for start in range(0, len(chunk), model.batch_rows):
-            piece = chunk[start : start + model.batch_rows]
+        for start in range(0, len(chunk), model.encoding.batch_rows):
+            piece = chunk[start : start + model.encoding.batch_rows]
             marks: Marks = {}
             rows = model.encoding.encode(piece.batch, marks)
             oddities.add(

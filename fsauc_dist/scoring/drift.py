@@ -14,13 +14,13 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.distributions import Bins, bin_names
-from fsauc_dist.model.labelled import ScoredData, scoring_engine
-from fsauc_dist.model.model import Model
+from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.model.parts import unlike
 from fsauc_dist.model.scorer import Oddities
+from fsauc_dist.model.served import Served
 from fsauc_dist.scoring.binned import ROWS, SCORES, Binner, Counts, Key
 from fsauc_dist.scoring.grouping import Grouping
-from fsauc_dist.scoring.subject import Subject, model_of
+from fsauc_dist.scoring.opened import ScoredData, scoring_engine
 from fsauc_dist.storage import Location, StorageOptions
 
 PSI_LIMIT = 0.2
@@ -30,7 +30,7 @@ _CHANCE = 1e-4  # that sampling alone adds more to a PSI than is allowed for
 
 
 def drift(
-    model: Subject,
+    model: Served | Location,
     data: Any,
     *,
     by: Any = None,
@@ -49,7 +49,7 @@ def drift(
     `moved` names the bins that gained and lost most. `bins=True` gives a row for each bin instead.
     `by` and `every` are as in `evaluate`, and repeat the table for each segment.
     """
-    model = model_of(model, storage_options)
+    model = as_served(model, storage_options).model
     access = {"storage_options": storage_options, "csv_options": csv_options, "scratch": scratch}
     found = Drift.measure(model, data, by, every, engine, where=where, **access)
     return found.by_bin() if bins else found.by_column()
@@ -79,7 +79,7 @@ class Drift:
         with open_session(scoring_engine(data, engine), **access) as session:
             opened = ScoredData.open([model], data, session, by)
             grouping = Grouping.of(opened.source, opened.by, every, session.engine)
-            binner = Binner(model.scorer, model.distributions, grouping, model.batch_rows)
+            binner = Binner(model.scorer, model.distributions, grouping, model.encoding.batch_rows)
             partitions, shared = (
                 opened.source.partitions(binner.columns),
                 session.engine.share(binner),

@@ -12,18 +12,18 @@ from fsauc_dist.data.labels import key_of
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.labelled import LabelledData, scoring_engine
-from fsauc_dist.model.model import Model
+from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.model.scorer import Oddities, Scorer
+from fsauc_dist.model.served import Served
 from fsauc_dist.scoring.grouping import Grouping
+from fsauc_dist.scoring.opened import LabelledData, scoring_engine
 from fsauc_dist.scoring.ranking import BatchScorer, GivenScores, Ranked, Recipe, rank
 from fsauc_dist.scoring.results import Comparison, Evaluation
-from fsauc_dist.scoring.subject import Subject, model_of, scorer_of
 from fsauc_dist.storage import Location, StorageOptions
 
 
 def evaluate(
-    model: Subject,
+    model: Served | Location,
     data: Any,
     label: Any = None,
     *,
@@ -47,13 +47,20 @@ def evaluate(
     each positive is worth, for the cut-offs. `against` names a column of another model's scores,
     to compare with in two more reads.
     """
-    subject, model = model, model_of(model, storage_options)
-    max_fpr, engine = _max_fpr(model, max_fpr), scoring_engine(data, engine)
+    served = as_served(model, storage_options)
+    max_fpr, engine = _max_fpr(served.model, max_fpr), scoring_engine(data, engine)
     with open_session(engine, storage_options, csv_options, scratch, where) as session:
         opened = LabelledData.open(
-            [model], data, session, by, label=label, weight=weight, amount=amount, against=against
+            [served.model],
+            data,
+            session,
+            by,
+            label=label,
+            weight=weight,
+            amount=amount,
+            against=against,
         )
-        recipe = _recipe(opened, scorer_of(subject, model), every)
+        recipe = _recipe(opened, served.scorer, every)
         if against is None:
             return Evaluation.of(_rank(opened, recipe, max_fpr), max_fpr, every)
         paired = _compare(opened, recipe, GivenScores(opened.names["against"]), max_fpr, every)
@@ -61,8 +68,8 @@ def evaluate(
 
 
 def compare(
-    first: Subject,
-    second: Subject,
+    first: Served | Location,
+    second: Served | Location,
     data: Any,
     label: Any = None,
     *,
@@ -78,7 +85,8 @@ def compare(
     where: Any = None,
 ) -> Comparison:
     """Evaluate two models on the same rows, with an interval for the difference of their AUCs."""
-    models = [model_of(model, storage_options) for model in (first, second)]
+    first, second = (as_served(given, storage_options) for given in (first, second))
+    models = [first.model, second.model]
     one, other = (model.labels.positive for model in models)
     if key_of(one) != key_of(other):
         raise FsaucError(
@@ -89,8 +97,7 @@ def compare(
         opened = LabelledData.open(
             models, data, session, by, label=label, weight=weight, amount=amount
         )
-        scorer, other_scorer = map(scorer_of, (first, second), models)
-        return _compare(opened, _recipe(opened, scorer, every), other_scorer, max_fpr, every)
+        return _compare(opened, _recipe(opened, first.scorer, every), second.scorer, max_fpr, every)
 
 
 def _max_fpr(model: Model, given: float | None) -> float:

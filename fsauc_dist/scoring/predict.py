@@ -15,18 +15,17 @@ from fsauc_dist.data.sources.spool import write_tables
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.additive import Additive
-from fsauc_dist.model.frames import Tables
-from fsauc_dist.model.model import Model, as_model
-from fsauc_dist.model.scorecard import Scorecard
+from fsauc_dist.model.inputs import open_for
+from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.model.scorer import Oddities
+from fsauc_dist.model.served import Served
 from fsauc_dist.scoring.kept import Kept, NeedsNanoseconds
-from fsauc_dist.scoring.outputs import Contributions, Scores, additive_of
+from fsauc_dist.scoring.outputs import Contributions, Scores
 from fsauc_dist.scoring.publish import published
 
 
 def predict(
-    model: Model | Scorecard | storage.Location,
+    model: Served | storage.Location,
     data: Any,
     out: storage.Location,
     keep: Sequence[str] = (),
@@ -48,21 +47,23 @@ def predict(
     The files are written under a hidden name and moved into place when all are done. `overwrite`
     replaces an earlier result, and nothing else.
     """
-    scoring = model if isinstance(model, Scorecard) else as_model(model, storage_options)
-    additive, outputs = additive_of(scoring), Scores.of(scoring, reasons)
+    served = as_served(model, storage_options)
     access = engine, storage_options, csv_options, scratch, where
-    return _write_folder(additive, outputs, data, out, keep, overwrite, *access)
+    return _write_folder(
+        served.model, Scores.of(served, reasons), data, out, keep, overwrite, *access
+    )
 
 
 def write_contributions(
-    tables: Tables, data: Any, out: storage.Location, keep: Sequence[str], **options: Any
+    served: Served, data: Any, out: storage.Location, keep: Sequence[str], **options: Any
 ) -> int:
     """The same, with a column for each table and `base`."""
-    return _write_folder(tables.additive, Contributions.of(tables), data, out, keep, **options)
+    outputs = Contributions(served.scorer, served.scaled.purified.splitter)
+    return _write_folder(served.model, outputs, data, out, keep, **options)
 
 
 def _write_folder(
-    model: Additive,
+    model: Model,
     outputs: Scores | Contributions,
     data: Any,
     out: storage.Location,
@@ -85,8 +86,8 @@ def _write_folder(
         published(fs, path, storage.redact(out), overwrite) as draft,
         open_session(engine, storage_options, csv_options, scratch, where) as session,
     ):
-        source = model.open(data, session, Expected(kept=keep))
-        job = _Job(outputs, Kept.of(source, keep), fs, model.batch_rows)
+        source = open_for([model], data, session, Expected(kept=keep))
+        job = _Job(outputs, Kept.of(source, keep), fs, model.encoding.batch_rows)
         partitions = source.partitions(job.columns)
         storage.make_folder(fs, draft)
         oddities = _write_all(job, partitions, draft, session.engine)

@@ -15,16 +15,13 @@ from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.scan import Scan
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.scorer import Oddities
+from fsauc_dist.model.scorer import Oddities, Scale, Scorer
 from fsauc_dist.scoring.cutoffs import Cutoffs
 from fsauc_dist.scoring.grouping import Grouping
 from fsauc_dist.scoring.segments import Segments
 from fsauc_dist.scoring.sorting import Sorter
-from fsauc_dist.scoring.subject import CardScorer, Scale
 
 TASK_ROWS = 2**22  # A partition with more is read again for the rest, so that results stay small.
-
-BatchScorer = Callable[[Batch, Oddities], Array]
 
 
 @dataclass(frozen=True)
@@ -32,12 +29,16 @@ class GivenScores:
     """Scores that are in a column already, on any scale."""
 
     column: str
+    scale = Scale()
 
     def __call__(self, batch: Batch, oddities: Oddities) -> Array:
         scores = batch.numbers([self.column])[0].astype(float)
         if np.isnan(scores).any():
             raise batch.error(self.column, "has missing values", "Give every row a score.")
         return np.nan_to_num(scores)  # Infinities become the extreme numbers.
+
+
+BatchScorer = Scorer | GivenScores
 
 
 @dataclass(frozen=True)
@@ -81,15 +82,15 @@ class Ranking:
     sorter: Sorter
     probabilities: bool
     amount: float | None  # of all the positives
-    scale: Scale | None  # if the scores are a scorecard's
+    scale: Scale  # of the model or card that gave the scores
 
     def cutoffs(self, shares: Array) -> pd.DataFrame:
         found, chunks = Cutoffs(shares, self.sorter.totals, self.amount), self.sorter.chunks()
         while not found.done and (chunk := next(chunks, None)) is not None:
             found.add(chunk)
         table = found.finish(self.probabilities)
-        if self.scale:
-            table.insert(2, "points", self.scale.points(table["threshold"].to_numpy()))
+        if self.scale.output == "points":
+            table.insert(2, "points", self.scale.from_log_odds(table["threshold"].to_numpy()))
         return table
 
 
@@ -178,8 +179,9 @@ def rank(scan: Scan, place: str, reader: Reader, recipe: Recipe, max_fpr: float)
             "AUC needs rows of both classes: check the label and any filter."
         )
     curve = roc(in_order(), sorter.totals, max_fpr)
-    scale = recipe.score.scale if isinstance(recipe.score, CardScorer) else None
-    ranking = Ranking(sorter, recipe.probabilities, tally.amount if recipe.amount else None, scale)
+    ranking = Ranking(
+        sorter, recipe.probabilities, tally.amount if recipe.amount else None, recipe.score.scale
+    )
     return Ranked(
         ranking, curve, tally, segments.finish(recipe.probabilities) if segments else None
     )

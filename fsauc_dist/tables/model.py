@@ -9,8 +9,7 @@ from fsauc_dist.core.roc import Roc, roc_in_memory
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.model.model import Model
-from fsauc_dist.model.record import Training
-from fsauc_dist.model.support import Support
+from fsauc_dist.model.record import Support, Training
 from fsauc_dist.run.effects import described
 from fsauc_dist.run.run import History, Run
 from fsauc_dist.tables import finish, names, stages
@@ -96,7 +95,7 @@ def _left_out(prepared: Prepared, encoding: Encoding) -> dict[str, str]:
 def _validated(model: Model, held: list[Chunk], max_fpr: float | None) -> Roc | None:
     if not held:
         return None
-    rows = model.batch_rows
+    rows = model.encoding.batch_rows
     parts = [chunk[k : k + rows] for chunk in held for k in range(0, len(chunk), rows)]
     scores = np.concatenate([model.scorer.scores(model.encoding.encode(c.batch)) for c in parts])
     return roc_in_memory(scores, column(held, "positive"), column(held, "weight"), max_fpr or 1.0)

@@ -66,6 +66,10 @@ class Encoding:
         """Values in a typical row."""
         return self.dense_terms + self.nonzeros
 
+    @property
+    def batch_rows(self) -> int:
+        return batch_rows(self.width)
+
     def spans(self) -> Iterator[tuple[Table, slice]]:
         """Each table, and its terms."""
         stop = 0

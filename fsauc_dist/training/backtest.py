@@ -85,7 +85,7 @@ def backtest(
         models = list(_models(Run(dataset, checked, session.engine, bar), starts))
         bar.phase("scoring the periods", len(dataset.training.partitions), "parts")
         scan = Scan(session.engine, enumerate(dataset.training.partitions), bar.advance)
-        rows = min(model.batch_rows for model in models)
+        rows = min(model.encoding.batch_rows for model in models)
         reader = replace(dataset.reader, labels=models[0].labels, batch_rows=rows)
         bins = [model.distributions["score"] for model in models]
         found = scan.total(

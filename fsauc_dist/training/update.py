@@ -5,7 +5,8 @@ from typing import Any
 from fsauc_dist.data.labels import key_of
 from fsauc_dist.data.sources.open import with_columns
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.model import Model, as_model
+from fsauc_dist.model.inputs import conformed
+from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Options
 from fsauc_dist.storage import StorageOptions
 
@@ -15,8 +16,8 @@ def resolved(
 ) -> tuple[Any, dict[str, Any], Model | None]:
     """The data with any arrays as its columns, the keywords of `Options`, and the old model."""
     if init is not None:
-        init = as_model(init, storage_options)
-        data = init.conform(data)
+        init = as_served(init, storage_options).model
+        data = conformed(init, data)
     elif given.get("decay", 1) != 1 or given.get("frozen"):
         name = "frozen" if given.get("frozen") else "decay"
         raise FsaucError(f"{name} is for the update of a model. Pass that model as init.")

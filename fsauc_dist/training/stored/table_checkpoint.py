@@ -22,8 +22,7 @@ from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.old_versions import known_lineage
-from fsauc_dist.model.record import Training
-from fsauc_dist.model.support import Support
+from fsauc_dist.model.record import Support, Training
 from fsauc_dist.run.effects import described
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.reshape import interpolated, places, term_places

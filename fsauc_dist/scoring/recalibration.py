@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
@@ -10,18 +11,28 @@ from scipy.special import expit, logit
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.reader import Chunk, fingerprint
+from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.model import lineage
-from fsauc_dist.model.additive import AnyModel
-from fsauc_dist.model.labelled import LabelledData
+from fsauc_dist.model.model import Model
 from fsauc_dist.model.scorer import Oddities, Scorer
+from fsauc_dist.scoring.opened import LabelledData, scoring_engine
 from fsauc_dist.terms.number import Offset
 
 _POINTS = 2**13  # for each class
 _MOST_ROWS = 2**19
 
 
-def recalibrated(model: AnyModel, data: LabelledData) -> AnyModel:
+def recalibrated(
+    model: Model, data: Any, label: Any, weight: Any, engine: Any, *access: Any
+) -> Model:
+    """`Model.calibrate`. `access` is the rest of what opens a session."""
+    with open_session(scoring_engine(data, engine), *access) as session:
+        opened = LabelledData.open([model], data, session, label=label, weight=weight)
+        return _recalibrated(model, opened)
+
+
+def _recalibrated(model: Model, data: LabelledData) -> Model:
     found = data.scan.total(data.reader, partial(_Collector, model.scorer))
     model.scorer.warn(found.oddities, data.source.place)
     sizes = [points.shape[1] for points in found.classes]

@@ -1,6 +1,5 @@
 """Data, opened for models to score."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,8 @@ from fsauc_dist.data.sources.base import Expected, Source
 from fsauc_dist.data.sources.open import engine_for, in_memory, with_columns
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.additive import Additive
+from fsauc_dist.model.inputs import conformed, open_for
+from fsauc_dist.model.model import Model
 
 _PURPOSES = {"label": "the label", "weight": "the weight (or pass False)"}
 
@@ -28,18 +28,14 @@ class ScoredData:
 
     @classmethod
     def open(
-        cls, models: Sequence[Additive], data: Any, session: Session, by: Any = None, **roles: Any
+        cls, models: list[Model], data: Any, session: Session, by: Any = None, **roles: Any
     ) -> "ScoredData":
         """Each role is a column's name, an array or None. `by` may also be a list of those."""
         keys = {f"by{k or ''}": key for k, key in enumerate(listed(by))}
-        data, names = with_columns(models[0].conform(data), **roles, **keys)
-        expected = Expected(
-            needed=[column for model in models for column in model.encoding.columns],
-            named=[name for name in names.values() if name],
-            levels={name: known for m in models for name, known in m.known_levels().items()},
-            kept=list(dict.fromkeys(names[key] for key in keys)),
-        )
-        source = models[0].open(data, session, expected)
+        data, names = with_columns(conformed(models[0], data), **roles, **keys)
+        named = [name for name in names.values() if name]
+        expected = Expected(named=named, kept=list(dict.fromkeys(names[key] for key in keys)))
+        source = open_for(models, data, session, expected)
         for role, name in names.items():
             if name == "__label__" and name not in source.schema.names:
                 raise FsaucError(
@@ -57,7 +53,7 @@ class LabelledData(ScoredData):
 
     @classmethod
     def open(
-        cls, models: Sequence[Additive], data: Any, session: Session, by: Any = None, **roles: Any
+        cls, models: list[Model], data: Any, session: Session, by: Any = None, **roles: Any
     ) -> "LabelledData":
         """The roles are `label`, `weight` and any others. The first model gives the defaults."""
         model, label, weight = models[0], roles["label"], roles["weight"]
@@ -73,7 +69,7 @@ class LabelledData(ScoredData):
             [*features, *others, *source.copies.values()],
             names["label"],
             names["weight"],
-            batch_rows=min(model.batch_rows for model in models),
+            batch_rows=min(model.encoding.batch_rows for model in models),
             labels=replace(model.labels, column=names["label"]),
         )
         scan = Scan(session.engine, list(enumerate(source.partitions(reader.columns))))
