@@ -23,7 +23,7 @@ COLUMNS = {
 @pytest.mark.parametrize("make", COLUMNS.values(), ids=COLUMNS)
 def test_a_code_counts_the_edges_at_or_below_the_value(make):
     sample = make(np.random.default_rng(0).normal(size=5000))
-    binning = NumberBinning.of(Knots("x", []), sample, 1000, [])
+    binning = NumberBinning.of(Knots("x", []), sample, np.arange(5000, dtype=np.uint64), 1000, [])
     edges = np.array(binning.axis.edges)
     beside = [np.nextafter(edges, side) for side in (-np.inf, np.inf)]
     x = np.concatenate([sample, edges, *beside, [-1.7e308, 1.7e308, np.nan]])

@@ -185,7 +185,7 @@ def test_a_version_1_model_cannot_drift_but_warns(silence):
     with pytest.raises(FsaucError, match="no training distributions"):
         drift(model, frame)
     model.decision_function(frame)
-    listed = next(name for name, known in model.known_levels().items() if known)
+    listed = next(axis.column for axis in model.encoding.axes if axis.known)
     with pytest.warns(FsaucWarning, match=f"'{listed}'.*never saw"):
         model.decision_function(frame.assign(**{listed: "new"}))
 

@@ -247,9 +247,9 @@ def assert_reasons_everywhere(database, model, rows, count, folder):
     cursor = database.connection.execute("SELECT * FROM scores ORDER BY n")
     names = [column[0] for column in cursor.description]
     view = dict(zip(names, map(list, zip(*cursor.fetchall(), strict=True)), strict=True))
-    assert names == [*rows.column_names, "n", model.output, *expected]
+    assert names == [*rows.column_names, "n", model.scale.output, *expected]
     assert_same_reasons({name: view[name] for name in expected}, expected)
-    assert view[model.output] == pytest.approx(written[model.output], abs=1e-9)
+    assert view[model.scale.output] == pytest.approx(written[model.scale.output], abs=1e-9)
     return view
 
 

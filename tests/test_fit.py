@@ -104,9 +104,10 @@ def test_a_group_stays_on_one_side():
     rng = np.random.default_rng(0)
     users = rng.integers(0, 200, 8000)
     frame = pd.DataFrame({"user": users, "name": users.astype(str), "y": users % 2})
+    options = {"validation": 0.3, "passes": 2, "max_levels": 10}  # Hashed names are learnt.
     with pytest.warns(FsaucWarning, match="'name' alone gives an AUC"):
-        by_group = fit(frame, validation=0.3, group="user", passes=2).training.validation_auc
-        by_row = fit(frame, validation=0.3, exclude=["user"], passes=2)
+        by_group = fit(frame, group="user", **options).training.validation_auc
+        by_row = fit(frame, exclude=["user"], **options)
     assert (by_group, by_row.training.validation_auc) == pytest.approx((0.5, 1.0))
 
 

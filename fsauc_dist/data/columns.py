@@ -203,6 +203,9 @@ class Batch:
             return pa.nulls(len(array), pa.timestamp("s"))
         if kind_of(array.type) is Kind.TEXT:
             text = _trimmed(array.cast(pa.large_string()))
+            text = pc.replace_substring_regex(
+                text, r"^(\d{4}-\d\d)$", r"\1-01"
+            )  # A month's first day
             zoned = pc.any(pc.match_substring_regex(text, r":.*[Z+-]")).as_py()
             dtype = pa.timestamp("us", "UTC" if zoned else None)
             array = self._parsed(name, text, dtype, "a timestamp such as 2024-05-31 14:00:00")
@@ -366,7 +369,10 @@ def bytes_as_text(array: pa.Array) -> pa.Array:
     if types.is_dictionary(array.type):
         values = bytes_as_text(array.dictionary)
         return pa.DictionaryArray.from_arrays(array.indices, values, safe=False)
-    is_bytes = array.type in (pa.binary(), pa.large_binary())
+    array = getattr(array, "storage", array)  # A UUID is 16 bytes.
+    is_bytes = array.type in (pa.binary(), pa.large_binary()) or types.is_fixed_size_binary(
+        array.type
+    )
     return array.cast(pa.large_binary()).view(pa.large_string()) if is_bytes else array
 
 

@@ -1,14 +1,12 @@
 """Levels, gaps, vector sizes and quantiles, as a mergeable result."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, ColumnError, hash_text
+from fsauc_dist.data.levels import LevelCounts, count_levels
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.data.selection import Selection
@@ -18,45 +16,40 @@ MAX_DENSE_VECTOR = 2**16
 
 @dataclass(frozen=True)
 class Means:
+    """By column, over the values that are not missing."""
+
     counts: Array
     sums: Array
+    owners: Array  # (2, columns): the least and the greatest key of those rows' owners
 
     @classmethod
-    def of(cls, values: Array) -> "Means":
+    def of(cls, values: Array, keys: Array) -> "Means":
+        """`values` is (columns, rows), and `keys` has each row's owner."""
+        counts, owners = np.full(len(values), len(keys)), np.tile(_ends(keys), len(values))
         with np.errstate(all="ignore"):
-            if not np.isnan(sums := values.sum(axis=1, dtype=float)).any():
-                return cls(np.full(len(values), values.shape[1]), sums)
-            return cls((~np.isnan(values)).sum(axis=1), np.nansum(values, axis=1, dtype=float))
+            sums = values.sum(axis=1, dtype=float)
+            for k in np.flatnonzero(np.isnan(sums)):
+                present = ~np.isnan(values[k])
+                counts[k], sums[k] = present.sum(), np.nansum(values[k], dtype=float)
+                owners[:, k : k + 1] = _ends(keys[present])
+        return cls(counts, sums, owners)
 
     def merge(self, other: "Means") -> "Means":
-        return Means(self.counts + other.counts, self.sums + other.sums)
+        both = np.array([self.owners, other.owners])
+        owners = np.array([both[:, 0].min(axis=0), both[:, 1].max(axis=0)])
+        return Means(self.counts + other.counts, self.sums + other.sums, owners)
 
     def values(self) -> Array:
         return self.sums / np.maximum(self.counts, 1)
 
+    @property
+    def shared(self) -> Array:
+        """Whether two owners have a value, without which the mean is one owner's own."""
+        return self.owners[0] < self.owners[1]
 
-@dataclass(frozen=True)
-class CategoryProfile:
-    levels: frozenset[str | None] | None  # None once there are too many to list
-    repeated: frozenset[str | None]  # Those that more than one row has, and missing
-    nonzeros: int
-    most: int  # levels
-    alike: bool | None = None  # Whether two codes spell one value, as 1.1 and 1.10 do
-    flaw: str = ""
 
-    def merge(self, other: "CategoryProfile") -> "CategoryProfile":
-        levels, repeated = None, frozenset[str | None]()
-        if self.levels is not None and other.levels is not None:
-            levels = self.levels | other.levels
-            repeated = self.repeated | other.repeated | (self.levels & other.levels)
-        return CategoryProfile(
-            levels if levels is not None and len(levels) <= self.most else None,
-            repeated,
-            self.nonzeros + other.nonzeros,
-            self.most,
-            other.alike if self.alike is None else self.alike,
-            self.flaw or other.flaw,
-        )
+def _ends(keys: Array) -> Array:
+    return np.array([[keys.min(initial=2**64 - 1)], [keys.max(initial=0)]], np.uint64)
 
 
 @dataclass(frozen=True)
@@ -80,14 +73,15 @@ class Profile:
     rows: int = 0
     numbers: Means | None = None
     sample: RowSample = field(default_factory=lambda: RowSample(0, 0.0))  # for knots
-    categories: dict[str, CategoryProfile] = field(default_factory=dict)
+    categories: dict[str, LevelCounts] = field(default_factory=dict)
     vectors: dict[str, VectorProfile] = field(default_factory=dict)
     gaps: frozenset[str] = frozenset()  # The numbers and vectors that have missing values
     samples: Sequence[RowSample] = ()  # by class
 
     @property
     def unlisted(self) -> frozenset[str]:
-        return frozenset(name for name, found in self.categories.items() if found.levels is None)
+        """The categories that have too many levels to list. Their levels are counted no further."""
+        return frozenset(name for name, found in self.categories.items() if len(found) > found.most)
 
     def merge(self, other: "Profile") -> "Profile":
         if not (self.rows and other.rows):
@@ -96,7 +90,7 @@ class Profile:
             self.rows + other.rows,
             self.numbers and other.numbers and self.numbers.merge(other.numbers),
             self.sample.merge(other.sample),
-            {name: one.merge(other.categories[name]) for name, one in self.categories.items()},
+            {name: _merged(one, other.categories[name]) for name, one in self.categories.items()},
             {name: one.merge(other.vectors[name]) for name, one in self.vectors.items()},
             self.gaps | other.gaps,
             [*map(RowSample.merge, self.samples, other.samples)],
@@ -126,14 +120,16 @@ class ProfileBuilder:
         samples = [s.add(chunk, priority, chunk.positive == k) for k, s in enumerate(empty.samples)]
         if selection.numbers:
             values = batch.numbers(selection.numbers)
-            means = Means.of(values)
+            means = Means.of(values, chunk.split_key)
             if not np.isfinite(means.sums).all():
                 batch.check_finite(selection.numbers, values)
+        counted = [name for name in selection.categories if name not in self._unlisted]
+        found = count_levels(chunk, counted, self._reader, self._max_levels)
         categories = {
-            n: _category(batch, n, n in self._unlisted, self._max_levels)
-            for n in selection.categories
+            name: found.get(name, LevelCounts(0, values=len(batch.flat(name)[1])))
+            for name in selection.categories
         }
-        vectors = {name: _vector(batch, name) for name in selection.vectors}
+        vectors = {name: _vector(chunk, name) for name in selection.vectors}
         gaps = frozenset(name for name, found in vectors.items() if found.gaps)
         if means:
             gaps |= {selection.numbers[k] for k in np.flatnonzero(means.counts < len(batch))}
@@ -155,33 +151,22 @@ def profile_of(
     return builder.finish()
 
 
-def _category(batch: Batch, name: str, unlisted: bool, most: int) -> CategoryProfile:
-    _, flat = batch.flat(name)
-    try:
-        if unlisted:
-            return CategoryProfile(None, frozenset(), len(flat), most)
-        counts = pc.value_counts(
-            flat.cast(pa.float32()) if pa.types.is_float16(flat.type) else flat
-        )
-        text = batch.text(name, counts.field("values"))
-    except ColumnError:
-        return CategoryProfile(None, frozenset(), 0, most, flaw="it holds bytes that are not text")
-    alike = len(pc.unique(hash_text(text, by_value=True))) < len(pc.unique(hash_text(text)))
-    if len(text) > most:
-        return CategoryProfile(None, frozenset(), len(flat), most, alike)
-    rows = dict(zip(text.to_pylist(), counts.field("counts").to_pylist(), strict=True))
-    repeated = frozenset(level for level, count in rows.items() if count > 1 or level is None)
-    return CategoryProfile(frozenset(rows), repeated, len(flat), most, alike)
+def _merged(first: LevelCounts, later: LevelCounts) -> LevelCounts:
+    """The first counts to pass the limit stay, so it does not matter when counting stopped."""
+    if len(first) > first.most:
+        return replace(first, values=first.values + later.values)
+    return first.merge(later)
 
 
-def _vector(batch: Batch, name: str) -> VectorProfile:
-    vectors = batch.vectors(name)
+def _vector(chunk: Chunk, name: str) -> VectorProfile:
+    vectors = chunk.batch.vectors(name)
     sizes = [int(size) for size in np.unique(vectors.sizes[~vectors.absent])]
     means = None
     if len(sizes) == 1 and 0 < sizes[0] <= MAX_DENSE_VECTOR:
         matrix = vectors.csr(sizes[0])
         missing = np.bincount(matrix.indices[np.isnan(matrix.data)], minlength=sizes[0])
         sums = np.bincount(matrix.indices, np.nan_to_num(matrix.data), sizes[0])
-        means = Means(np.count_nonzero(~vectors.absent) - missing, sums)
+        owners = np.tile(_ends(chunk.split_key[~vectors.absent]), sizes[0])
+        means = Means(np.count_nonzero(~vectors.absent) - missing, sums, owners)
     nonzeros = int(np.count_nonzero(vectors.values))
     return VectorProfile((*sizes[:1], *sizes[1:][-1:]), nonzeros, bool(vectors.gaps().any()), means)

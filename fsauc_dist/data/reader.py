@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fsauc_dist.core import hashing
 from fsauc_dist.core.jit import Array
@@ -92,7 +93,10 @@ class Reader:
             if self.labels:
                 positive = self.labels.is_positive(batch)
             if self.group is not None:
-                key = batch.map_text(self.group, batch.table[self.group], hash_text)
+                key = batch.map_text(
+                    self.group, bytes_as_text(batch.table[self.group]), _group_hashes
+                )
+                key = np.where(key == 0, position, key)  # A row with no group stands alone.
             if self.held_from is not None:
                 held_out = self.times(batch) >= self.held_from
             elif self.holdout:
@@ -132,6 +136,12 @@ class Reader:
                 remedy = "Give every row a weight of zero, or of 1e-100 to 1e100."
                 raise batch.error(self.weight, f"has {what} weights", remedy)
         return weight
+
+
+def _group_hashes(names: pa.Array) -> Array:
+    """A missing or empty name has the hash 0."""
+    empty = pc.binary_length(names).fill_null(0).to_numpy() == 0
+    return np.where(empty, np.uint64(0), hash_text(names))
 
 
 def changed(place: str) -> FsaucError:

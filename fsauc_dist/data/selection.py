@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fsauc_dist.data.columns import Kind, kind_of, level_kind, number_kind
+from fsauc_dist.data.levels import LevelCounts
 from fsauc_dist.data.sources.base import Partition, Source
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.errors import FsaucError, listing, warn
@@ -14,6 +15,7 @@ from fsauc_dist.errors import FsaucError, listing, warn
 NO_VALUES = "it has no values"
 NO_REPEATS = "no value repeats"
 PRIVATE = "each value is that of one group, or of one row and its copies"
+NOT_TEXT = "it holds bytes that are not text"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Selection:
     named: frozenset[str]  # The user asked for these, so leaving one out is an error.
     announced: set[str] = field(default_factory=set)  # Their source has warned of these.
     kinds: dict[str, str] = field(default_factory=dict)  # of numbers that are booleans or durations
+    precisions: dict[str, str] = field(default_factory=dict)  # of float32 and float16 columns
 
     @property
     def columns(self) -> list[str]:
@@ -37,7 +40,9 @@ class Selection:
         )
         categories = {name: kind for name, kind in self.categories.items() if name in columns}
         own = numbers, categories, vectors, times
-        return Selection(*own, self.left_out, self.named, kinds=self.kinds)
+        return Selection(
+            *own, self.left_out, self.named, kinds=self.kinds, precisions=self.precisions
+        )
 
 
 def find_label(source: Source, label: str | None, engine: Engine) -> str:
@@ -122,6 +127,8 @@ def select_features(
             selection.numbers.append(name)
             if number_kind(dtype) != "number":
                 selection.kinds[name] = number_kind(dtype)
+            if dtype in (pa.float16(), pa.float32()):
+                selection.precisions[name] = f"float{dtype.bit_width}"
         else:
             selection.categories[name] = level_kind(dtype)
     source.check_text([name for name in selection.categories if name not in categorical])
@@ -136,3 +143,9 @@ def leave_out(selection: Selection, name: str, reason: str) -> None:
             "Convert it to numbers or text, or do not ask for it."
         )
     selection.left_out[name] = reason
+
+
+def why_no_levels(counts: LevelCounts) -> str:
+    """The reason to leave out a category of which no level can be stored."""
+    most_rows = pc.max(counts.table.drop_null()["rows"]).as_py() or 0
+    return (NO_VALUES, NO_REPEATS, PRIVATE)[min(most_rows, 2)] if counts.readable else NOT_TEXT

@@ -125,11 +125,11 @@ def _merge(first: Any, *others: Any) -> Any:
 
 
 def check_versions(found: dict[str, str | None]) -> None:
-    """Refuse workers whose answer to `VERSION_PROBE` is not this version."""
+    """Refuse the processes, by name, whose answer to `VERSION_PROBE` is not this version."""
     for worker, version in found.items():
         if version != __version__:
             has = f"has fsauc_dist {version}" if version else "does not have fsauc_dist"
             raise FsaucError(
-                f"The worker at {worker} {has}, but this process has {__version__}. "
-                "Install the same version on every worker, and restart them."
+                f"{worker} {has}, but this process has {__version__}. "
+                "Install the same version on the workers and any Dask scheduler, and restart them."
             )

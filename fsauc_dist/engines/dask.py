@@ -31,12 +31,14 @@ class DaskEngine(Engine):
         self.client, self._lanes = client, list[str]()
         # Results skip the scheduler where the workers are sure to be within reach.
         self._direct = isinstance(client.cluster, LocalCluster) or client.direct_to_workers
+        check_versions({"The Dask scheduler": client.run_on_scheduler(eval, VERSION_PROBE, {})})
         if not client.nthreads():
             warn("The Dask cluster has no workers yet. Waiting for one; Ctrl-C stops.")
             client.submit(
                 int, pure=False
             ).result()  # An adaptive cluster starts one only for a task.
-        check_versions(client.run(eval, VERSION_PROBE, {}))
+        found = client.run(eval, VERSION_PROBE, {})
+        check_versions({f"The worker at {address}": version for address, version in found.items()})
         self._measure()
 
     def _measure(self) -> None:
@@ -92,6 +94,10 @@ class DaskEngine(Engine):
                 if handle.status == "error":
                     return block()
                 self.client.run_on_scheduler(place_stranded)
+                if seconds > 3 and not self.client.nthreads():
+                    warn(
+                        "The Dask cluster has lost all its workers. Waiting for one; Ctrl-C stops."
+                    )
 
     def _fetch(self, handle: Handle) -> Any:
         async def gather() -> Any:

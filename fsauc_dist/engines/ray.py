@@ -14,8 +14,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
 from fsauc_dist.engines.ray_private import loopback_only, without_api_server
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.errors import FsaucError, warn
 
+_PATIENCE = 10  # seconds, after which a wait is explained
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
@@ -25,7 +26,9 @@ class RayEngine(Engine):
 
     def __init__(self) -> None:
         # Lambdas are pickled by value, so that a worker without this package can still answer.
-        self._call = ray.remote(max_retries=20)(lambda function, *args: function(*args))
+        # The strategy is named, or a caller's placement group, such as a trial's, would bind them.
+        remote = ray.remote(max_retries=20, scheduling_strategy="DEFAULT")
+        self._call, self._has_run = remote(lambda function, *args: function(*args)), False
         probes = {
             node["NodeManagerAddress"]: self._call.options(
                 # A node that is full must answer too.
@@ -35,8 +38,13 @@ class RayEngine(Engine):
             for node in ray.nodes()
             if node["Alive"] and node["Resources"].get("CPU")
         }
-        check_versions({address: ray.get(probe) for address, probe in probes.items()})
+        check_versions(
+            {f"The worker at {address}": ray.get(probe) for address, probe in probes.items()}
+        )
         self._measure()
+
+    def cpus_by_machine(self) -> list[float]:
+        return [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
 
     def _measure(self) -> None:
         resources = ray.cluster_resources()
@@ -61,17 +69,32 @@ class RayEngine(Engine):
         return self._call.remote(function, *args)
 
     def wait(self, handle: Handle) -> None:
-        ray.wait([handle], fetch_local=False)
+        """Say so if no task has had a CPU, or if the cluster has lost them all."""
+        while not ray.wait([handle], fetch_local=False, timeout=_PATIENCE)[0]:
+            if not (free_cpus() or (self._has_run and any(self.cpus_by_machine()))):
+                warn("The Ray cluster has no free CPU. Waiting for one; Ctrl-C stops.")
+        self._has_run = True
 
     def _fetch(self, handle: Handle) -> Any:
+        self.wait(handle)
         return ray.get(handle)
+
+
+def free_cpus() -> int:
+    return int(ray.available_resources().get("CPU", 0))
+
+
+def own_cpus() -> int:
+    """Those that the task, actor or trial in this process has reserved."""
+    return int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0))
 
 
 @contextmanager
 def embedded_ray(cpus: int | None = None) -> Iterator[None]:
     """Ray on this machine, listening on loopback only and contacting no other host."""
     with ExitStack() as stack:
-        stack.enter_context(_environment(_NO_REPORTS | _LOOPBACK))
+        # Leaving this also undoes what Ray sets for itself, such as its authentication mode.
+        stack.enter_context(mock.patch.dict(os.environ, _NO_REPORTS | _LOOPBACK))
         stack.enter_context(loopback_only())
         with without_api_server():
             stack.callback(ray.shutdown)
@@ -92,7 +115,7 @@ def connect_ray(address: str) -> Iterator[None]:
         with embedded_ray():
             yield
         return
-    with _environment(_NO_REPORTS):
+    with mock.patch.dict(os.environ, _NO_REPORTS):
         try:
             if address != "auto":  # Ray itself would keep trying for many minutes.
                 url = urlsplit(address if "://" in address else f"//{address}")
@@ -107,10 +130,3 @@ def connect_ray(address: str) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
-
-
-@contextmanager
-def _environment(settings: dict[str, str]) -> Iterator[None]:
-    """Also undoes what Ray sets for itself, such as its authentication mode."""
-    with mock.patch.dict(os.environ, settings):
-        yield

@@ -13,6 +13,7 @@ from typing import Any
 from fsauc_dist import storage
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.local import local_engine
+from fsauc_dist.engines.ray_private import in_worker
 from fsauc_dist.engines.task import in_dask_task, one_blas_thread
 from fsauc_dist.errors import FsaucError, require
 
@@ -71,6 +72,12 @@ def _start(engine: Any, stack: ExitStack) -> Engine:
         return engine
     if engine == "auto" and in_dask_task():  # As under joblib, which is what fills the cluster.
         return stack.enter_context(local_engine(1))
+    if engine in ("auto", "ray") and ray_is_running() and in_worker():
+        from fsauc_dist.engines.ray import free_cpus, own_cpus
+
+        # An actor keeps its CPUs while it waits, so its tasks might never get one.
+        if (engine == "auto" and not active_client()) or (engine == "ray" and not free_cpus()):
+            return stack.enter_context(local_engine(max(own_cpus(), 1)))
     if engine == "auto":
         engine = active_client() or ("ray" if ray_is_running() else "local")
     if engine == "local":

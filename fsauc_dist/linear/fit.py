@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fsauc_dist.core.roc import roc_in_memory
-from fsauc_dist.data.row_sample import column
 from fsauc_dist.linear.calibrated import calibrated
 from fsauc_dist.linear.fitting import Fitting, State
 from fsauc_dist.linear.holding import hold
@@ -16,7 +14,6 @@ from fsauc_dist.linear.pilot import PilotMisled, take_pilot
 from fsauc_dist.linear.ranking import rank
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Training
-from fsauc_dist.run.effects import described
 from fsauc_dist.run.run import Run, Trained
 
 
@@ -34,7 +31,10 @@ def fit_linear(run: Run) -> Trained:
                 run.journal.save("statistics", pilot)
             run.warn(pilot.warnings)
             fit = Fitting(run, holding, pilot, state)
-            return Trained(_model(fit), fit.pilot.fingerprint)
+            model, pilot = _model(fit), fit.pilot
+            return Trained(
+                model, pilot.reference, pilot.validation, pilot.held_rows, pilot.fingerprint
+            )
         except PilotMisled as misled:  # What follows has seen every row, so this happens once.
             run.progress.note(f"{misled}, so the data is read again.")
             pilot, state, everything, reads = misled.pilot, State(), True, misled.reads
@@ -62,21 +62,8 @@ def _model(fit: Fitting) -> Model:
         warnings=list(run.said),
         effects=[],
         history=fit.state.history,
-        held_out=run.dataset.held_out,
     )
     means = np.zeros(encoding.terms)
     means[problem.terms] = problem.mean
     model = neutral(Model(encoding, w, intercept, labels, training, support), means)
-    model = fit_late_terms(model, pilot.unlisted, problem.weights.sum() / problem.rows, run.dataset)
-    return described(_validated(model, fit), pilot.reference)
-
-
-def _validated(model: Model, fit: Fitting) -> Model:
-    chunks, max_fpr = fit.pilot.validation, fit.run.options.max_fpr
-    if not chunks:
-        return model
-    scores = np.concatenate([model.scorer.scores(model.encoding.encode(c.batch)) for c in chunks])
-    roc = roc_in_memory(scores, column(chunks, "positive"), column(chunks, "weight"), max_fpr or 1)
-    partial = max_fpr and roc.partial_auc
-    training = replace(model.training, validation_auc=roc.auc, validation_partial_auc=partial)
-    return replace(model, training=training)
+    return fit_late_terms(model, pilot.unlisted, problem.weights.sum() / problem.rows, run.dataset)

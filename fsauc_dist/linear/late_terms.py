@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.data.privacy import storable_levels
 from fsauc_dist.data.profile import profile_of
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import RowSample, column
@@ -27,7 +28,10 @@ def support_of(encoding: Encoding, rows: Array, curvature: Array) -> Support:
 def with_late_terms(encoding: Encoding, chunks: Sequence[Chunk], dataset: Dataset) -> Encoding:
     selection = dataset.selection.among(encoding.columns)
     profile = profile_of(chunks, dataset.reader, selection, max_levels=10**6)
-    levels = {name: found.repeated for name, found in profile.categories.items()}
+    counted = profile.categories.items()
+    levels = {
+        name: storable_levels(name, counts, chunks, dataset.reader) for name, counts in counted
+    }
     return with_levels(encoding, levels, profile.gaps)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from fsauc_dist.data.census import Census
-from fsauc_dist.data.counts import are_counts, heavy_levels
+from fsauc_dist.data.privacy import are_counts, storable_levels
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.data.scan import Scan
@@ -61,6 +61,7 @@ class Pilot:
     warnings: list[str]
     reads: float  # of all the rows, so far
     measured: bool  # Whether the statistics are of every row, and not estimates
+    held_rows: int = 0  # The rows held out, which format 3 did not count
 
     @classmethod
     def of(cls, found: Statistics, measures: Measures, survey: Survey, measured: bool) -> "Pilot":
@@ -113,6 +114,7 @@ def _measured(found: Statistics, measures: Measures) -> dict[str, Any]:
         "unlisted": found.unlisted.finish(),
         "digests": found.digests,
         "fingerprint": found.fingerprint,
+        "held_rows": sum(rows.offered for rows in found.held_out),
     }
 
 
@@ -130,13 +132,10 @@ def take_pilot(run: Run, holding: Holding, everything: bool = False) -> Pilot:
     survey = Survey(run, holding, everything)
     profile, counts = survey.profile(), survey.census.counts.sum(axis=0)
     rows = [chunk for sample in profile.samples for chunk in sample.finish().chunks]
-    if options.group is None and are_counts(rows, selection.columns):
-        for name, found in profile.categories.items():
-            if found.levels and selection.categories[name] != "tokens":
-                repeated = found.repeated | heavy_levels(rows, name)
-                profile.categories[name] = replace(found, repeated=repeated)
+    counted = options.group is None and are_counts(rows, selection.columns)
+    storable = partial(storable_levels, sample=rows, reader=run.dataset.reader, counted=counted)
     bits = partial(settings.hash_bits, options, counts.sum() / profile.rows)
-    encoding = design(selection, profile, options.knots, bits)
+    encoding = design(selection, profile, options.knots, bits, storable)
     empty = [] if survey.complete else settings.empty_columns(selection)
     check_usable(encoding.columns, selection, run.dataset.training.place)
     pilot = _measure(survey, encoding, empty)

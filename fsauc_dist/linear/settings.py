@@ -10,7 +10,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.census import Census
 from fsauc_dist.data.reader import POSITION_BITS
 from fsauc_dist.data.row_sample import RowSample
-from fsauc_dist.data.selection import NO_REPEATS, NO_VALUES, Selection
+from fsauc_dist.data.selection import NO_REPEATS, NO_VALUES, PRIVATE, Selection
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.linear import sample
 from fsauc_dist.linear.block import RUN
@@ -52,7 +52,9 @@ def empty_columns(selection: Selection) -> list[str]:
 
 def unreadable(selection: Selection) -> dict[str, str]:
     """The columns that are left out, but for ids, which deserve their warning."""
-    return {name: why for name, why in selection.left_out.items() if why != NO_REPEATS}
+    return {
+        name: why for name, why in selection.left_out.items() if why not in (NO_REPEATS, PRIVATE)
+    }
 
 
 def may_solve_exactly(options: Options) -> bool:

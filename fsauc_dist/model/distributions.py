@@ -19,6 +19,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis, Form, Marks
+from fsauc_dist.terms.binning import drift_edges
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.levels import Levels
@@ -27,7 +28,6 @@ from fsauc_dist.terms.steps import Steps
 
 Bins = dict[str, Any]
 
-_DECILES = np.arange(1, 11) / 10
 _COMMON_LEVELS = 30
 _COMMON_SHARE = 0.005
 _LONGEST_AGE = (
@@ -88,33 +88,10 @@ def level_bins(cells: Array) -> Bins:
     return bins | {"counts": count(bins, cells).tolist()}
 
 
-def number_bins(ordered: Array) -> Bins:
-    """From sorted values: deciles, and a bin beyond the largest.
-
-    Where one value fills several deciles the rest get their own, or a change of unit in a column
-    that is mostly zero would not show.
-    """
-    present = ordered[: np.searchsorted(ordered, ordered.dtype.type(np.nan))]
-    edges = np.empty(0)
-    if len(present):
-        tops = _deciles(present)
-        if len(repeated := tops[1:][tops[1:] == tops[:-1]]):
-            rest = present[~np.isin(present, repeated)]
-            tops = np.concatenate([tops, _deciles(rest) if len(rest) else rest])
-            below = np.searchsorted(present, repeated) - 1  # A common value is a bin by itself.
-            tops = np.concatenate([tops, present[below[below >= 0]]])
-        tops = np.unique(tops)
-        # An edge lies between two values, so that rounding cannot take a common one across it.
-        # Above a very common value it lies close, or shrunken others would join that one's bin.
-        above = np.searchsorted(present, tops[:-1], "right")
-        nexts = np.append(present[above], float(tops[-1]) + 1e-6 * (abs(float(tops[-1])) or 1))
-        share = np.where(np.isin(tops, repeated), 0.001, 0.5) if len(repeated) else 0.5
-        edges = np.nan_to_num(tops.astype(float) * (1 - share) + nexts * share)
-    return {"edges": edges.tolist(), "counts": count({"edges": edges}, ordered).tolist()}
-
-
-def _deciles(ordered: Array) -> Array:
-    return ordered[np.ceil(_DECILES * len(ordered)).astype(int) - 1]
+def number_bins(values: Array) -> Bins:
+    present = values[~np.isnan(values)]
+    bins = {"edges": drift_edges(present).tolist() if len(present) else []}
+    return bins | {"counts": count(bins, values).tolist()}
 
 
 def bin_of(bins: Bins, values: Array) -> Array:

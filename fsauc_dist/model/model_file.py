@@ -27,6 +27,19 @@ VERSION = 4
 
 
 def dumps(model: Model) -> bytes:
+    document = _document(model)
+    return (
+        json.dumps(document | {"checksum": _checksum(document)}, allow_nan=False) + "\n"
+    ).encode()
+
+
+def digest(model: Model) -> str:
+    """Identifies all of a model but its history, whose times differ between identical fits."""
+    document = _document(model)
+    return _checksum(document | {"training": document["training"] | {"history": None}})
+
+
+def _document(model: Model) -> dict[str, Any]:
     support, training = model.support, model.training
     used = np.flatnonzero(model.w if support is None else (model.w != 0) | (support.rows != 0))
     history = [{k: None if v != v else v for k, v in row.items()} for row in training.history]
@@ -47,16 +60,13 @@ def dumps(model: Model) -> bytes:
         },
         "pinned": model.pinned,
     }
-    document = {
+    return {
         "format": FORMAT,
         "version": VERSION,
         "scoring": scoring,
         "training": asdict(training) | {"history": history},
         "distributions": model.distributions,
     }
-    return (
-        json.dumps(document | {"checksum": _checksum(document)}, allow_nan=False) + "\n"
-    ).encode()
 
 
 def _terms(scoring: dict[str, Any]) -> tuple[Encoding, Array, Support | None]:

@@ -10,7 +10,7 @@ from fsauc_dist.core.jit import Array
 class Effect:
     column: str  # The table's name
     spread: float  # The standard deviation of its part of the score, in log-odds
-    range: list[float] | None  # Of a plain number: its 1st and 99th percentiles
+    range: list[float] | None  # Of a plain number: about its 1st and 99th percentiles
 
 
 @dataclass(frozen=True)

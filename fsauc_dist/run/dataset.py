@@ -19,6 +19,7 @@ from fsauc_dist.data.sources.open import open_source, with_columns
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.model import model_file
 from fsauc_dist.model.distributions import is_number
 from fsauc_dist.model.inputs import open_for
 from fsauc_dist.model.lineage import digested_columns
@@ -34,19 +35,30 @@ class Partitioned:
     partitions: list[Partition]
     portable: bool
     computed: bool  # as any partition is
+    types: dict[str, str]  # of the columns that are read
 
     @classmethod
     def of(cls, source: Source, columns: list[str]) -> "Partitioned":
         partitions = source.partitions(columns)
         # One that waits on a worker is a handle, and is not computed again.
         computed = any(getattr(partition, "computed", False) for partition in partitions)
-        return cls(source.place, source.stamp, partitions, source.portable, computed)
+        types = {name: _type_name(source.schema.field(name).type) for name in columns}
+        return cls(source.place, source.stamp, partitions, source.portable, computed, types)
 
     def identity(self, columns: list[str], engine: Engine) -> str:
         """Files are known by their names, sizes and stamps. Other data costs a read."""
         calls = ((partition, columns) for partition in self.partitions)
         text = self.stamp or str(list(engine.map(_digest, calls)))
         return hashlib.sha256(f"{columns}{text}".encode()).hexdigest()
+
+
+def _type_name(dtype: pa.DataType) -> str:
+    """All of a type that can change a model, and nothing of how Arrow lays it out."""
+    if pa.types.is_dictionary(dtype):
+        return f"{'ordered ' * dtype.ordered}category of {_type_name(dtype.value_type)}"
+    if pa.types.is_timestamp(dtype):
+        return f"timestamp in {dtype.tz or 'no zone'}"
+    return str(dtype) if kind_of(dtype) is Kind.NUMBER else kind_of(dtype).value
 
 
 def _digest(partition: Partition, columns: list[str]) -> int:
@@ -94,15 +106,17 @@ class Dataset:
                 raise FsaucError("With labels as an array, pass validation=(data, labels).")
             validation, _ = with_columns(validation[0], label=validation[1])
         levels = dict.fromkeys(selection.categories, ())
-        held = open_source(validation, session, Expected(reader.features, reader.columns, levels))
-        names = dataset.validation_reader.columns
-        names += [n for n in reader.columns if n in held.schema.names]  # For a sweep's refit
+        expected = Expected(reader.features, reader.columns, levels)
+        held = open_source(validation, replace(session, where=None), expected)
+        # A sweep refits on these rows too, so the columns that only training needs are kept.
+        names = [*reader.features, label, *(n for n in reader.columns if n in held.schema.names)]
         return replace(dataset, validation=Partitioned.of(held, list(dict.fromkeys(names))))
 
     @property
     def validation_reader(self) -> Reader:
-        """For separate validation data, all of whose rows are held out."""
-        reader = replace(self.reader, digested=())
+        """For separate validation data: all its rows are held out, with weights if it has them."""
+        weighted = self.validation and self.reader.weight in self.validation.types
+        reader = replace(self.reader, digested=(), weight=self.reader.weight if weighted else None)
         return replace(reader, holdout=1.0, group=None, time=None, held_from=None, until=None)
 
     def timed(self, engine: Engine, dtype: pa.DataType, until: float | None = None) -> "Dataset":
@@ -125,30 +139,19 @@ class Dataset:
             return np.empty(0)
         return self.timeline.before(self.reader.held_from).cuts(np.arange(1, FOLDS) / FOLDS)
 
-    @property
-    def held_out(self) -> str:
-        """Which rows give the validation AUC."""
-        reader, timeline = self.reader, self.timeline
-        if timeline and reader.held_from is not None:
-            first, last = timeline.text(reader.held_from), timeline.text(timeline.last)
-            return f"the latest {reader.holdout:.0%} of the rows: {reader.time} {first} to {last}"
-        if not reader.holdout:
-            return "separate data" if self.validation else ""
-        text = f"a random {reader.holdout:.0%} of the {'groups' if reader.group else 'rows'}"
-        dated = [
-            n for n, why in self.selection.left_out.items() if "timestamp" in why or "date" in why
-        ]
-        for name in [*self.selection.times, *dated][:1]:
-            text += f", which may flatter it. To hold out the latest, pass time={name!r}"
-        return text
-
     def identity(self, engine: Engine) -> dict[str, Any]:
+        """What a checkpoint must share with this run, beside its options."""
         held: Any = self.reader.holdout
         if self.validation:
             held = self.validation.identity(self.validation_reader.columns, engine)
-        data = self.training.identity(self.reader.columns, engine)
-        init = self.init and hashlib.sha256(self.init.w.tobytes()).hexdigest()
-        return {"data": data, "validation": held, "init": init}
+        return {
+            "data": self.training.identity(self.reader.columns, engine),
+            "validation": held,
+            "init": self.init and hashlib.sha256(self.init.w.tobytes()).hexdigest(),
+            # Format 3 has neither of these.
+            "whole init": self.init and model_file.digest(self.init),
+            "types": [self.training.types, self.validation and self.validation.types],
+        }
 
 
 def _select(

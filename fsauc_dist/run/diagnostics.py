@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -13,6 +12,8 @@ import pandas as pd
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.data.columns import Batch, hash_text, is_missing
+from fsauc_dist.data.levels import MOST_COPIES
+from fsauc_dist.data.privacy import is_shared
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.data.selection import Selection
@@ -20,7 +21,6 @@ from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
 
 SAMPLE_ROWS = 10_000  # of each class are plenty
-_QUOTED_ROWS = 20
 _LEAK_AUC = 0.99
 _LEAKS = "If it is known only after the outcome, it leaks the label: exclude it."
 _ID_NAME = re.compile(r"(^|[^A-Za-z])(?i:id|key|index)$|[a-z]I[dD]$")
@@ -45,7 +45,7 @@ def inspect_columns(
 ) -> Findings:
     """`counts` are the rows of each class in all the data."""
     found, batches = Findings(), [chunk.batch for chunk in chunks]
-    positive = column(chunks, "positive")
+    positive, owners = column(chunks, "positive"), column(chunks, "split_key")
     weight = (counts / np.maximum(np.bincount(positive, minlength=2), 1))[positive * 1]
     few = np.concatenate([_spread(np.flatnonzero(positive == k), 1000) for k in (0, 1)])
 
@@ -66,7 +66,9 @@ def inspect_columns(
             whole = np.array_equal(x[few], np.round(x[few]))
             is_id = whole and _counts_rows(name, x[few], int(counts.sum()))
             check(name, is_id, x, np.isnan(x))
-            found.warnings += [] if is_id else _odd_numbers(name, x, whole, selection, options)
+            found.warnings += (
+                [] if is_id else _odd_numbers(name, x, owners, whole, selection, options)
+            )
         elif name in selection.times:
             x = np.concatenate([batch.seconds(name) for batch in batches])
             check(name, False, x, np.isnan(x))
@@ -78,7 +80,7 @@ def inspect_columns(
             rates = (np.bincount(levels, positive) / rows)[levels]
             is_id = present >= 200 and len(rows) - bool(missing.any()) >= 0.999 * present
             check(name, is_id, rates if len(rows) < len(levels) / 20 else None, missing)
-            found.warnings += _odd_levels(name, batches, selection)
+            found.warnings += _odd_levels(name, batches, owners, selection)
     return found
 
 
@@ -141,8 +143,15 @@ def far_codes(values: Array, rows: Array) -> list[float]:
     return sorted(map(float, codes))
 
 
+def shared_far_codes(x: Array, owners: Array, known: Sequence[float]) -> list[float]:
+    """A sample's `far_codes` beyond the `known` ones. None is one owner's: a model stores them."""
+    ordinary = x[np.isfinite(x) & ~np.isin(x, np.array(known, x.dtype))]
+    codes = far_codes(*np.unique(ordinary, return_counts=True))
+    return [code for code in codes if is_shared(x == code, owners)]
+
+
 def _odd_numbers(
-    name: str, x: Array, whole: bool, selection: Selection, options: Options
+    name: str, x: Array, owners: Array, whole: bool, selection: Selection, options: Options
 ) -> Iterator[str]:
     named_as_code = whole and _CODE_NAME.search(name) and name not in selection.named
     if named_as_code and len(np.unique(x)) > 2:
@@ -152,8 +161,7 @@ def _odd_numbers(
         )
     elif name in (options.monotone or ()) or (options.terms == "linear" and not options.knots):
         known = (options.special or {}).get(name, [])
-        x = x[np.isfinite(x) & ~np.isin(x, np.array(known, x.dtype))]
-        if codes := [f"{code:g}" for code in far_codes(*np.unique(x, return_counts=True))]:
+        if codes := [f"{code:g}" for code in shared_far_codes(x, owners, known)]:
             every = ", ".join([*(f"{code:g}" for code in known), *codes])
             yield (
                 f"Column {name!r} often holds {' or '.join(codes)}, far from its other values. "
@@ -161,15 +169,20 @@ def _odd_numbers(
             )
 
 
-def _odd_levels(name: str, batches: list[Batch], selection: Selection) -> Iterator[str]:
+def _odd_levels(
+    name: str, batches: list[Batch], owners: Array, selection: Selection
+) -> Iterator[str]:
     found = (batch.text(name, batch.table[name].unique()[:1000]) for batch in batches[:8])
     levels = list(dict.fromkeys(level for text in found for level in text.drop_null().to_pylist()))
 
     def such_as(examples: list[str]) -> str:
         """A model keeps its warnings, so they quote no value that could be one person's."""
         texts = (batch.text(name, batch.table[name]).to_pylist() for batch in batches)
-        rows = Counter(chain.from_iterable(texts))
-        common = [level for level in examples if rows[level] > _QUOTED_ROWS]
+        cells = np.array([*chain.from_iterable(texts)], object)
+        masks = {level: cells == level for level in examples}
+        common = [
+            x for x, rows in masks.items() if rows.sum() > MOST_COPIES and is_shared(rows, owners)
+        ]
         return f", such as {listing(common)}" if common else ""
 
     if selection.categories[name] == "text" and name not in selection.named | selection.announced:

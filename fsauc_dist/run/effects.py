@@ -8,6 +8,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.privacy import rounded
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.model.distributions import Blend, Gauges, is_number, level_bins, number_bins
 from fsauc_dist.model.model import Model
@@ -80,7 +81,7 @@ def _lone_levels(model: Model, batch: Batch, weight: Array) -> Marks:
 def _columns(
     model: Model, batches: list[Batch], oddities: Oddities, blend: Blend
 ) -> tuple[dict[str, Any], dict[str, list[float]]]:
-    """Each column's distribution, and each plain number's 1st and 99th percentiles."""
+    """Each column's distribution, and each plain number's 1st and 99th percentiles, rounded."""
     gauges = Gauges(model.encoding)
     found: dict[int, list[Array]] = defaultdict(list)
     for batch in batches:
@@ -105,6 +106,9 @@ def _columns(
         columns[axis.column]["bins"][axis.name] = blend.bins(ordered, binned, *path)
         if is_number(axis) and (present := int(np.count_nonzero(~np.isnan(ordered)))):
             ends = [present // 100, present - 1 - present // 100]
+            ends = ends if np.ptp(ordered[ends]) else [0, present - 1]
             low, high = ordered[ends].tolist()
-            ranges[axis.name] = [low, high] if low < high else ordered[[0, present - 1]].tolist()
+            ranges[axis.name] = rounded(
+                np.array([low, high]), (high - low or abs(high)) / 5
+            ).tolist()
     return columns, ranges

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fsauc_dist.data.reader import Chunk
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.errors import warn
 from fsauc_dist.model.model import Model
@@ -50,5 +51,10 @@ class Run:
 
 
 class Trained(NamedTuple):
+    """What a trainer gives back. `training/finish.py` completes the model from it."""
+
     model: Model
+    reference: list[Chunk]  # A uniform sample of the training rows
+    validation: list[Chunk]  # A bounded sample of the held-out rows
+    held_rows: int  # in all
     fingerprint: int  # of every row read, held out or not: see `reader.fingerprint`

@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.census import Census, count_labels
-from fsauc_dist.data.counts import are_counts
+from fsauc_dist.data.levels import LevelCounts
+from fsauc_dist.data.privacy import are_counts, storable_levels
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.data.scan import Scan
@@ -89,10 +90,30 @@ class Reading:
         """The training rows of each class."""
         return self.census.counts.sum(axis=0)
 
+    @property
+    def ratio(self) -> float:
+        """How many times noisier the shards' sums of gradients are than those of all the rows.
+
+        A kept row stands for 1 / rate others. With p the positives' share, they have (1 − p) of
+        the gradient's variance. It is 1 if the shards hold every row.
+        """
+        shares = self.counts[::-1] / self.counts.sum()
+        return float(shares @ (1 / self.sampling.kept)) if (self.sampling.kept < 1).any() else 1.0
+
     @cached_property
     def counted(self) -> bool:
         """Whether a row stands for as many as its weight."""
         return self.reader.group is None and are_counts(self.sample, self.sampling.columns)
+
+    def storable_levels(self, name: str, counts: LevelCounts) -> dict[str | None, int]:
+        """The rows of each level that the model may list, the commonest first."""
+        rows = storable_levels(name, counts, self.sample, self.reader, self.counted)
+        return dict(islice(rows.items(), self.sampling.most_levels))
+
+    @cached_property
+    def owners(self) -> Array:
+        """Of the rows of the `sample`."""
+        return column(self.sample, "split_key")
 
     @property
     def reader(self) -> Reader:

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.data.levels import LevelCounts, count_levels
 from fsauc_dist.data.reader import Chunk, Reader, fingerprint
 from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.shards.levels import commonest, count_levels
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Sampling:
         for chunk in self.reader.chunks(number, partition):
             ends = first + np.cumsum(~chunk.held_out)
             position, first = np.where(chunk.held_out, chunk.position, ends.view("u8")), ends[-1]
-            key = position if self.reader.group is None else chunk.split_key
+            key = np.where(chunk.split_key == chunk.position, position, chunk.split_key)
             yield replace(chunk, position=position, split_key=key)
 
     def priority(self, chunk: Chunk) -> Array:
@@ -43,31 +43,23 @@ class Sampling:
 class Survey:
     """Of some partitions. It is bounded in size, and merges."""
 
-    most_levels: int
     sample: RowSample = field(default_factory=lambda: RowSample(2**40))
     validation: RowSample = field(default_factory=lambda: RowSample(2**40))
-    levels: dict[str, pa.Table] = field(default_factory=dict)  # The commonest, with their rows
+    levels: dict[str, LevelCounts] = field(default_factory=dict)
     orders: dict[str, list[str]] = field(default_factory=dict)  # of the ordered categories
-    unreadable: frozenset[str] = frozenset()
     weights: Array = field(default_factory=lambda: np.zeros((2, 2)))  # Σ w, then Σ w², by class
     fingerprint: int = 0
     digests: dict[int, int] = field(default_factory=dict)
     kept: Sequence[int] = ()  # rows, in each piece
 
     def merge(self, other: "Survey") -> "Survey":
-        levels = {
-            name: commonest([self.levels[name], own], self.most_levels)
-            for name, own in other.levels.items()
-            if name in self.levels
-        }
+        levels = {n: own.merge(other.levels[n]) for n, own in self.levels.items() if other.levels}
         longest = sorted([*self.orders.items(), *other.orders.items()], key=lambda x: len(x[1]))
         return Survey(
-            self.most_levels,
             self.sample.merge(other.sample),
             self.validation.merge(other.validation),
             self.levels | other.levels | levels,
             dict(longest),
-            self.unreadable | other.unreadable,
             self.weights + other.weights,
             (self.fingerprint + other.fingerprint) % 2**63,
             self.digests | other.digests,
@@ -91,8 +83,8 @@ def survey_of(piece: Piece) -> Survey:
 
 
 def read_piece(sampling: Sampling, numbers: list[int], *partitions: Partition) -> Piece:
-    kept, total = [], Survey(sampling.most_levels)
-    counts: dict[str, list[pa.Table]] = {name: [] for name in sampling.categories}
+    kept, total = [], Survey()
+    counts = {name: [LevelCounts(sampling.most_levels)] for name in sampling.categories}
     for number, partition in zip(numbers, partitions, strict=True):
         for chunk in sampling.chunks(number, partition):
             chunk, found = _surveyed(sampling, chunk)
@@ -100,32 +92,30 @@ def read_piece(sampling: Sampling, numbers: list[int], *partitions: Partition) -
             for name, levels in found.levels.items():
                 counts[name].append(levels)
                 if sum(map(len, counts[name])) > 16 * sampling.most_levels + 2**16:
-                    counts[name] = [commonest(counts[name], sampling.most_levels)]
+                    counts[name] = [LevelCounts.merge(*counts[name])]
             kept += [chunk] if len(chunk) else []
-    levels = {name: commonest(own, sampling.most_levels) for name, own in counts.items()}
-    return Piece(kept, replace(total, levels=levels, kept=[sum(map(len, kept))]))
+    merged = {name: LevelCounts.merge(*own) for name, own in counts.items()}
+    return Piece(kept, replace(total, levels=merged, kept=[sum(map(len, kept))]))
 
 
 def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
     """The rows to keep, and what all of them show."""
     found = Survey(
-        sampling.most_levels,
         fingerprint=fingerprint(
             chunk.batch, chunk.positive, sampling.reader.digested or sampling.columns
         ),
         digests=chunk.digests,
     )
     chunk, training = _with_dictionaries(chunk, sampling.categories), ~chunk.held_out
-    levels = count_levels(chunk, sampling.categories, sampling.columns, sampling.reader)
-    for name in levels:
-        if (array := chunk.batch.table[name]).type.ordered:
+    levels = count_levels(chunk, sampling.categories, sampling.reader, sampling.most_levels)
+    for name, counts in levels.items():
+        if (array := chunk.batch.table[name]).type.ordered and counts.readable:
             found.orders[name] = chunk.batch.text(name, array.dictionary).to_pylist()
     priority, cls = sampling.priority(chunk), chunk.positive.view(np.uint8)
     weight = chunk.weight * training
     found = replace(
         found,
         levels=levels,
-        unreadable=frozenset(sampling.categories).difference(levels),
         sample=found.sample.add(chunk, priority / sampling.shown[cls], training),
         validation=found.validation.add(chunk, priority / sampling.validated[cls], ~training),
         weights=np.array([np.bincount(cls, weight, 2), np.bincount(cls, weight**2, 2)]),

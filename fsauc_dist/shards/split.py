@@ -30,8 +30,10 @@ class Split:
     counts: bool  # Whether a weight is a number of rows, which can then be dealt one by one
 
     @classmethod
-    def of(cls, sample: Shard, class_rows: Array, grouped: bool, counts: bool) -> "Split":
-        """`sample` is uniform within each class."""
+    def of(
+        cls, sample: Shard, class_rows: Array, kept: int, grouped: bool, counts: bool
+    ) -> "Split":
+        """`sample` is uniform within each class. The shards hold `kept` rows."""
         total, classes = class_rows.sum(), sample.positive.view(np.uint8)
         stands_for = (class_rows / np.maximum(np.bincount(classes, minlength=2), 1))[classes]
         pattern = pd.factorize(_hashes(sample))[0]
@@ -40,7 +42,7 @@ class Split:
         if not grouped and np.average(twins > _FEW_PATTERNS, weights=stands_for) < 0.5:
             shares = (np.bincount(codes, stands_for) / total for codes in sample.codes)
             surprises = [-np.log(share + 1 / total).astype(np.float32) for share in shares]
-        return cls(min(_CHECK_SHARE, _CHECK_ROWS / total), surprises, np.log(total / 2), counts)
+        return cls(min(_CHECK_SHARE, _CHECK_ROWS / kept), surprises, np.log(total / 2), counts)
 
     def dealt(self, shard: Shard, chunk: Chunk, reader: Reader) -> Shard:
         if self.counts:

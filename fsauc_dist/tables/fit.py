@@ -66,7 +66,9 @@ class Trainer:
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
         size = self.draft.pull
         self.enough = _ENOUGH * size
-        self.least_gain = max(0.5, size * (_DATED_GAIN if self.dated else _LEAST_GAIN))
+        # Gains are divided by the dispersion, so they are in nats of the sample. So is their bar.
+        sample_size = size / prepared.reading.ratio
+        self.least_gain = max(0.5, sample_size * (_DATED_GAIN if self.dated else _LEAST_GAIN))
         self.rate = _RATE + _MORE_ROWS / size
         held = [coder.undated(chunk) for chunk in prepared.reading.validation]
         self.validation = Shard.concatenate(held) if held else None
@@ -119,7 +121,9 @@ class Trainer:
             self._save()
             run.progress.advance(1)
         model = finished_model(run, self.prepared, draft, state.slope, self._rows(), state.history)
-        return Trained(model, self.prepared.reading.survey.fingerprint)
+        reading = self.prepared.reading
+        held_rows, fingerprint = reading.survey.validation.offered, reading.survey.fingerprint
+        return Trained(model, reading.reference, reading.validation, held_rows, fingerprint)
 
     def _rows(self) -> Array:
         """By cell, the user's weights, and for steps the positives'."""
@@ -141,7 +145,13 @@ class Trainer:
         draft, options, number = self.draft, self.run.options, self.state.rounds
         drawn = self._draw()
         if self.cutting:
-            stepper = Stepper(draft, self.shards, options, self.prepared.start.ordered)
+            stepper = Stepper(
+                draft,
+                self.shards,
+                options,
+                self.prepared.start.ordered,
+                self.prepared.reading.ratio,
+            )
             (stepper.exchange if number else stepper.add)(drawn, self.enough)
             return True
         least_gain = max(self.least_gain, _UPDATE_GAIN if self.run.dataset.init else 0)
@@ -192,7 +202,9 @@ class Trainer:
     def _settle(self) -> None:
         """Cut the model down, and fit it to all the shards' rows, the check rows too."""
         draft, options, plain = self.draft, self.run.options, self.draft.plain_count
-        if options.offset is None and not self.run.dataset.init and draft.ridge is None:
+        # Stages refit the weights on far more rows, after which this slope would not be theirs.
+        refitted = self.stages or self.run.dataset.init
+        if options.offset is None and not refitted and draft.ridge is None:
             self.state.slope = finish.held_out_slope(*self._checked())
         drawn = self._draw(last=True)
         if not options.knots:

@@ -5,12 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.roc import Roc, roc_in_memory
-from fsauc_dist.data.reader import Chunk
-from fsauc_dist.data.row_sample import column
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Support, Training
-from fsauc_dist.run.effects import described
 from fsauc_dist.run.run import History, Run
 from fsauc_dist.tables import finish, names, stages
 from fsauc_dist.tables.draft import Draft
@@ -74,31 +70,13 @@ def finished_model(
     model = Model(encoding, w, intercept, labels, training, support, pinned=pinned)
     if pinned:  # Or a cross would move a frozen column's effect after all.
         model = replace(model, w=w - frozen_gifts(model, options.frozen)[1])
-    if roc := _validated(model, reading.validation, options.max_fpr):
-        partial = roc.partial_auc if options.max_fpr else None
-        model = replace(
-            model,
-            training=replace(training, validation_auc=roc.auc, validation_partial_auc=partial),
-        )
-    reference = reading.reference
-    if init and old.any():
-        return described(model, reference, init.distributions, old.sum() / counts[0])
-    return described(model, reference)
+    return model
 
 
 def _left_out(prepared: Prepared, encoding: Encoding) -> dict[str, str]:
     selection = prepared.start.selection
     unused = (name for name in selection.columns if name not in encoding.columns)
     return dict.fromkeys(unused, "it did not earn a table") | selection.left_out
-
-
-def _validated(model: Model, held: list[Chunk], max_fpr: float | None) -> Roc | None:
-    if not held:
-        return None
-    rows = model.encoding.batch_rows
-    parts = [chunk[k : k + rows] for chunk in held for k in range(0, len(chunk), rows)]
-    scores = np.concatenate([model.scorer.scores(model.encoding.encode(c.batch)) for c in parts])
-    return roc_in_memory(scores, column(held, "positive"), column(held, "weight"), max_fpr or 1.0)
 
 
 def _in_users_units(

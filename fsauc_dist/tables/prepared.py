@@ -36,7 +36,8 @@ class Prepared:
             names.check_before_reading(run.dataset.selection, options)
         reading = Reading.of(run, most_levels(options))
         start = updated_start(reading, init) if init else new_start(reading)
-        skipped = run.dataset.selection.left_out | dict.fromkeys(reading.survey.unreadable, "")
+        unreadable = [name for name, found in reading.survey.levels.items() if not found.readable]
+        skipped = run.dataset.selection.left_out | dict.fromkeys(unreadable, "")
         readable = replace(run.dataset.selection, left_out=skipped)
         found = inspect_columns(reading.sample, reading.counts, readable, options)
         if not init:
@@ -63,6 +64,7 @@ class Prepared:
             run.dataset.period_cuts,
         )
         sample = Shard.concatenate([coder.undated(chunk) for chunk in reading.sample])
-        split = Split.of(sample, reading.counts, options.group is not None, reading.counted)
+        kept, grouped = max(sum(reading.survey.kept), 1), options.group is not None
+        split = Split.of(sample, reading.counts, kept, grouped, reading.counted)
         coder = replace(coder, split=split)
         return cls(reading, start, coder, reading.shards(coder), found.ids)

@@ -18,7 +18,7 @@ from fsauc_dist.shards.coder import Standardiser
 from fsauc_dist.shards.reading import Reading
 from fsauc_dist.tables.ladder import Ladder, Rung, curve_rungs
 from fsauc_dist.tables.search import MAX_CELLS
-from fsauc_dist.tables.start import Start, binning_of, common_levels, most_levels
+from fsauc_dist.tables.start import Start, binning_of, most_levels
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.binning import Binning
 from fsauc_dist.terms.encoding import Encoding
@@ -116,8 +116,9 @@ def _widened(reading: Reading, old: Encoding, frozen: set[int]) -> Encoding:
     tokens = [name for name, kind in selection.categories.items() if kind == "tokens"]
     others = selection.among([*selection.numbers, *selection.vectors, *tokens])
     profile = profile_of(sample, reading.reader, others, most_levels(reading.run.options))
-    levels: dict[str, Any] = {name: found.repeated for name, found in profile.categories.items()}
-    levels |= {name: common_levels(reading, name) for name in reading.survey.levels}
+    counted = {n: c for n, c in profile.categories.items() if n not in profile.unlisted}
+    counted |= reading.survey.levels
+    levels = {name: reading.storable_levels(name, counts) for name, counts in counted.items()}
     still = {a.column for table, span in old.spans() if span.start in frozen for a in table.axes}
     levels = {name: own for name, own in levels.items() if name not in still}
     encoding = with_levels(old, _with_a_place(levels, old, reading.run), profile.gaps - still)

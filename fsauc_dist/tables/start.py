@@ -3,24 +3,27 @@
 import math
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import hash_text
-from fsauc_dist.data.counts import heavy_levels
 from fsauc_dist.data.matching import Matcher
+from fsauc_dist.data.privacy import is_shared
 from fsauc_dist.data.profile import profile_of
 from fsauc_dist.data.row_sample import column
-from fsauc_dist.data.selection import NO_REPEATS, NO_VALUES, PRIVATE, Selection, leave_out
+from fsauc_dist.data.selection import (
+    NO_VALUES,
+    PRIVATE,
+    Selection,
+    leave_out,
+    why_no_levels,
+)
 from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
-from fsauc_dist.run.diagnostics import far_codes
+from fsauc_dist.run.diagnostics import shared_far_codes
 from fsauc_dist.shards.coder import Standardiser
-from fsauc_dist.shards.levels import are_private
 from fsauc_dist.shards.reading import Reading
 from fsauc_dist.tables.ladder import Ladder, curve_rungs, level_rungs
 from fsauc_dist.terms.axis import Axis, Form
@@ -65,16 +68,21 @@ def new_start(reading: Reading) -> Start:
     for name in selection.numbers:
         x = sampled(reading, Knots(name, []))
         special = list((options.special or {}).get(name, ()))
-        if np.isnan(x).all():
-            leave_out(selection, name, NO_VALUES)
+        if not is_shared(~np.isnan(x), reading.owners):
+            leave_out(selection, name, NO_VALUES if np.isnan(x).all() else PRIVATE)
             continue
+        precision = selection.precisions.get(name, "float64")
         is_line = options.terms == "linear" and not options.knots
         if is_line:
-            lines.append(_line(name, x, special, reading))
-            others += [Gap(name)] * bool(np.isnan(x).any()) + [Special(name, c) for c in special]
+            lines.append(replace(_line(name, x, special, reading), precision=precision))
+            others += [Gap(name)] * bool(np.isnan(x).any()) + [
+                Special(name, c, precision=precision) for c in special
+            ]
         if not is_line or name in crossed:
             found = not (is_line or name in signs or name in (options.bins or ()))
-            start.binnings.append(_number(Knots(name, [], special=special), x, options, found))
+            start.binnings.append(
+                _number(Knots(name, [], special=special, precision=precision), x, reading, found)
+            )
             wanted |= set() if is_line else {name}
 
     for name, kind in selection.categories.items():
@@ -98,7 +106,7 @@ def new_start(reading: Reading) -> Start:
     tokens = [name for name, kind in selection.categories.items() if kind == "tokens"]
     lists = selection.among([*tokens, *selection.vectors])
     profile = profile_of(reading.sample, reading.reader, lists, most_levels(options))
-    listed = design(lists, profile, 0, lambda values: _hash_bits(options, values))
+    listed = design(lists, profile, 0, partial(_hash_bits, options), reading.storable_levels)
     tables = [Table((axis,)) for axis in (*lines, *others)] + listed.tables
     tables.sort(key=lambda table: (table.form is not Form.DENSE, not table.axes[0].measured))
     start.plain = Encoding(tables, listed.nonzeros + len(others))
@@ -122,7 +130,7 @@ def binning_of(axis: Axis, reading: Reading, edges: Any = ()) -> Binning:
     """For a number, or for a part of a date."""
     if isinstance(axis, Quantity):
         axis = axis.as_knots([])
-        return _number(axis, sampled(reading, axis), reading.run.options, False, edges)
+        return _number(axis, sampled(reading, axis), reading, False, edges)
     assert isinstance(axis, Weekday)
     axis = Weekday(axis.column, zone=axis.zone)
     cells = np.concatenate([axis.positions(chunk.batch, {}) for chunk in reading.sample])
@@ -130,15 +138,15 @@ def binning_of(axis: Axis, reading: Reading, edges: Any = ()) -> Binning:
 
 
 def _number(
-    axis: Quantity, x: Array, options: Options, find_codes: bool, edges: Any = ()
+    axis: Quantity, x: Array, reading: Reading, find_codes: bool, edges: Any = ()
 ) -> Binning:
+    options = reading.run.options
     most = _CODES_FOR_STEPS if options.terms == "steps" else _CODES
     edges = [*edges, *(options.bins or {}).get(axis.name, ())]
     if find_codes:
-        ordinary = x[np.isfinite(x) & ~np.isin(x, np.array(axis.special, x.dtype))]
-        codes = far_codes(*np.unique(ordinary, return_counts=True))
+        codes = shared_far_codes(x, reading.owners, axis.special)
         axis = replace(axis, special=sorted([*axis.special, *codes]))
-    return NumberBinning.of(axis, x, most, edges, rounder=options.terms == "steps")
+    return NumberBinning.of(axis, x, reading.owners, most, edges, rounder=options.terms == "steps")
 
 
 def _line(name: str, x: Array, special: list[float], reading: Reading) -> Number:
@@ -148,25 +156,14 @@ def _line(name: str, x: Array, special: list[float], reading: Reading) -> Number
     return Number(name, float(weight @ x[usable] / (weight.sum() or 1)), special)
 
 
-def common_levels(reading: Reading, name: str) -> dict[str | None, int]:
-    """The rows of each level that may be listed."""
-    found = reading.survey.levels[name]
-    heavy = heavy_levels(reading.sample, name) if reading.counted else set()
-    others = [other for other in reading.sampling.columns if other != name]
-    listed = ~are_private(found, reading.sample, others, reading.reader)
-    listed |= pc.is_in(found["level"], pa.array(heavy, pa.large_string())).to_numpy()
-    found = found.filter(listed)[: most_levels(reading.run.options)]
-    return dict(zip(found["level"].to_pylist(), found["rows"].to_pylist(), strict=True))
-
-
 def _category(
     reading: Reading, selection: Selection, name: str, crossed: bool
 ) -> Binning | Hashed | None:
     options, survey = reading.run.options, reading.survey
-    if name in survey.unreadable:
-        leave_out(selection, name, "it holds bytes that are not text")
+    met = survey.levels[name]
+    if not met.readable:
+        leave_out(selection, name, why_no_levels(met))
         return None
-    met = survey.levels[name]["level"].combine_chunks()
     limit = (
         1000 if (options.terms, options.max_levels) == ("linear", "auto") else most_levels(options)
     )
@@ -175,9 +172,8 @@ def _category(
         and len(met) > limit
         and not crossed
     ):
-        alike = len(pc.unique(hash_text(met, by_value=True))) < len(met)
-        return Hashed(name, _hash_bits(options, len(met)), False, "text" if alike else "value")
-    rows = common_levels(reading, name)
+        return Hashed(name, _hash_bits(options, len(met)), False, met.spelling)
+    rows = reading.storable_levels(name, met)
     known = Matcher(rows)
     grouped = (level for group in (options.bins or {}).get(name, ()) for level in group)
     if unmet := [level for level in grouped if known.find(level) < 0]:
@@ -188,8 +184,7 @@ def _category(
     if name in (options.monotone or ()):  # A level with no cell would not be held in its place.
         rows = dict.fromkeys(survey.orders.get(name, ()), 0) | rows
     if rows.keys() <= {None}:
-        repeats = pc.max(survey.levels[name].drop_null()["rows"]).as_py() or 0
-        leave_out(selection, name, (NO_VALUES, NO_REPEATS, PRIVATE)[min(repeats, 2)])
+        leave_out(selection, name, why_no_levels(met))
         return None
     place: dict[str | None, int] = {level: k for k, level in enumerate(survey.orders.get(name, ()))}
     levels = sorted(in_order(rows), key=lambda level: place.get(level, len(place)))

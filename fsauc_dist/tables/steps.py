@@ -135,13 +135,16 @@ def _roundness(edge: float) -> float:
 
 
 class Stepper:
-    def __init__(self, draft: Draft, shards: Store, options: Options, ordered: list[str]) -> None:
+    def __init__(
+        self, draft: Draft, shards: Store, options: Options, ordered: list[str], ratio: float
+    ) -> None:
+        """`ratio` is that of all the rows to the shards', whose nats the costs are in."""
         self._draft, self._options = draft, options
         self._probes = [Ladder.of(Table((b.axis,)), []) for b in draft.coder.binnings]
         probing = self._probing()
         rows = probing.support(shards)[2]
         by_code = probing.by_ladder(rows / rows[0])[draft.plain_count :]
-        digit_cost = _A_DIGIT * max(draft.pull / 10_000, 1)
+        digit_cost = _A_DIGIT * max(draft.pull / ratio / 10_000, 1)
         self._columns = {
             b.name: _Column(
                 b, own, options, isinstance(b, NumberBinning) or b.name in ordered, digit_cost

@@ -10,14 +10,16 @@ import pyarrow as pa
 
 from fsauc_dist.core.jit import Array, jit_in_place, within
 from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.privacy import storable_points
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.knots import Knots
-from fsauc_dist.terms.numeric import code_places
+from fsauc_dist.terms.numeric import as_printed
 from fsauc_dist.terms.quantity import Quantity
 from fsauc_dist.terms.steps import Steps
 
 _BUCKETS = 4096
+_DECILES = np.arange(1, 10) / 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +53,21 @@ class NumberBinning(Binning):
 
     axis: Steps
     values: Array  # by code, one that rows have
+    points: (
+        Array  # Where a knot may stand for each ordinary code: its value, or a round number near
+    )
 
     @classmethod
     def of(
-        cls, axis: Quantity, x: Array, most: int, edges: Sequence[float], rounder: bool = False
+        cls,
+        axis: Quantity,
+        x: Array,
+        owners: Array,
+        most: int,
+        edges: Sequence[float],
+        rounder: bool = False,
     ) -> "NumberBinning":
-        """About `most` ranges of this sample, which also break at these `edges`.
+        """About `most` ranges of the sample x, which also break at these `edges`.
 
         `axis` says what is read, and which values are set apart. With `rounder`, the ranges are
         less even, and no very round number is passed over.
@@ -64,18 +75,18 @@ class NumberBinning(Binning):
         apart = len(axis.apart)
         kinds = axis.as_steps([]).place(x) if axis.special else np.where(np.isnan(x), 0, 1)
         low, high, rows = _distinct(x[(kinds == apart) & np.isfinite(x)])
-        middle = (chosen := spread(rows, most, trim=False))[:-1] + np.diff(chosen) // 2
-        reach = np.diff(chosen) // (2 if rounder else 4)
-        own = _roundest(high[middle - reach], low[np.minimum(middle + reach + 1, chosen[1:])])
-        steps = axis.as_steps(np.union1d(own, edges).tolist())
+        ends = (as_printed(own, axis.precision) for own in _gaps(low, high, rows, most, rounder))
+        steps = axis.as_steps(np.union1d(_roundest(*ends), edges).tolist())
         # A range that the sample lacks stands at its lower edge.
         values = np.r_[min(steps.edges, default=1.0) - 1, steps.edges]
-        ranges = np.searchsorted(steps.edges, low, "right")
+        ranges = np.searchsorted(steps.bounds, low, "right")
         counts = np.bincount(ranges, rows, len(values))
         medians = np.searchsorted(np.cumsum(rows), np.cumsum(counts) - counts / 2)
         values[counts > 0] = low[medians[counts > 0]]
+        points = values.copy()
+        points[counts > 0] = storable_points(values[counts > 0], x, owners)
         counts = np.r_[np.bincount(kinds, minlength=apart)[:apart], counts]
-        return cls(steps, counts, np.r_[np.nan, axis.special, values])
+        return cls(steps, counts, np.r_[np.nan, axis.special, values], points)
 
     @property
     def apart(self) -> int:
@@ -89,14 +100,14 @@ class NumberBinning(Binning):
 
     @cached_property
     def _guide(self) -> "_Guide":
-        return _Guide.of(np.array(self.axis.edges, float))
+        return _Guide.of(self.axis.bounds)
 
     def codes(self, batch: Batch, out: Array) -> None:
         x = self.axis.read(batch)
         found = np.empty(len(x), np.uint32)
         if not _search(self._guide, x.astype(float), self.apart, found):
             batch.check_finite([self.axis.column], x[None])
-        for code, place in code_places(self.axis.special).items():
+        for code, place in self.axis.code_places(self.axis.special).items():
             found[x == np.float64(code)] = 1 + place
         out[:] = found
 
@@ -120,7 +131,7 @@ class NumberBinning(Binning):
 
     def knots(self, places: Array) -> Knots:
         """The curve through these ordinary codes."""
-        points = self.values[self.apart :][np.unique(places)].tolist()
+        points = np.unique(self.points[places]).tolist()
         return self.axis.as_knots(points if points[1:] else [*points, 2 * abs(points[0]) + 1])
 
 
@@ -142,6 +153,40 @@ def spread(rows: Array, cells: int, trim: bool) -> Array:
     targets = np.linspace(0, 1, cells + 1).clip(0.001 * trim, 1 - 0.001 * trim)
     places = np.interp(targets, ranks(rows, cells), np.arange(len(rows)))
     return np.unique(np.rint(places).astype(int))
+
+
+def _gaps(low: Array, high: Array, rows: Array, cells: int, wide: bool) -> tuple[Array, Array]:
+    """Where each edge between about so many even cells may stand: above one value, up to another.
+
+    The arguments are as `_distinct` gives them. An edge may stray by a quarter of a cell or, if
+    `wide`, by half.
+    """
+    middle = (chosen := spread(rows, cells, trim=False))[:-1] + np.diff(chosen) // 2
+    reach = np.diff(chosen) // (2 if wide else 4)
+    return high[middle - reach], low[np.minimum(middle + reach + 1, chosen[1:])]
+
+
+def drift_edges(x: Array) -> Array:
+    """Round edges for about ten bins of a sample with no gaps, and for one more beyond its top.
+
+    A value that fills a tenth of the sample has a narrow bin to itself, or a change of unit in a
+    column that is mostly zero would not show. Between neighbouring values an edge stays clear of
+    both, so that rounding cannot take either across it.
+    """
+    low, high, rows = _distinct(x)
+    beyond = high[-1] + ((high[-1] - low[len(low) // 2]) / 4 or abs(high[-1]) / 4 or 1.0)
+    below, above = np.r_[low[:1], high[:-1]], np.r_[low[1:], beyond]
+    common = np.flatnonzero(rows > rows.sum() / 10)
+    narrow = (above - high)[common] / 500
+    # Each decile's edge may stray by half a percent of the rows.
+    first, last = np.searchsorted(ranks(rows, 10), np.add.outer([-0.005, 0.005], _DECILES))
+    inner = (first > 0) & (last < len(low))
+    starts = np.r_[high[first[inner] - 1], below[common], high[common], high[-1]]
+    stops = np.r_[low[last[inner]], low[common], high[common] + narrow, beyond]
+    margin = (stops - starts) / 4
+    edges = np.unique(np.nan_to_num(_roundest(starts + margin, stops - margin)))
+    # Of several edges with no value between them, the lowest serves.
+    return edges[np.diff(np.searchsorted(low, edges), prepend=0) > 0]
 
 
 def _distinct(x: Array) -> tuple[Array, Array, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch, Kind, kind_of
 from fsauc_dist.terms.axis import Axis, Form, Language, Marks, mark
-from fsauc_dist.terms.numeric import Numeric, code_places, shortest
+from fsauc_dist.terms.numeric import Numeric, shortest
 
 
 def filled(batch: Batch, names: Sequence[str], values: Array, fills: Any, marks: Marks) -> Array:
@@ -53,11 +53,14 @@ class Number(Numeric):
         if any(axis.special for axis in axes):
             result = result.astype(float)
             for axis, read, out in zip(axes, values, result, strict=True):
-                out[np.isin(read, np.array([*code_places(axis.special)]))] = axis.fill
+                out[np.isin(read, np.array([*axis.code_places(axis.special)]))] = axis.fill
         return result
 
     def express(self, language: Language) -> Any:
-        x, fills = self.express_value(language), dict.fromkeys(code_places(self.special), self.fill)
+        x, fills = (
+            self.express_value(language),
+            dict.fromkeys(self.code_places(self.special), self.fill),
+        )
         return language.if_missing(x, self.fill, language.if_among(x, fills, x))
 
 
@@ -104,13 +107,13 @@ class Special(Numeric):
     @classmethod
     def values(cls, axes: Sequence[Any], batch: Batch, marks: Marks) -> Array:
         found = [
-            np.isin(batch.numbers([axis.column])[0], np.array([*code_places([axis.code])]))
+            np.isin(batch.numbers([axis.column])[0], np.array([*axis.code_places([axis.code])]))
             for axis in axes
         ]
         return np.array(found, np.float32)
 
     def express(self, language: Language) -> Any:
-        ones = dict.fromkeys(code_places([self.code]), 1.0)
+        ones = dict.fromkeys(self.code_places([self.code]), 1.0)
         return language.if_among(self.express_value(language), ones, 0.0)
 
 

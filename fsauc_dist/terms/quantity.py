@@ -11,7 +11,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import DAY, Batch
 from fsauc_dist.terms.axis import Axis, Clock, Language, Marks, mark
 from fsauc_dist.terms.calendar import BatchClock, date_part
-from fsauc_dist.terms.numeric import Numeric, code_places
+from fsauc_dist.terms.numeric import Numeric
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ class Quantity(Numeric):
     @cached_property
     def _code_cells(self) -> dict[float, int]:
         first = len(self.apart) - len(self.special)
-        return {value: first + k for value, k in code_places(self.special).items()}
+        return {value: first + k for value, k in self.code_places(self.special).items()}
 
     def express(self, language: Language) -> Any:
         x, missing = self.express_value(language), float(self.place(np.array([np.nan]))[0])

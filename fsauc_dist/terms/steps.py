@@ -10,7 +10,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array, jit
 from fsauc_dist.terms.axis import Language
-from fsauc_dist.terms.numeric import shortest
+from fsauc_dist.terms.numeric import at_precision, shortest
 from fsauc_dist.terms.quantity import Quantity
 
 
@@ -35,14 +35,18 @@ class Steps(Quantity):
         return super().term_name(label) if label is None else f"{self.name}={label}"
 
     def _among_ordinary(self, x: Array) -> Array:
-        return _rank(x, self._edges)
+        return _rank(x, self.bounds)
 
     @cached_property
-    def _edges(self) -> Array:
-        return np.array(self.edges, float)
+    def bounds(self) -> Array:
+        """The edges as values are compared with them, in Python and in every export.
+
+        A float32 column holds 0.7 as 0.699999988, so that is where its step from 0.7 begins.
+        """
+        return np.minimum(self.edges, at_precision(self.edges, self.precision or "float64"))
 
     def _express_ordinary(self, x: Any, language: Language) -> Any:
-        return language.rank(x, self.edges)
+        return language.rank(x, self.bounds.tolist())
 
 
 @jit

@@ -27,7 +27,7 @@ from fsauc_dist.linear.statistics import Measures, Statistics
 from fsauc_dist.linear.term_sums import TermSums
 from fsauc_dist.terms.encoding import Encoding
 
-VERSION = 3
+VERSION = 4
 # The names of these classes and of their fields are the format. A new field needs a default.
 _RECORDS = {
     cls.__name__: cls

@@ -20,6 +20,13 @@ from fsauc_dist.training.stored import checkpoint as stored
 
 FORMAT = "fsauc_dist.checkpoint"
 _WRITE_SHARE = 0.05  # of the running time, at most
+_OF_THE_DATA = {  # The parts of an identity that are not options, and what a difference means
+    "data": "was made from other data, or its files have changed",
+    "validation": "was made with another validation set",
+    "types": "was made when a column had another type or time zone",
+    "init": "was made with another model as init",
+    "whole init": "was made with another model as init",
+}
 
 
 class Store:
@@ -66,16 +73,16 @@ class Store:
         return header, content
 
     def check(self, name: str, identity: dict[str, Any]) -> None:
+        """Refuse a file of another run. An older file is judged by the parts that it has."""
         saved = MODEL_DEFAULTS | {"init": None} | identity  # Later options were at their defaults.
         own = MODEL_DEFAULTS | self.identity
         differing = [key for key in saved if saved[key] != own.get(key)]
-        if options := [key for key in differing if key not in ("data", "validation")]:
+        if options := [key for key in differing if key not in _OF_THE_DATA]:
             changes = (f"{key}={saved[key]!r} there, {own.get(key)!r} here" for key in options)
             raise self._refusal(name, f"was made with other options: {'; '.join(changes)}")
-        if "data" in differing:
-            raise self._refusal(name, "was made from other data, or its files have changed")
-        if differing:
-            raise self._refusal(name, "was made with another validation set")
+        for key, problem in _OF_THE_DATA.items():
+            if key in differing:
+                raise self._refusal(name, problem)
 
     def load(self, name: str) -> Any:
         if not (found := self.read(name)):
@@ -101,7 +108,7 @@ class Checkpoint(Journal):
         self._names, self._next_write = {"statistics"}, 0.0
         self._records: dict[str, Any] = {}  # Those that are not to be read from their files
         files = {name: found for name in ("statistics", "journal") if (found := store.read(name))}
-        older = {name: file[1] for name, file in files.items() if file[0]["version"] < VERSION}
+        older = {name: file[1] for name, file in files.items() if file[0]["version"] < 3}
         for name, (header, _) in files.items():
             with store.parsing(name):
                 saved = header["identity"]

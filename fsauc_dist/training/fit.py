@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, ParamSpec
 
-from fsauc_dist.data.reader import fingerprinted
 from fsauc_dist.data.sources.open import engine_for
 from fsauc_dist.engines.session import Session, open_session
 from fsauc_dist.linear.fit import fit_linear
-from fsauc_dist.model import lineage
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Keywords, Location, Options, check_names
 from fsauc_dist.run.dataset import Dataset
@@ -18,6 +16,7 @@ from fsauc_dist.run.progress import Progress, show_progress
 from fsauc_dist.run.run import Run
 from fsauc_dist.tables.fit import fit_tables
 from fsauc_dist.training.checkpoint import Checkpoint
+from fsauc_dist.training.finish import finished
 from fsauc_dist.training.update import resolved
 
 _P = ParamSpec("_P")
@@ -92,24 +91,4 @@ def fit_dataset(
 def train(run: Run) -> Model:
     """The one place where a trainer is chosen."""
     trainer = fit_tables if run.options.uses_tables or run.dataset.init else fit_linear
-    model, fingerprint = trainer(run)
-    init, timeline, digest = run.dataset.init, run.dataset.timeline, f"{fingerprint:016x}"
-    before = init.training.lineage if init else []
-    if run.options.decay and digest in (entry["digest"] for entry in before):
-        run.warn(
-            [
-                "The model has already been trained on these rows, so they now count twice. "
-                "Update it with new rows only, or pass decay=0 to let these replace the old ones."
-            ]
-        )
-    entry = lineage.entry(
-        "update" if init else "fit",
-        digest=digest,
-        rows=model.training.rows - round(run.options.decay * init.training.rows if init else 0),
-        times=timeline.before(run.dataset.reader.held_from).ends if timeline else None,
-        options=model.training.options,
-    )
-    entry["digested"] = fingerprinted(run.dataset.reader.digested or run.dataset.selection.columns)
-    own = replace(model.training, warnings=run.said, held_out=run.dataset.held_out)
-    encoding = model.encoding.typed(run.dataset.selection.kinds)
-    return replace(model, encoding=encoding, training=replace(own, lineage=[*before, entry]))
+    return finished(run, trainer(run))

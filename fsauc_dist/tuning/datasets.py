@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fsauc_dist.data.scan import Scan
-from fsauc_dist.data.sources.base import Expected
-from fsauc_dist.data.sources.open import open_source
 from fsauc_dist.data.sources.spool import spool_source
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
@@ -76,42 +74,35 @@ class Datasets:
     def portable(self, session: Session) -> "Datasets":
         """With a temporary copy of whatever a trial could not read where it is."""
 
-        def copied(table: Partitioned, columns: list[str]) -> Partitioned:
+        def copied(table: Partitioned) -> Partitioned:
             if table.portable:
                 return table
+            columns = list(table.types)
             copy = Partitioned.of(spool_source(table.partitions, columns, session), columns)
             return replace(copy, place=table.place)
 
         opened = [
             replace(
                 one,
-                training=copied(one.training, one.reader.columns),
-                validation=one.validation and copied(one.validation, one.validation_reader.columns),
+                training=copied(one.training),
+                validation=one.validation and copied(one.validation),
             )
             for one in self.opened
         ]
         return replace(self, opened=opened)
 
 
-def can_be_trained_on(validation: Any, options: Options, session: Session) -> bool:
-    """Separate validation data may lack the columns that only training needs."""
-    names = [name for name in (options.group, options.time) if name is not None]
-    if not names:
-        return True
-    data = validation[0] if options.label == "__label__" else validation
-    schema = open_source(data, session, Expected(named=names)).schema
-    if lacking := [name for name in names if name not in schema.names]:
+def all_rows(dataset: Dataset, engine: Engine) -> Dataset:
+    """With no rows held out, and any separate validation data after the rest."""
+    reader, timeline = replace(dataset.reader, holdout=0.0, held_from=None), dataset.timeline
+    held, roles = dataset.validation, (reader.weight, reader.group, reader.time)
+    extra = held.partitions if held else []
+    if held and (lacking := [name for name in roles if name and name not in held.types]):
+        extra = []
         warn(
             f"The validation data has no column {listing(lacking)}, so the best model is refitted "
             "without those rows. Add it to train on them too."
         )
-    return not lacking
-
-
-def all_rows(dataset: Dataset, engine: Engine) -> Dataset:
-    """With no rows held out, and any separate validation data after the rest."""
-    reader, timeline = replace(dataset.reader, holdout=0.0, held_from=None), dataset.timeline
-    extra = dataset.validation.partitions if dataset.validation else []
     table = replace(dataset.training, partitions=[*dataset.training.partitions, *extra])
     if timeline and extra:
         timeline = Timeline.of(Scan(engine, enumerate(table.partitions)), reader, timeline.dtype)

@@ -1,17 +1,21 @@
 """Running Ray Tune on the trials that a ledger does not have yet."""
 
+import logging
+import math
 import os
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import SearchAlgorithm
 
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.run.progress import Progress
 from fsauc_dist.tuning import proposals
 from fsauc_dist.tuning.ledger import Entry, Ledger
@@ -19,6 +23,7 @@ from fsauc_dist.tuning.space import FitKey, Point, Space
 from fsauc_dist.tuning.trial import REPORTS
 
 _RETRIES = 3
+_PATIENCE = 60  # seconds with no trial running, after which a sweep says what it waits for
 _SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Or Ctrl-C would return a partial search as if complete.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -42,9 +47,13 @@ class Search:
     def run(
         self, trainable: Any, ledger: Ledger, earlier: list[Entry], bar: Progress
     ) -> list[Entry]:
-        """Every trial's entry. Those of the `earlier` ones that had not ended go on first."""
-        ended = [entry for entry in earlier if entry["status"] != "running"]
-        cut_off = [entry["point"] for entry in earlier if entry["status"] == "running"]
+        """Every trial's entry.
+
+        Of the `earlier` trials, those that had not ended go first. So do those that failed, since
+        the cause may have been an outage.
+        """
+        ended = [entry for entry in earlier if entry["status"] in ("finished", "stopped")]
+        cut_off = [entry["point"] for entry in earlier if entry not in ended]
         scheduler = self.scheduler or ASHAScheduler(
             time_attr="progress", grace_period=3, reduction_factor=2, max_t=REPORTS + 1
         )
@@ -59,7 +68,7 @@ class Search:
             first = [*cut_off, *self.first]
             searcher = proposals.Proposals(self.space, adviser, first, points, self.key)
             for entry in ended:
-                searcher.tried(entry["point"], None if entry["error"] else entry)
+                searcher.tried(entry["point"], entry)
             analysis = tune.run(
                 trainable,
                 name="tune",
@@ -111,12 +120,18 @@ class _Recorder(tune.Callback):
     bar: Progress
     started: int = 0
     finished: frozenset[str] = frozenset()
+    busy_at: float = field(default_factory=time.time)  # when a trial was last running
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Ray Client sends callbacks, and a live bar cannot be sent."""
         return _Recorder, (self.ledger, self.ended, self.cut_off, Progress())
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if any(trial.status == "RUNNING" for trial in trials):
+            self.busy_at = time.time()
+        elif time.time() > self.busy_at + _PATIENCE:
+            self.busy_at = math.inf
+            warn("The sweep is waiting for a Ray machine with cpus_per_trial free. Ctrl-C stops.")
         new = [t for t in trials if t.is_finished() and t.trial_id not in self.finished]
         if not new and len(trials) == self.started:
             return
@@ -130,12 +145,7 @@ class _Recorder(tune.Callback):
 
 @contextmanager
 def _tune_settings() -> Iterator[None]:
-    """Tune takes these only from the environment."""
-    before = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
-    os.environ.update(_SETTINGS)
-    try:
+    """Tune takes these only from the environment. With no loggers, it would miss their files."""
+    logger = logging.getLogger("ray.tune.analysis.experiment_analysis")
+    with mock.patch.dict(os.environ, _SETTINGS), mock.patch.object(logger, "disabled", True):
         yield
-    finally:
-        for name in _SETTINGS:
-            os.environ.pop(name, None)
-        os.environ.update(before)

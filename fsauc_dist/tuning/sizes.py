@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import hash_text
 from fsauc_dist.data.labels import read_labels
-from fsauc_dist.data.reader import Chunk
+from fsauc_dist.data.levels import LevelCounts, count_levels
+from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.scan import Scan
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.run.dataset import Dataset
@@ -31,40 +30,40 @@ class Sizes:
         rare = min((weights[key] ** 2 / squares[key] for key in +squares), default=1.0)
         levels = max((len(met) for count in counts for met in count.levels.values()), default=0)
         lists = any("tokens" in dataset.selection.categories.values() for dataset in datasets)
-        return cls(rare, math.inf if lists or levels == _MOST_LEVELS else levels)
+        return cls(rare, math.inf if lists or levels >= _MOST_LEVELS else levels)
 
 
 @dataclass
 class _Counts:
-    label: str
-    categories: list[str]
+    reader: Reader  # whose features are the categories
     weights: Counter[Any] = field(default_factory=Counter)  # by label
     squares: Counter[Any] = field(default_factory=Counter)
-    levels: dict[str, Array] = field(default_factory=dict)  # By column, their hashes
+    levels: dict[str, LevelCounts] = field(default_factory=dict)
 
     def add(self, chunk: Chunk) -> None:
-        batch, weight = chunk.batch, chunk.weight * ~chunk.held_out
-        met, codes = read_labels(batch, self.label)
-        for sums, values in (self.weights, weight), (self.squares, weight**2):
-            sums.update(dict(zip(met, np.bincount(codes, values, len(met)), strict=True)))
-        for name in self.categories:
-            self._meet(name, batch.map_text(name, batch.table[name], hash_text))
-
-    def _meet(self, name: str, hashes: Array) -> None:
-        self.levels[name] = np.union1d(self.levels.get(name, hashes[:0]), hashes)[:_MOST_LEVELS]
+        reader, weight = self.reader, chunk.weight * ~chunk.held_out
+        met, codes = read_labels(chunk.batch, reader.label)
+        weights, squares = (
+            Counter(dict(zip(met, np.bincount(codes, x, len(met)), strict=True)))
+            for x in (weight, weight**2)
+        )
+        levels = count_levels(chunk, reader.features, reader, _MOST_LEVELS // 4)
+        vars(self).update(vars(self.merge(_Counts(reader, weights, squares, levels))))
 
     def finish(self) -> "_Counts":
         return self
 
     def merge(self, other: "_Counts") -> "_Counts":
-        self.weights.update(other.weights)
-        self.squares.update(other.squares)
-        for name, hashes in other.levels.items():
-            self._meet(name, hashes)
-        return self
+        both = {
+            name: met.merge(other.levels[name]) for name, met in self.levels.items() if other.levels
+        }
+        sums = self.weights + other.weights, self.squares + other.squares
+        return _Counts(self.reader, *sums, self.levels | other.levels | both)
 
 
 def _count(dataset: Dataset, engine: Engine) -> _Counts:
     names = [name for name, kind in dataset.selection.categories.items() if kind != "tokens"]
-    scan, reader = Scan(engine, enumerate(dataset.training.partitions)), dataset.reader
-    return scan.total(replace(reader, features=names), partial(_Counts, reader.label, names))
+    reader = replace(dataset.reader, features=names)
+    return Scan(engine, enumerate(dataset.training.partitions)).total(
+        reader, partial(_Counts, reader)
+    )

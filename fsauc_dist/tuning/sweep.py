@@ -4,7 +4,6 @@ import atexit
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -23,7 +22,7 @@ from fsauc_dist.options import DECLARED, Options
 from fsauc_dist.run.progress import show_progress
 from fsauc_dist.training.fit import fit_dataset
 from fsauc_dist.training.update import resolved
-from fsauc_dist.tuning.datasets import Datasets, all_rows, can_be_trained_on
+from fsauc_dist.tuning.datasets import Datasets, all_rows
 from fsauc_dist.tuning.sizes import Sizes
 
 
@@ -78,7 +77,7 @@ def sweep(
         options: Keywords of `fit` that stay fixed.
     """
     require("ray", "A sweep", "ray", "optuna")
-    import ray
+    from ray.tune.schedulers import PopulationBasedTraining
 
     from fsauc_dist.engines.ray import RayEngine, embedded_ray
     from fsauc_dist.tuning.ledger import Ledger
@@ -89,6 +88,11 @@ def sweep(
     if not isinstance(num_samples, int) or num_samples < 1:
         raise FsaucError(f"num_samples must be a whole number of 1 or more, not {num_samples!r}.")
     check_space(space or {}, options, init is not None)
+    if isinstance(scheduler, PopulationBasedTraining):
+        raise FsaucError(
+            "PopulationBasedTraining changes a trial's options as it trains, which a fit cannot "
+            "follow. Use another scheduler, such as ASHAScheduler."
+        )
     if "checkpoint" in options:
         raise FsaucError("A sweep resumes from its storage_path. Pass that instead of checkpoint.")
     engine = engine_for(data, engine)
@@ -99,9 +103,18 @@ def sweep(
         if not ray_is_running():
             stack.enter_context(embedded_ray())
             engine = (active_client() or "local") if engine == "auto" else engine
-        if not 1 <= cpus_per_trial <= (cpus := RayEngine().workers):  # This checks the workers too.
-            raise FsaucError(f"cpus_per_trial must be from 1 to the cluster's {cpus}.")
-        if storage_path is None and scratch is None and sum(n["Alive"] for n in ray.nodes()) > 1:
+        machines = RayEngine().cpus_by_machine()  # This checks the workers' version too.
+        # A cluster that has no CPUs yet may be about to grow.
+        if cpus_per_trial < 1 or 0 < max(machines) < cpus_per_trial:
+            raise FsaucError(
+                "A trial runs on one machine, so cpus_per_trial must be from 1 to the largest's "
+                f"{max(machines):g}."
+            )
+        # Tune does not read storage_options, so it is never handed a URL that was meant for them.
+        on_disk = scratch is not None and storage.is_local(
+            storage.resolve(scratch, storage_options)[0]
+        )
+        if storage_path is None and not on_disk and len(machines) > 1:
             raise FsaucError("On more than one machine, pass a storage_path that they all share.")
         session = stack.enter_context(
             open_session(engine, storage_options, csv_options, scratch, where)
@@ -109,9 +122,11 @@ def sweep(
         bar = stack.enter_context(show_progress(progress))
 
         datasets = Datasets.open(data, validation, [base, *others], session, init)
-        joined = isinstance(validation, Real) or can_be_trained_on(validation, base, session)
-        folder = os.fspath(storage_path or session.temporary_folder())
-        folder = folder if "://" in folder else os.path.abspath(folder)
+        temporary = replace(session, scratch=scratch if on_disk else None).temporary_folder
+        fs, path = storage.resolve(
+            folder := os.fspath(storage_path or temporary()), storage_options
+        )
+        folder = path if storage.is_local(fs) else folder
         identity = base.to_dict() | {"space": space and describe(space)}
         identity |= datasets.identity(session.engine) if storage_path else {}
         ledger = Ledger(folder, storage_options, identity)
@@ -132,8 +147,7 @@ def sweep(
 
         entries = _ranked(entries, metric)
         best = Options.of(**fixed | entries[0]["point"])
-        dataset = datasets.of(best) if joined else replace(datasets.of(best), validation=None)
-        model = fit_dataset(all_rows(dataset, session.engine), best, session, bar)
+        model = fit_dataset(all_rows(datasets.of(best), session.engine), best, session, bar)
         return Sweep(model, entries[0]["point"], pd.DataFrame(map(_row, entries)))
 
 
@@ -173,7 +187,8 @@ def trainable(
         atexit.register(files.close)
         session = replace(session, cleanup=files)
         datasets = Datasets.open(data, validation, foreseen, session, init).portable(session)
-        return Job(datasets, fixed).trainable(fsauc_trial, cpus_per_trial)
+    # Tune puts the job in any Ray that is running, so one that the session started must be gone.
+    return Job(datasets, fixed).trainable(fsauc_trial, cpus_per_trial)
 
 
 def _ranked(entries: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
