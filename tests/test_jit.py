@@ -1,10 +1,6 @@
 import os
 import textwrap
-from typing import NamedTuple
 
-import numpy as np
-
-from fsauc_dist.core.jit import jit, on_compiling
 from tests.helpers import ROOT, python
 
 CALLER = """
@@ -32,25 +28,23 @@ def test_the_cache_follows_the_source_of_a_callee_and_not_its_date(tmp_path):
     assert [run(2), run(2), run(5)] == ["3 [True, False]", "3 []", "6 [True, False]"]
 
 
-class Pair(NamedTuple):
-    x: np.ndarray
-    y: float
+def test_a_damaged_or_full_cache_costs_only_a_compilation(tmp_path):
+    def run(before=""):
+        code = f"{before}\nfrom fsauc_dist.core.jit import within\nprint(within(3.0, 2.0))"
+        env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        return python("-B", "-c", code, env=env).stdout.strip()
+
+    assert run("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))") == "2.0"
+    (cut_short,) = tmp_path.rglob("*.nbc")
+    assert cut_short.stat().st_size == 200
+    assert run() == "2.0" and cut_short.stat().st_size > 200
 
 
-@jit
-def _first(x):
-    return x[0]
+def test_a_process_that_outlives_an_upgrade_does_not_cache_old_code_as_new(tmp_path):
+    def run(code):
+        env = os.environ | {"PYTHONPATH": str(ROOT)}
+        return python("-B", "-c", f"import callee\n{code}", cwd=tmp_path, env=env).stdout.strip()
 
-
-@jit
-def _total(x, pair, more=1.0):
-    return _first(x) + _first(pair.x) + pair.y + more
-
-
-def test_read_only_arrays_need_no_second_compilation():
-    x, frozen, told = np.ones(2), np.frombuffer(np.full(2, 5.0).tobytes()), []
-    assert _total(x, Pair(x, 2.0)) == 5
-    with on_compiling(told.append):
-        assert _total(frozen, Pair(x, 2.0)) == 9
-        assert _total(frozen, Pair(frozen, 2.0)) == 13
-    assert not told
+    (tmp_path / "callee.py").write_text(CALLEE.format(2))
+    upgrade = f"open('callee.py', 'w').write({CALLEE.format(5)!r})\n"
+    assert [run(upgrade + "print(callee.inner(1))"), run("print(callee.inner(1))")] == ["2", "5"]

@@ -1,26 +1,25 @@
 """The one way that loops are compiled."""
 
-import gc
 import hashlib
 import inspect
+import pickle
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, cached_property
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
-from numba.core import caching, cgutils, codegen, compiler, event, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
-from numba.extending import intrinsic
+from numba.core import cgutils, event, serialize
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic, is_jitted
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OWN_SOURCE = Path(__file__).read_bytes()
 # Reordering lets sums vectorise. The other fastmath flags would also remove checks for NaN.
 _FLAGS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
@@ -28,9 +27,7 @@ _FLAGS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contra
 def jit(function: Function) -> Function:
     """Compile at the first call, without the GIL, and once for each installation.
 
-    The cache on disk is keyed by the source, callees in other files included. A read-only array,
-    as Arrow and Ray give, takes the code of a writable one: never write to an array that a task
-    was given.
+    Never write to an array that a task was given: on Arrow and Ray it is read-only.
     """
     return _kernel(function)
 
@@ -41,9 +38,7 @@ def jit_in_place(function: Function) -> Function:
 
 
 def _kernel(function: Any, **options: bool) -> Any:
-    kernel = _Kernel(
-        function, targetoptions={"nopython": True, "no_cfunc_wrapper": True, **_FLAGS, **options}
-    )
+    kernel = numba.njit(no_cfunc_wrapper=True, **_FLAGS, **options)(function)
     with suppress(RuntimeError):  # No folder is writable, as in a read-only container.
         kernel._cache = _SourceCache(function)
     return kernel
@@ -77,90 +72,49 @@ def on_compiling(tell: Callable[[bool], None]) -> Iterator[None]:
         yield
 
 
-class _Kernel(CPUDispatcher):
-    @cached_property
-    def _numba_type_(self) -> Any:
-        """What other kernels call. It needs no wrapper for Python, which is slow to compile."""
-        options = self.targetoptions | {"no_cpython_wrapper": True}
-        callee = _Callee(self.py_func, targetoptions=options, pipeline_class=_CalleeCompiler)
-        return types.Dispatcher(self.__dict__.setdefault("callee", callee))
+class _SourceCache(FunctionCache):
+    """A file for each signature, named by all the source that its machine code depends on.
 
-    @global_compiler_lock
-    def compile(self, given: tuple[Any, ...]) -> Any:
-        writable = tuple(map(_writable, given))
-        with ExitStack() as stack:
-            if gc.isenabled():  # The compiler's many objects would set off full collections.
-                gc.disable()
-                stack.callback(gc.enable)
-            entry = super().compile(writable)
-        if given not in self.overloads:
-            result = self.overloads[writable]
-            self.add_overload(result._replace(signature=result.signature.replace(args=given)))
-        return entry
+    numba's own cache misses a change to a callee in another file, and a full or damaged one is an
+    error. Here any file that cannot be read or written costs only a compilation.
+    """
 
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        # Read at import, since an upgrade may replace the file before the first call.
+        source = Path(inspect.getfile(function)).read_bytes()
+        function.source_digest = hashlib.sha256(_OWN_SOURCE + source).hexdigest()
 
-class _Callee(CPUDispatcher):
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        """Or a constant argument would compile the function once more."""
-        return super().get_call_template([*map(types.unliteral, args)], kws)
+    def _file(self, signature: Any, codegen: Any) -> Path:
+        sources = sorted(set(_sources(self._py_func, set())))
+        key = repr([numba.__version__, self._index_key(signature, codegen), sources])
+        name = f"{self._impl.filename_base}.{hashlib.sha256(key.encode()).hexdigest()[:24]}.nbc"
+        return Path(self.cache_path, name)
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        with suppress(Exception):  # zlib's checksum catches a file that is cut short or damaged.
+            content = zlib.decompress(self._file(signature, context.codegen()).read_bytes())
+            return self._impl.rebuild(context, pickle.loads(content))
 
-class _CalleeLibrary(codegen.JITCodeLibrary):
-    """Only linked into its callers. numba would optimise and assemble it again at every level."""
-
-    codegen = SimpleNamespace(set_env=lambda name, environment: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _CalleeCompiler(compiler.Compiler):
-    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
-        super().__init__(typing, target, _CalleeLibrary(target.codegen(), "callee"), *rest)
-
-
-def _writable(kind: Any) -> Any:
-    if isinstance(kind, types.Array):
-        return kind.copy(readonly=False)
-    if isinstance(kind, types.BaseTuple):
-        parts = [_writable(part) for part in kind]
-        return types.BaseTuple.from_types(parts, getattr(kind, "instance_class", None))
-    return kind
-
-
-class _SourceCache(caching.FunctionCache):
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """numba asks for this before each load and save, so it also picks the file.
-
-        Each signature has an index of its own, or two processes could swap their entries.
-        """
-        key = super()._index_key(signature, codegen)
-        own = hashlib.sha256(repr(key[:2]).encode()).hexdigest()[:12]
-        stamp = sorted({_digest(__file__), *_sources(self._py_func, set())})
-        name = f"{self._impl.filename_base}.{own}"
-        self._cache_file = caching.IndexDataCacheFile(self._cache_path, name, stamp)
-        return key
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            if self._impl.check_cachable(compiled):
+                content = zlib.compress(serialize.dumps(self._impl.reduce(compiled)), 1)
+                self._file(signature, compiled.codegen).write_bytes(content)
 
 
 def _sources(function: Any, met: set[Any]) -> Iterator[str]:
     """What a kernel's code depends on: its file, its constants, and the same for its callees."""
     met.add(function)
-    yield _digest(inspect.getfile(function))
+    yield function.source_digest
     for name, value in function.__globals__.items():
-        if isinstance(value, _Kernel) and value.py_func not in met:
+        if is_jitted(value) and value.py_func not in met:
             yield from _sources(value.py_func, met)
         elif isinstance(value, int | float) and name in function.__code__.co_names:
             yield f"{name}={value}"
         elif isinstance(value, type) and hasattr(value, "_fields"):
             yield f"{name}={value._fields}"
-
-
-@cache
-def _digest(path: str) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
 @intrinsic
