@@ -6,10 +6,13 @@ metadata:
 spec:
   job:
     spec:
-      restartPolicy: OnFailure  # A restart resumes from the checkpoint.
+      # The operator deletes the cluster only once this pod has succeeded or failed, and a pod
+      # that restarts never fails. So the command itself tries three times, from the checkpoint.
+      restartPolicy: Never
       containers:
         - name: job
           image: &image fsauc:0.1.0
+          command: [sh, -c, 'for try in 1 2 3; do "$@" && exit; done; exit 1', retry]
           args: [fsauc, fit, "s3://BUCKET/train", --label, "y", --scheduler, "tls://fsauc-scheduler:8786",
                  --checkpoint, "s3://BUCKET/run", --output, "s3://BUCKET/model.json"]
           env: &env
@@ -47,6 +50,8 @@ spec:
           ports:
             - {name: tcp-comm, port: 8786, targetPort: tcp-comm}
       worker:
+        # Set this before applying the file. To retire workers the operator would need the
+        # scheduler's HTTP port, which has no authentication and so stays on loopback.
         replicas: 8
         spec:
           containers:

@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=4)
     parser.add_argument("--cores", type=int, default=8, help="for each job")
     parser.add_argument("--memory", default="16GB", help="for each job")
+    parser.add_argument("--minutes", type=int, default=240, help="each job's walltime")
     parser.add_argument(
         "--interface", required=True, help="the nodes' private network, such as ib0"
     )
@@ -27,17 +28,27 @@ def main() -> None:
         cores=flags.cores,
         processes=flags.cores,
         memory=flags.memory,
-        walltime="04:00:00",
+        walltime=f"{flags.minutes // 60:02}:{flags.minutes % 60:02}:00",
         interface=flags.interface,
         security=True,  # Mutual TLS with keys made for this run: other users cannot connect.
         shared_temp_directory=".",
         scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        worker_extra_args=["--dashboard-address", "127.0.0.1:0"],
+        # Workers retire before the walltime, and not all at once, so that others take their data.
+        worker_extra_args=[
+            *("--dashboard-address", "127.0.0.1:0"),
+            *(
+                "--lifetime",
+                f"{flags.minutes * 54}s",
+                "--lifetime-stagger",
+                f"{flags.minutes * 3}s",
+            ),
+        ],
     ) as cluster:
         if flags.dry_run:
             print(cluster.job_script())
             return
-        cluster.scale(jobs=flags.jobs)
+        # Unlike scale, adapt submits a new job when one has ended.
+        cluster.adapt(minimum_jobs=flags.jobs, maximum_jobs=flags.jobs)
         with Client(cluster) as client:
             model = fsauc_dist.fit(flags.data, flags.label, engine=client, checkpoint="checkpoint")
     model.save("model.json")

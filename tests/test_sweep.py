@@ -1,3 +1,4 @@
+from dataclasses import replace
 import json
 import re
 import signal
@@ -21,7 +22,7 @@ from fsauc_dist.engines.session import open_session
 from fsauc_dist.options import Options
 from fsauc_dist.training import archive
 from fsauc_dist.training.checkpoint import Store
-from fsauc_dist.tuning.datasets import Datasets, all_rows, can_be_trained_on
+from fsauc_dist.tuning.datasets import Datasets, all_rows
 from fsauc_dist.tuning.ledger import Ledger
 from fsauc_dist.tuning.proposals import Proposals, default_searcher, drawn
 from fsauc_dist.tuning.sizes import Sizes
@@ -189,7 +190,8 @@ def test_the_refit_has_the_separate_validation_rows_and_their_times():
         assert whole.timeline.rows.sum() == 3000 and whole.timeline.ends[1] == frame["at"].max()
         assert len(whole.training.partitions) == 2 and not whole.held_out
         with pytest.warns(fsauc_dist.FsaucWarning, match="no column 'user'"):
-            assert not can_be_trained_on(frame, Options.of(group="user"), session)
+            grouped = replace(opened, reader=replace(opened.reader, group="user"), timeline=None)
+            assert len(all_rows(grouped, session.engine).training.partitions) == 1
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from scipy import sparse as sp
 from fsauc_dist.core import hashing
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.matching import TRUTH, plain_decimal
-from fsauc_dist.data.zones import NO_ZONE, on_clock
+from fsauc_dist.data.zones import NO_ZONE, Zone, on_clock
 from fsauc_dist.errors import FsaucError
 
 DAY = 86_400.0  # seconds
@@ -173,7 +173,7 @@ class Batch:
 
     def zone(self, name: str) -> str:
         """The time zone that a column of timestamps carries, or NO_ZONE."""
-        return self._timestamps(name).type.tz or NO_ZONE
+        return Zone(zone) if (zone := self._timestamps(name).type.tz) else NO_ZONE
 
     def seconds(self, name: str, zone: str | None = None) -> Array:
         """Whole seconds since 1970 on the clocks of `zone`, with NaN for a missing value.

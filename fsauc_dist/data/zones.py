@@ -4,6 +4,7 @@ from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import pairwise
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -16,20 +17,33 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # From 1800 to 2100. No zone has changed its clocks and changed them back within one step.
 _PROBES = range(-5_364_662_400, 4_102_444_800, 4 * 86_400)
 
-# A database would take these names for fixed offsets. They are links in the IANA's database.
-LINKS = {"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens"}
-LINKS |= {"WET": "Europe/Lisbon", "EST": "America/Panama", "MST": "America/Phoenix"}
-LINKS |= {"HST": "Pacific/Honolulu"}
+# These are links in the IANA's database. Its older releases gave them rules of their own.
+_LINKS = {"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens"}
+_LINKS |= {"WET": "Europe/Lisbon", "EST": "America/Panama", "MST": "America/Phoenix"}
+_LINKS |= {"HST": "Pacific/Honolulu"}
 
 
-@cache
+class Zone(str):
+    """A zone's name that takes the driver's rules to the workers, whose own may be older."""
+
+    rules: tuple[Array, Array]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Zone, (str(self),), {"rules": transitions(self)}
+
+
 def transitions(zone: str) -> tuple[Array, Array]:
     """Seconds since 1970 at each change, and the offsets before, between and after them.
 
     >>> transitions("-03:30")[1]
     array([-12600.])
     """
-    zone = LINKS.get(zone, zone)
+    return getattr(zone, "rules", None) or _transitions(str(zone))
+
+
+@cache
+def _transitions(zone: str) -> tuple[Array, Array]:
+    zone = _LINKS.get(zone, zone)
     try:
         clock = datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
     except (ValueError, ZoneInfoNotFoundError):

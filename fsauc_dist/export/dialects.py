@@ -33,11 +33,11 @@ class Times:
     """Templates for a column {x} of timestamps or durations. None depends on the session's zone."""
 
     seconds: str  # Whole ones since 1970, in UTC if it has a zone
-    local: str | None  # The same on the clocks of {zone}, if the database knows the zones
     zoned: str  # Whether it surely has a zone
     unzoned: str  # Whether it surely has none
     fail: str  # Raises {message}
-    days: str  # of a duration
+    # Of a duration, whose year is twelve months of 30 days. An epoch has 453,600 seconds more.
+    days: str
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Dialect:
     compared: str = "{x}"  # That column, for a comparison with a number
     exponent: str = "e0"  # Without it, a fraction might be compared as a float32.
     greatest: str = "GREATEST"
+    underflows: bool = False  # Whether a product too small for a double is an error
     string: Callable[[str], str] = _standard
     identity: Callable[[str], object] = _ascii_lower  # Equal for names that the database confuses
     forbidden: tuple[str, ...] = ("\0",)  # in a name
@@ -124,6 +125,7 @@ DIALECTS = {
         "CAST({x} AS DOUBLE PRECISION) / CAST('NaN' AS DOUBLE PRECISION))",
         missing="NULLIF({x}, {x} / CAST('NaN' AS DOUBLE PRECISION)) IS NULL",
         times=None,
+        underflows=True,
     ),
     "spark": Dialect(
         "Spark",
@@ -137,7 +139,6 @@ DIALECTS = {
             seconds="CAST(unix_seconds(CASE WHEN typeof({x}) = 'timestamp' "
             f"OR {_SPARK_ZONED_TEXT} THEN CAST({{x}} AS TIMESTAMP) ELSE CAST(CAST(CAST({{x}} AS "
             "TIMESTAMP_NTZ) AS STRING) || 'Z' AS TIMESTAMP) END) AS DOUBLE)",
-            local="DOUBLE(unix_seconds(from_utc_timestamp(TIMESTAMP({x}), {zone})))",
             zoned=_SPARK_ZONED_TEXT,  # Spark's TIMESTAMP is also what it makes of INT96's none.
             unzoned=f"typeof({{x}}) <> 'timestamp' AND NOT {_SPARK_ZONED_TEXT}",
             fail="raise_error({message})",
@@ -164,14 +165,14 @@ DIALECTS = {
         missing="{x} IS NULL OR {x} = 'NaN'::float8",
         times=Times(
             seconds="FLOOR(EXTRACT(EPOCH FROM {x}))::float8",
-            local="FLOOR(EXTRACT(EPOCH FROM {x} AT TIME ZONE {zone}))::float8",
             zoned="pg_typeof({x}) = 'timestamptz'::regtype",
             unzoned="pg_typeof({x}) <> 'timestamptz'::regtype",
             fail="({message} || LEFT({x}::text, 0))::float8",  # A constant would always fail.
-            days="(EXTRACT(EPOCH FROM {x})::float8 / 86400)",
+            days="((EXTRACT(EPOCH FROM {x}) - 453600 * EXTRACT(YEAR FROM {x}))::float8 / 86400)",
         ),
         lists=Lists("('{{{items}}}'::float8[])", "{list}[{k} + 1]", "width_bucket({x}, {list})"),
         exponent="",
+        underflows=True,
         string=_postgres,
         identity=lambda name: name.encode()[:63],
     ),
@@ -187,11 +188,10 @@ DIALECTS = {
         missing="NULLIF({x}, {x} / 'NaN'::DOUBLE) IS NULL",
         times=Times(
             seconds="FLOOR(epoch({x}))",
-            local="FLOOR(epoch({x} AT TIME ZONE {zone}))",
-            zoned="typeof({x}) LIKE '%TIME ZONE'",
-            unzoned="typeof({x}) NOT LIKE '%TIME ZONE'",
+            zoned="regexp_matches(typeof({x}), 'TIME ZONE|TZ')",  # such as TIMESTAMPTZ_NS
+            unzoned="NOT regexp_matches(typeof({x}), 'TIME ZONE|TZ')",
             fail="error({message})",
-            days="(epoch({x}) / 86400)",
+            days="((epoch({x}) - 453600 * year({x})) / 86400)",
         ),
         lists=Lists(
             "('[{items}]'::DOUBLE[])",
@@ -211,7 +211,6 @@ DIALECTS = {
             seconds="CAST(COALESCE(strftime('%s', SUBSTR(TRIM({x}), 1, 19) "
             "|| LTRIM(SUBSTR(TRIM({x}), 20), '.0123456789')), "
             f"{_sqlite_error('an ISO timestamp')}) AS REAL)",
-            local=None,
             zoned="{x} GLOB '*:*[Z+-]*'",
             unzoned="{x} GLOB '*[0-9]*' AND {x} NOT GLOB '*:*[Z+-]*'",
             fail="json_extract('0', {message} || SUBSTR({x}, 1, 0))",

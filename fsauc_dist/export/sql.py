@@ -47,7 +47,7 @@ def to_sql(served: Served, dialect: str) -> str:
     if dialect == "sqlite":
         _check_depth(formula.encoding.tables, terms)
     score = total([base(formula, language), *terms, *dict.fromkeys(language.checks)])
-    if language.names.steps([score]):  # SQLite's table of a zone is too long for every branch.
+    if language.names.steps([score]):  # such as a local time, which is too long for every branch
         score = subquery(language.names, score, dialect)
     return finished(score)
 
@@ -92,7 +92,10 @@ def lookup(
 ) -> str:
     """The table less its mean, as choices within choices, from positions by each axis's `id`."""
     if table.form is Form.DENSE:
-        return f"{literal(w[0])} * {language.value(positions[id(table.axes[0])])}"
+        x = language.value(positions[id(table.axes[0])])
+        if language.sql.underflows and table.axes[0].measured:  # This makes a tiny x zero.
+            x = f"({x} + 1e-150 - 1e-150)"
+        return f"{literal(w[0])} * {x}"
     used = np.flatnonzero(w)
     ordered = sorted(zip(table.axes, table.cells(used), strict=True), key=lambda x: x[0].smooth)
     paths = np.transpose([cells for _, cells in ordered]).tolist()

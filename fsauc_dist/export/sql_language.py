@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from fsauc_dist.data.zones import LINKS, transitions
+from fsauc_dist.data.zones import transitions
 from fsauc_dist.export.dialects import Dialect
 from fsauc_dist.export.language import Operand, refusing
 from fsauc_dist.export.spellings import Spellings
@@ -92,8 +92,7 @@ class SqlLanguage:
         changes, offsets = (a.tolist() for a in transitions(zone))
         if not changes:
             return seconds + offsets[0] if offsets[0] else seconds
-        if times.local:
-            return operand(times.local.format(x=x, zone=self.sql.string(LINKS.get(zone, zone))))
+        # The database's own rules for the zone may be of another year than Python's.
         name = self.names(seconds.code)
         offset = self.choose(Along(name, changes, False), 0, offsets.__getitem__)
         return operand(self.names(f"{name} + {offset}"))
@@ -184,7 +183,7 @@ class SqlLanguage:
                 return self._ranges(f"{x} <=", knots, [*lines, points[-1][1]])
             case Along(x, edges, False, first):
                 results = [at(first + k) for k in range(len(edges) + 1)]
-                return self._ranges(f"{self._compared(x)} <", edges, results)
+                return self._ranges(f"{self._compared(x, edges)} <", edges, results)
             case Match(key, cells, otherwise):
                 return self._matched(key, cells, at, self.choose(otherwise, size, at))
             case str():  # A result that is written already
@@ -196,8 +195,10 @@ class SqlLanguage:
             return at(cell)
         return _line(literal(position), (cell, at(cell)), (cell + 1, at(cell + 1)))
 
-    def _compared(self, x: Any) -> str:
-        return self.sql.compared.format(x=x.name) if isinstance(x, Column) else str(x)
+    def _compared(self, x: Any, values: Sequence[float]) -> str:
+        """A column as it is, unless its long integers must first become doubles, as in Python."""
+        exact = isinstance(x, Column) and all(abs(value) < 2**53 for value in values)
+        return self.sql.compared.format(x=x.name) if exact else str(x)
 
     def _test(self, guard: Guard) -> str:
         x, inner = guard.x, guard.otherwise
@@ -208,7 +209,7 @@ class SqlLanguage:
             return self.sql.missing.format(x=x.name) if plain else f"{x} IS NULL"
         values = ", ".join(map(self.written, guard.values))
         among = f"= {values}" if len(guard.values) == 1 else f"IN ({values})"
-        return f"{self._compared(x) if plain else x} {among}"
+        return f"{self._compared(x, guard.values) if plain else x} {among}"
 
     def _ranges(self, below: str, ends: Sequence[float], results: list[Value]) -> Value:
         pairs = zip(ends, results, strict=False)
@@ -244,11 +245,16 @@ class SqlLanguage:
 
 
 def _line(x: Any, start: tuple[float, Value], stop: tuple[float, Value]) -> Value:
+    """The value at x on the line between two points."""
     (low, a), (high, b) = start, stop
     if a == b:
         return a
-    above = f"({x} - {literal(low)})"
+    share = fraction(x, literal(low), literal(high - low))
     if isinstance(a, str) or isinstance(b, str):
-        both = f"{literal(a)} * ({literal(high)} - {x}) + {literal(b)} * {above}"
-        return f"(({both}) / {literal(high - low)})"
-    return f"({literal(a)} + {literal((b - a) / (high - low))} * {above})"
+        return f"({literal(a)} * (1 - {share}) + {literal(b)} * {share})"
+    return f"({literal(a)} + {literal(b - a)} * {share})"
+
+
+def fraction(x: Any, start: str, width: str) -> str:
+    """(x − start) / width, written so that it is 0 or at least 2⁻⁵²: no product can underflow."""
+    return f"(({x} - {start} + {width}) / {width} - 1)"

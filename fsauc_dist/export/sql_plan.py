@@ -10,8 +10,8 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.export import sql
 from fsauc_dist.export.dialects import Dialect, Lists
 from fsauc_dist.export.language import blend, corners
-from fsauc_dist.export.sql_language import Along, SqlLanguage
-from fsauc_dist.export.sql_text import operand, total
+from fsauc_dist.export.sql_language import Along, SqlLanguage, fraction
+from fsauc_dist.export.sql_text import literal, operand, total
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.table import Table
 
@@ -28,6 +28,10 @@ class Store:
     key_type: str
     columns: dict[str, str]  # after the part and the key: their names and types
     parts: list[list[Sequence[Any]]] = field(default_factory=list)  # each as its columns
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return {"part": "INTEGER", "code": self.key_type} | self.columns
 
     def add(self, *columns: Sequence[Any]) -> int:
         self.parts.append([*columns])
@@ -101,7 +105,8 @@ class Plan(_InSteps):
         if not position.smooth:
             return f"({position.first} + {rank})"
         start, width = (_item(lists, values, rank) for values in (points, np.diff(points)))
-        return f"({position.first} + {rank} + LEAST(GREATEST(({x} - {start}) / {width}, 0), 1))"
+        within = f"LEAST(GREATEST({x}, {literal(points[0])}), {literal(points[-1])})"
+        return f"({position.first} + {rank} + {fraction(within, start, width)})"
 
     def located(self, axis: Axis) -> str:
         """The name of the axis's position."""

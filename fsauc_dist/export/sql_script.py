@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 from fsauc_dist.errors import FsaucError
@@ -25,10 +26,22 @@ _OPTIONS = {"sqlite": " WITHOUT ROWID", "spark": " USING parquet"}
 # A view has no settings, but the planner calls an immutable function before it decides on either.
 _LONG = 20_000  # characters
 _SETTINGS = (
-    "CREATE FUNCTION {}() RETURNS boolean IMMUTABLE LANGUAGE sql AS $$SELECT "
+    "CREATE OR REPLACE FUNCTION {} RETURNS boolean IMMUTABLE LANGUAGE sql AS $$SELECT "
     "COUNT(set_config(name, 'off', true)) >= 0 "
     "FROM pg_settings WHERE name IN ('jit', 'enable_memoize')$$"
 )
+# A view whose columns change cannot be replaced. It is then made anew, with the same grants.
+_SWAP = """DECLARE grants text; statement text := {create};
+BEGIN
+  EXECUTE statement;
+EXCEPTION WHEN invalid_table_definition THEN
+  SELECT string_agg(format('GRANT %s ON %s TO %s %s', privilege_type, {name},
+      CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+      CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END), ';')
+    INTO grants FROM pg_class, aclexplode(relacl) WHERE oid = {name}::regclass;
+  DROP VIEW {view};
+  EXECUTE concat_ws(';', statement, grants);
+END"""
 _NAME = re.compile(r'"((?:[^"]|"")+)"(?=\.|\Z)|([^.]+)')
 
 
@@ -46,20 +59,54 @@ def to_sql_script(
         others = reason_values(plan, served, reasons, score)
     _check_columns(sql, formula.encoding.columns, column, [*others])
     _check_tables(sql, path[-1], [view, *(store.name for store in stored.values())])
+    if dialect == "postgres":  # Or its type would vary with the model, and bar a replacement.
+        score = f"CAST({score} AS {'INTEGER' if formula.whole else sql.double})"
     outputs = {sql.name(name): code for name, code in ({column: score} | others).items()}
     query = finished(shaped(plan, outputs, ".".join(map(sql.name, path))))
 
-    statements = [f"DROP VIEW IF EXISTS {sql.name(view)}"]
-    for store in stored.values():
-        statements += [f"DROP TABLE IF EXISTS {sql.name(store.name)}", *_create(dialect, store)]
     if dialect == "postgres":
-        switch = sql.name(f"fsauc_{view}_settings")
-        statements.append(f"DROP FUNCTION IF EXISTS {switch}()")
-        if len(query) > _LONG:
-            statements.append(_SETTINGS.format(switch))
-            query += f"\nWHERE {switch}()"
-    statements.append(f"CREATE VIEW {sql.name(view)} AS\n{query}")
+        return _replacing(view, query, list(stored.values()))
+    # Where a view can be replaced, it keeps its grants.
+    replaces = dialect in ("duckdb", "spark")
+    statements = [] if replaces else [f"DROP VIEW IF EXISTS {sql.name(view)}"]
+    for store in stored.values():
+        statements.append(f"DROP TABLE IF EXISTS {sql.name(store.name)}")
+        if store.parts:
+            statements += [f"CREATE TABLE {_definition(dialect, store)}", *_inserts(dialect, store)]
+    statements.append(f"CREATE {'OR REPLACE ' * replaces}VIEW {sql.name(view)} AS\n{query}")
     return "".join(f"{statement};\n" for statement in statements)
+
+
+def _replacing(view: str, query: str, stored: list[Store]) -> str:
+    """For PostgreSQL, one atomic statement, so that readers see the old model or the new.
+
+    The tables are refilled and not dropped, so the view keeps its grants and its dependants.
+    """
+    sql = dialect_named("postgres")
+    switch, before, after = sql.name(f"fsauc_{view}_settings") + "()", [], []
+    for store in stored:
+        name = sql.name(store.name)
+        if store.parts:
+            before += [f"CREATE TABLE IF NOT EXISTS {_definition('postgres', store)}"]
+            before += [f"DELETE FROM {name}", *_inserts("postgres", store), f"ANALYZE {name}"]
+        else:
+            after.append(f"DROP TABLE IF EXISTS {name}")
+    if len(query) > _LONG:
+        before.append(_SETTINGS.format(switch))
+        query += f"\nWHERE {switch}"
+    else:
+        after.append(f"DROP FUNCTION IF EXISTS {switch}")
+    name = sql.name(view)
+    create = _quoted(f"CREATE OR REPLACE VIEW {name} AS\n{query}")
+    swap = _SWAP.format(create=create, view=name, name=sql.string(name))
+    body = "".join(f"{statement};\n" for statement in (*before, swap, *after))
+    return "DO " + _quoted(f"BEGIN\n{body}END") + ";\n"
+
+
+def _quoted(text: str) -> str:
+    """Between dollar signs, with a tag that the text does not hold."""
+    tag = next(tag for k in count() if (tag := f"$fsauc{k}$") not in text)
+    return f"{tag}\n{text}\n{tag}"
 
 
 def _check_columns(sql: Dialect, read: list[str], score: str, reasons: list[str]) -> None:
@@ -84,21 +131,18 @@ def _check_tables(sql: Dialect, source: str, own: list[str]) -> None:
         )
 
 
-def _create(dialect: str, store: Store) -> Iterator[str]:
-    if not store.parts:
-        return
-    sql = dialect_named(dialect)
-    name = sql.name(store.name)
-    columns = {"part": "INTEGER", "code": store.key_type} | store.columns
-    fields = [f"{column} {kind} NOT NULL" for column, kind in columns.items()]
+def _definition(dialect: str, store: Store) -> str:
+    fields = [f"{column} {kind} NOT NULL" for column, kind in store.fields.items()]
     fields += ["PRIMARY KEY (part, code)"] * (dialect not in _UNINDEXED)
-    yield f"CREATE TABLE {name} ({', '.join(fields)}){_OPTIONS.get(dialect, '')}"
+    name = dialect_named(dialect).name(store.name)
+    return f"{name} ({', '.join(fields)}){_OPTIONS.get(dialect, '')}"
+
+
+def _inserts(dialect: str, store: Store) -> Iterator[str]:
+    name, types = dialect_named(dialect).name(store.name), [*store.fields.values()]
     rows = [(k, *row) for k, part in enumerate(store.parts) for row in zip(*part, strict=True)]
     for start in range(0, len(rows), _ROWS):
-        some = rows[start : start + _ROWS]
-        yield f"INSERT INTO {name} {_rows(dialect, [*columns.values()], some)}"
-    if dialect == "postgres":
-        yield f"ANALYZE {name}"
+        yield f"INSERT INTO {name} {_rows(dialect, types, rows[start : start + _ROWS])}"
 
 
 def _rows(dialect: str, types: list[str], rows: list[tuple[Any, ...]]) -> str:

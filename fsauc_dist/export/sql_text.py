@@ -12,6 +12,12 @@ from fsauc_dist.export.language import Operand
 Value = float | str  # a constant, or SQL
 _MARK = "\0"  # Before each name, until the query is `finished`. No column or level has one.
 _NAME = re.compile(_MARK + r"fsauc_\d+")
+# A lambda also names a value. Spark refuses a subquery here, and inside one DuckDB takes a column
+# such as "user" for its function of that name.
+_LAMBDAS = {
+    "spark": "transform(array({code}), {name} -> {result})[0]",
+    "duckdb": "([{result} FOR {name} IN [{code}]])[1]",
+}
 
 
 def literal(value: Any) -> str:
@@ -134,11 +140,22 @@ def _used(*codes: str) -> set[str]:
 
 
 def finished(query: str) -> str:
-    return query.replace(_MARK, "")
+    """The query with each named value under a name that none of the model's columns has."""
+    columns, prefix = _NAME.sub("", query).lower(), "_"
+    while re.search(prefix + r"fsauc_\d", columns):
+        prefix += "_"
+    return query.replace(_MARK, prefix)
 
 
 def subquery(names: Names, result: str, dialect: str) -> str:
-    """A query of one row. OFFSET and DISTINCT stop a planner from merging its steps."""
+    """The result as one expression, in which each named value is computed once.
+
+    It is a query of one row, where OFFSET and DISTINCT stop a planner from merging the steps.
+    """
+    if dialect in _LAMBDAS:
+        for value in reversed([v for step in names.steps([result]) for v in step.values]):
+            result = _LAMBDAS[dialect].format(name=value.name, code=value.code, result=result)
+        return result
     select = "SELECT {} LIMIT -1 OFFSET 0" if dialect == "sqlite" else "SELECT DISTINCT {}"
     steps = []
     for k, step in enumerate(names.steps([result])):

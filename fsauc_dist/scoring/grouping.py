@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, Kind, is_missing, kind_of
+from fsauc_dist.data.columns import DAY, Batch, Kind, is_missing, kind_of
 from fsauc_dist.data.sources.base import Partition, Source
+from fsauc_dist.data.zones import Zone
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.errors import FsaucError, listing
 
@@ -64,21 +65,24 @@ class _Periods:
     name: str
     column: str
     every: str
-
+    zone: Zone | None
     dtype = pa.timestamp("s")
 
     @classmethod
     def of(cls, source: Source, name: str, every: str) -> "_Periods":
-        zoned = getattr(_type_of(source, name), "tz", None)  # Only a CSV's text keeps its offsets.
-        return cls(name, source.copies.get(name, name) if zoned else name, every)
+        zone = getattr(_type_of(source, name), "tz", None)  # Only a CSV's text keeps its offsets.
+        return cls(
+            name, source.copies.get(name, name) if zone else name, every, zone and Zone(zone)
+        )
 
     def read(self, batch: Batch) -> pa.Array:
         times = _decoded(batch.table[self.column])
         if kind_of(times.type) is not Kind.TIME:
             text = batch.text(self.name, times)
             times = self._days(batch, pc.if_else(is_missing(batch.table[self.name]), None, text))
-        elif pa.types.is_timestamp(times.type):
-            times = pc.local_timestamp(times)
+        else:
+            days = batch.seconds(self.column, self.zone) // DAY
+            times = pa.array(days, from_pandas=True).cast(pa.int32())
         return pc.floor_temporal(times.cast(pa.date32()), unit=self.every).cast(self.dtype)
 
     def _days(self, batch: Batch, text: pa.Array) -> pa.Array:

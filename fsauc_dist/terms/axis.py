@@ -10,6 +10,7 @@ from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.zones import Zone
 
 # What encoding met: by column and "missing" or "unseen", a mask of the rows.
 Marks = dict[tuple[str, str], Array]
@@ -83,7 +84,8 @@ class Axis:
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Axis":
         kind = "Knots" if stored["type"] == "Clock" else stored["type"]  # Its name in version 2
-        return Axis.KINDS[kind](**{k: v for k, v in stored.items() if k != "type"})
+        zones = {name: Zone(stored[name]) for name in ("zone", "at_zone") if stored.get(name)}
+        return Axis.KINDS[kind](**{k: v for k, v in stored.items() if k != "type"} | zones)
 
     @property
     def name(self) -> str:
