@@ -50,6 +50,13 @@ def test_a_finished_checkpoint_gives_its_model():
     assert_same_model(model, fsauc_dist.load(FIXTURES / "model-2-timed.json"))
 
 
+def test_a_finished_checkpoint_steps_through_the_rows_that_were_set_aside():
+    model = table_checkpoint.finished_model(*stored("checkpoint-2-set-aside-finished"))
+    rows = pd.read_parquet(FIXTURES / "set-aside.parquet")
+    expected = fsauc_dist.load(FIXTURES / "model-2-set-aside.json").decision_function(rows)
+    np.testing.assert_allclose(model.decision_function(rows), expected, atol=1e-5)
+
+
 def test_a_finished_update_of_a_linear_model_gives_its_model():
     init = fsauc_dist.load(FIXTURES / "model-2-crossed.json")
     model = table_checkpoint.finished_model(*stored("checkpoint-2-update-finished"), init)

@@ -13,10 +13,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse as sp
 from scipy.special import expit
 
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
+from fsauc_dist.core.outliers import clipped
+from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.reader import Chunk
@@ -26,9 +29,9 @@ from fsauc_dist.model.record import Support, Training
 from fsauc_dist.run.effects import described
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.reshape import interpolated, places, term_places
+from fsauc_dist.training.stored.last_steps import LARGEST_RIDGE, stepped
 
 _STAGES = 4
-_LARGEST_RIDGE = 1e15
 
 
 def is_of_tables(statistics: bytes) -> bool:
@@ -52,19 +55,19 @@ def finished_model(statistics: bytes, journal: bytes, init: Model | None = None)
     if not finished:
         return None
 
-    w, (mass, curvature) = (
-        state.streams[0].terms[:, 0].copy(),
-        state.streams[0].terms[:, 2:].T / passes,
-    )
+    terms = state.streams[0].terms[:, [0, 2, 3]].T / [[1], [passes], [passes]]
     d, behind = len(start.centre), options["decay"] * init.training.rows if init else 0
-    offset = start.offset
-    if start.unseen_scores is not None:  # They are the first weights', and all scores have drifted.
-        offset -= (w - start.w)[d:] @ mass[d:] / rows
-    else:  # The stages passed over the rows that were set aside for calibration.
-        mass, curvature = np.array([mass, curvature]) * rows / (rows - sum(map(len, start.unseen)))
+    scores, before = start.unseen_scores, start.w
+    if scores is None:
+        x, before = _standardised(start), terms[0]
+        scores = x @ before + start.offset
+        terms = stepped(terms, x, start, state.streams[0], counts, options)
+    w, mass, curvature = terms
+    # The scores are those of the weights `before`. A pairwise loss lets all of them drift.
+    offset = start.offset - (w - before)[d:] @ mass[d:] / rows
     w[:d] *= start.scale
     curvature[:d] /= start.scale**2
-    slope, shift = _calibration(start, w, counts, init, behind)
+    slope, shift = _calibration(start, scores, counts, init, behind)
     intercept = float(slope * (offset - start.centre @ w[:d]) + shift)
     encoding, w, support = _merged(start.rungs, slope * w, mass, curvature)
 
@@ -100,17 +103,25 @@ def finished_model(statistics: bytes, journal: bytes, init: Model | None = None)
     return described(model, reference or [], *blend)
 
 
+def _standardised(start: Record) -> sp.csr_array:
+    """The rows that were set aside. Every row stores each of its dense terms, even a zero."""
+    rows = Rows.concatenate([start.rungs.encoding.encode(chunk.batch) for chunk in start.unseen])
+    dense = (clipped(rows, start.bounds).dense.T - start.centre) * start.scale
+    dense[:, : start.bounds.shape[1]] += 1e-300
+    x = sp.hstack([sp.csr_array(dense), rows.sparse], format="csr")
+    x.sum_duplicates()
+    x.eliminate_zeros()
+    return x
+
+
 def _calibration(
-    start: Record, w: Array, counts: Array, init: Model | None, behind: float
+    start: Record, scores: Array, counts: Array, init: Model | None, behind: float
 ) -> tuple[float, float]:
     """`behind` rows of an old model speak through its probabilities."""
     positive = np.concatenate([chunk.positive for chunk in start.unseen])
     weight = np.concatenate([chunk.weight for chunk in start.unseen])
     weight = weight * (counts * start.mean_weights / np.bincount(positive, weight))[positive * 1]
-    scores, target = start.unseen_scores, positive.astype(float)
-    if scores is None:
-        parts = [start.rungs.encoding.encode(chunk.batch) for chunk in start.unseen]
-        scores = np.concatenate([rows.scores(w, start.centre) for rows in parts]) + start.offset
+    target = positive.astype(float)
     if init:
         said = np.concatenate([init.encoding.encode(c.batch).scores(init.w) for c in start.unseen])
         target += (expit(said + init.intercept) - target) * behind / (behind + counts.sum())
@@ -124,7 +135,7 @@ def _merged(
     ladders: dict[object, list[Any]] = {}
     for k, (table, span) in enumerate(rungs.encoding.spans()):
         key = (table.name, len(table.smooth)) if table.smooth else k
-        ladders.setdefault(key, []).append((table, span, min(rungs.ridges[k], _LARGEST_RIDGE)))
+        ladders.setdefault(key, []).append((table, span, min(rungs.ridges[k], LARGEST_RIDGE)))
     tables, parts, added = [], [], []
     for ladder in ladders.values():
         fine, own, _ = max(ladder, key=lambda rung: math.prod(rung[0].shape[1:]))
