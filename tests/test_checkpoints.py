@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
@@ -13,6 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 
+import fsauc_dist
 from fsauc_dist import FsaucError, FsaucWarning, fit
 from fsauc_dist.options import MODEL_DEFAULTS
 from fsauc_dist.training.checkpoint import Store
@@ -159,3 +161,15 @@ def test_an_old_checkpoint_of_computed_rows_suits_a_plain_dask_read(tmp_path, mo
     folder = shutil.copytree(FIXTURES / "checkpoint-1-finished", tmp_path / "run")
     scores = fit(lazy, checkpoint=folder, passes=4, refine=4).decision_function(rows)
     np.testing.assert_allclose(scores, np.load(FIXTURES / "scores-1-finished.npy"), atol=1e-6)
+
+
+def test_a_checkpoint_knows_the_types_and_the_whole_of_init(tmp_path):
+    frame = shops(1500)
+    first = fsauc_dist.fit(frame, terms="curves", checkpoint=tmp_path / "fit")
+    zoned = frame.assign(at=frame["at"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
+    with pytest.raises(fsauc_dist.FsaucError, match="checkpoint"):
+        fsauc_dist.fit(zoned, terms="curves", checkpoint=tmp_path / "fit")
+    later = {"data": shops(500, seed=1), "checkpoint": tmp_path / "update"}
+    fsauc_dist.fit(init=first, **later)
+    with pytest.raises(fsauc_dist.FsaucError, match="checkpoint"):
+        fsauc_dist.fit(init=replace(first, intercept=first.intercept + 1), **later)

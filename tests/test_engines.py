@@ -172,7 +172,7 @@ def test_a_ray_dataset(engine, tmp_path):
 
     early, late = frame[:2000].assign(job=None), frame[2000:]
     assert "job=cook" in fit(ray.data.from_pandas([early, late]), solver="exact").coefficients
-    with pytest.raises(FsaucError, match=r"(?s)same columns.*job"):
+    with pytest.raises(FsaucError, match=r"job.*same columns"):
         fit(ray.data.from_pandas([late, early.drop(columns="job")]))
 
 
@@ -346,3 +346,25 @@ def test_killing_a_worker_while_tables_grow_changes_nothing(engine, several_shar
     found = interrupted.fit_watched(folder, kill, engine, **options)
     assert killed
     assert_identical(found, fit(folder, engine="local", **options))
+
+
+@pytest.mark.parametrize("engine", ["ray"], indirect=True)
+def test_a_fit_inside_an_actor_that_holds_every_core(engine):
+    @ray.remote(num_cpus=2)
+    class Trainer:
+        def fit(self, frame):
+            return fsauc_dist.fit(frame)
+
+    frame, actor = numbers(500), Trainer.remote()
+    model = ray.get(actor.fit.remote(frame), timeout=120)
+    ray.kill(actor)
+    assert_identical(model, fsauc_dist.fit(frame, engine="local"))
+
+
+@pytest.mark.parametrize("engine", ["ray"], indirect=True)
+def test_a_shuffled_ray_dataset_is_computed_once(engine, tmp_path):
+    rows = numbers(1000).assign(id=range(1000))
+    model = fsauc_dist.fit(rows, exclude=["id"], engine="local")
+    shuffled = ray.data.from_pandas(rows).repartition(4).random_shuffle()
+    fsauc_dist.predict(model, shuffled, tmp_path / "out", keep=["id"])
+    assert sorted(pd.read_parquet(tmp_path / "out").id) == list(range(1000))

@@ -347,3 +347,46 @@ def test_curves_need_no_joins_and_few_joins_share_a_step():
     database.load(rows := pa.table({axis.column: rng.normal(size=20) for axis in curves}))
     database.run(script)
     assert_same(database.scores(), model, rows)
+
+
+@pytest.mark.parametrize("name", ["fsauc_0", "_fsauc_0", "user"])
+def test_a_column_may_have_any_name_beside_a_local_time(database, name):
+    rows = awkward_rows(50).select(["x", "zoned"]).rename_columns([name, "zoned"])
+    model = model_of(Knots(name, [-1.0, 0.0, 2.0]), Weekday("zoned", zone="America/New_York"))
+    assert_both_forms(database, model, rows)
+
+
+def test_tiny_numbers_and_long_integers(database):
+    rows = pa.table({"x": [1e-320, 5e-324, 0.0, 0.5], "id": [2**53 + k for k in range(4)]})
+    model = model_of(Number("u", 0.0), Knots("x", [0.0, 1.0]), Steps("id", [2.0**53 + 2]))
+    assert_both_forms(database, model, rows.append_column("u", rows["x"]))
+
+
+@pytest.mark.parametrize("database", ["duckdb", "postgres"], indirect=True)
+def test_a_year_is_twelve_months_of_30_days(database):
+    model = model_of(Number("idle", 0.0, kind="duration"))
+    database.run("CREATE TABLE t AS SELECT 0 AS n, INTERVAL '2 years 1 month' AS idle")
+    rows = pa.table({"idle": pa.array([(25, 0, 0)], pa.month_day_nano_interval())})
+    assert_same(database.scores(model.to_sql(database.dialect), "t"), model, rows)
+
+
+def test_duckdb_reads_a_zoned_column_of_nanoseconds():
+    rows = pa.table({"at": pa.array([0, 10**18], pa.timestamp("ns", "CET"))})
+    with closing(Database("duckdb")) as database:
+        assert_both_forms(database, model_of(Weekday("at", zone="CET")), rows)
+
+
+@pytest.mark.cluster
+def test_a_script_replaces_a_model_that_is_in_service(postgres):
+    rows, old, new = awkward_rows(50), model_of(Number("x", 0.0)), awkward_model()
+    with closing(Database("postgres", postgres)) as database:
+        database.load(rows)
+        database.run(old.to_sql_script("t", "postgres"))
+        database.run("GRANT SELECT ON scores TO PUBLIC; CREATE VIEW used AS SELECT * FROM scores")
+        for model in new, old:
+            database.run(model.to_sql_script("t", "postgres"))
+            assert_same(database.scores(source="used"), model, rows)
+        database.run("DROP VIEW used")
+        database.run(old.to_sql_script("t", "postgres", column="other"))
+        granted = "SELECT has_table_privilege('public', 'scores', 'SELECT')"
+        assert database.connection.execute(granted).fetchall() == [(True,)]

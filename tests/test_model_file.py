@@ -2,6 +2,8 @@
 
 import datetime
 import json
+import pickle
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 
 import fsauc_dist
 from fsauc_dist.model import lineage
+from tests.helpers import assert_identical, mixed
 from tests.table_models import applications, step_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::fsauc_dist.FsaucWarning")
@@ -54,3 +57,31 @@ def test_an_earlier_file_gains_a_lineage_and_is_saved_as_today(name, action, tmp
     again = fsauc_dist.load(path)
     assert json.loads(path.read_text())["version"] == 4 and again.summary() == model.summary()
     assert again.encoding == model.encoding and (again.w == model.w).all()
+
+
+def test_the_checksum_covers_the_whole_file_however_its_numbers_are_spelled(tmp_path):
+    path, model = tmp_path / "model.json", fsauc_dist.fit(mixed(500), terms="curves")
+    model.save(path)
+
+    def as_javascript_would(text):
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    stored = json.loads(path.read_text(), parse_float=as_javascript_would)
+    path.write_text(json.dumps(stored))
+    assert_identical(fsauc_dist.load(path), model)
+    path.write_text(json.dumps(stored).replace('"positives"', '"positivez"'))
+    with pytest.raises(fsauc_dist.FsaucError, match="damaged"):
+        fsauc_dist.load(path)
+
+
+def test_a_pickle_holds_the_model_file_and_no_private_class():
+    frame = mixed(500)
+    x, y = frame.drop(columns="y"), frame.y
+    estimator = fsauc_dist.FSAUCClassifier(terms="steps").fit(x, y)
+    model = fsauc_dist.fit(frame, terms="steps")
+    for kept in model, model.scorecard(), estimator:
+        content = pickle.dumps(kept)
+        modules = set(re.findall(rb"fsauc_dist\.([a-z_.]+)", content))
+        assert modules <= {b"estimator", b"model", b"model.model"}
+        assert type(pickle.loads(content)) is type(kept)
+    np.testing.assert_array_equal(pickle.loads(content).predict_proba(x), kept.predict_proba(x))

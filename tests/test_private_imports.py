@@ -26,6 +26,7 @@ def test_engines_ray_private():
 
     with private.loopback_only(), private.without_api_server():
         assert "_deep_copy" in ray.data.Dataset.copy.__code__.co_varnames
+    assert not private.in_worker()
 
 
 def test_no_other_module_reaches_into_dask_or_ray():

@@ -108,7 +108,7 @@ def test_data_sets_and_periods_side_by_side(model, rows, tmp_path):
     (distance,) = (line for line in shown if line[:1] == ["distance"])
     assert distance[1:] == [f"{x:.2f}" for x in psi[:, "distance"]]
     assert re.search(
-        r"distance</b>, first in now\s2024-04-22: its distr.* from \d\d?\.\d% to 6\d\.\d%", page
+        r"distance</b>, first in now\s2024-04-22: its distr.*\d% to \d\d\.\d%; up to", page
     )
     assert "<i>then" not in page
     days = np.array([None, "9999-12-31", "2024-05-01", "0001-01-01"])[rows.id % 4]

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+import fsauc_dist
 from fsauc_dist import FsaucError, FsaucWarning, fit
 from tests.helpers import auc, labelled, write
 
@@ -234,3 +235,13 @@ def test_a_cross_of_steps_is_small_and_learnt():
     frame = labelled(pd.DataFrame({"x": x, "u": u}), 1.5 * np.sign(x * u))
     model = fit(frame, terms="steps", crosses=[("x", "u")], max_bins=4)
     assert len(model.tables["x × u"]) <= 25 and auc(model, frame) > 0.78
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_value_at_an_edge_or_code_is_there_at_any_precision(dtype):
+    x = np.resize([0.5, 0.7, 0.9, 99.9], 2000).astype(dtype)
+    frame = labelled(pd.DataFrame({"x": x}), np.resize([-2, 1, 1, -1], 2000))
+    model = fsauc_dist.fit(frame, terms="steps", bins={"x": [0.7]}, special={"x": [99.9]})
+    below, at, above, code = model.decision_function(frame[:4])
+    assert below < code < at == above
+    assert [model.score_one({"x": value}) for value in (0.7, 99.9)] == pytest.approx([at, code])

@@ -1,9 +1,9 @@
-from dataclasses import replace
 import json
 import re
 import signal
 import stat
 from collections import Counter
+from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
@@ -85,7 +85,9 @@ def test_a_sweep_over_terms_gives_what_fit_gives_and_runs_no_fit_twice(one_cpu):
     assert_identical(result.best_model, fsauc_dist.fit(frame, **result.best_options, **options))
 
 
-def test_a_lost_trial_is_retried_and_a_wrong_one_is_not(one_cpu, tmp_path, monkeypatch):
+def test_a_lost_trial_is_retried_and_a_wrong_one_only_by_the_next_call(
+    one_cpu, tmp_path, monkeypatch
+):
     def lose_a_worker(trial, result):
         if len(lost) < 2 and result["progress"] == 2 + 4 * len(lost):
             lost.append(result["progress"])
@@ -98,11 +100,11 @@ def test_a_lost_trial_is_retried_and_a_wrong_one_is_not(one_cpu, tmp_path, monke
     lost, scheduler, space = [], Watching(lose_a_worker), {"l2": tune.grid_search([0.01, -1])}
     scheduler.set_search_properties("auc", "max")  # As above, but with a grid in place of Optuna
     options = {"space": space, "passes": 2, "storage_path": "sweep", **LOCAL}
-    for _ in "new", "resumed":
+    for calls in 1, 2:  # The second tries the failed trial again, as its cause may have gone.
         with pytest.warns(fsauc_dist.FsaucWarning, match="1 of 2 trials failed.*l2 must be"):
             result = fsauc_dist.sweep("data", scheduler=scheduler, **options)
         assert result.trials.status.tolist() == ["finished", "failed"]
-        assert scheduler.errors == 2 and sum("error" in r for r in scheduler.results) == 1
+        assert scheduler.errors == 2 and sum("error" in r for r in scheduler.results) == calls
         assert notes.read_text() == "{}"
     assert_identical(result.best_model, fsauc_dist.fit("data", l2=0.01, passes=2, **LOCAL))
     with pytest.raises(fsauc_dist.FsaucError, match="other options: seed"):
@@ -188,7 +190,7 @@ def test_the_refit_has_the_separate_validation_rows_and_their_times():
         opened = Datasets.open(frame[:2000], frame[2000:], [options], session).of(options)
         whole = all_rows(opened, session.engine)
         assert whole.timeline.rows.sum() == 3000 and whole.timeline.ends[1] == frame["at"].max()
-        assert len(whole.training.partitions) == 2 and not whole.held_out
+        assert len(whole.training.partitions) == 2 and not whole.reader.holdout
         with pytest.warns(fsauc_dist.FsaucWarning, match="no column 'user'"):
             grouped = replace(opened, reader=replace(opened.reader, group="user"), timeline=None)
             assert len(all_rows(grouped, session.engine).training.partitions) == 1

@@ -213,3 +213,16 @@ def test_progress_and_history_show_each_round(capsys):
 def test_the_summary_does_not_call_the_stages_of_tables_stochastic(tmp_path, small_blocks):
     model = fit(write(shops(12_000), tmp_path, 6), terms="curves", shard_rows=2000)
     assert "2 stages" in model.summary() and "stochastic" not in model.summary()
+
+
+@pytest.mark.slow
+def test_far_past_the_shards_true_crosses_stay_and_log_odds_keep_their_scale():
+    def rows(count, seed):
+        x = np.random.default_rng(seed).standard_normal((count, 6), np.float32)
+        odds = 0.5 * x[:, 0] + 0.3 * (x[:, 0] * x[:, 1] + x[:, 2] * x[:, 3] + x[:, 4] * x[:, 5]) - 2
+        return labelled(pd.DataFrame(x, columns=list("abcdef")), odds, seed), odds
+
+    model = fit(rows(2_000_000, 0)[0], terms="pairs", shard_rows=10_000)
+    assert {"a × b", "c × d", "e × f"} <= {" × ".join(sorted(n.split(" × "))) for n in model.tables}
+    new, odds = rows(20_000, 1)
+    assert np.polyfit(model.decision_function(new), odds, 1)[0] == pytest.approx(1, abs=0.04)

@@ -32,9 +32,9 @@ def shuffles(dataset: Any) -> bool:
     return any(isinstance(step, AbstractAllToAll | Join | Zip) for step in steps)
 
 
-def raised_by_projection(error: Any) -> bool:
+def raised_by_projection(error: Exception) -> bool:
     """Ray fuses a choice of columns with the user's functions, so only the traceback tells."""
-    return "eval_projection" in error.traceback_str
+    return "eval_projection" in str(error)
 
 
 def in_worker() -> bool:
