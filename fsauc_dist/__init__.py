@@ -1,4 +1,4 @@
-"""Train ranking models by maximising AUC, on data far larger than memory."""
+"""Train ranking models, judged by AUC, on data far larger than memory."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,35 +6,21 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from fsauc_dist.errors import FsaucError, FsaucWarning
-    from fsauc_dist.estimator import FSAUCClassifier
-    from fsauc_dist.model.model import Model, load
-    from fsauc_dist.report.page import write_report
-    from fsauc_dist.scoring.auc import roc_auc_score
-    from fsauc_dist.scoring.drift import drift
-    from fsauc_dist.scoring.evaluate import compare, evaluate
-    from fsauc_dist.scoring.predict import predict
-    from fsauc_dist.training.backtest import backtest
-    from fsauc_dist.training.fit import fit
-    from fsauc_dist.tuning.sweep import sweep, trainable
-
-__all__ = [
-    "FSAUCClassifier",
-    "FsaucError",
-    "FsaucWarning",
-    "Model",
-    "backtest",
-    "compare",
-    "drift",
-    "evaluate",
-    "fit",
-    "load",
-    "predict",
-    "roc_auc_score",
-    "sweep",
-    "trainable",
-    "write_report",
-]
+    from fsauc_dist.backtesting import backtest as backtest
+    from fsauc_dist.errors import FsaucError as FsaucError
+    from fsauc_dist.errors import FsaucWarning as FsaucWarning
+    from fsauc_dist.estimator import FSAUCClassifier as FSAUCClassifier
+    from fsauc_dist.model.model import Model as Model
+    from fsauc_dist.model.model import load as load
+    from fsauc_dist.report.page import write_report as write_report
+    from fsauc_dist.scoring.auc import roc_auc_score as roc_auc_score
+    from fsauc_dist.scoring.drift import drift as drift
+    from fsauc_dist.scoring.evaluate import compare as compare
+    from fsauc_dist.scoring.evaluate import evaluate as evaluate
+    from fsauc_dist.scoring.predict import predict as predict
+    from fsauc_dist.train import fit as fit
+    from fsauc_dist.tuning.sweep import sweep as sweep
+    from fsauc_dist.tuning.sweep import trainable as trainable
 
 # Names load on first use, so that `fsauc --help` and workers pay only for what they need.
 _MODULES = {
@@ -42,11 +28,11 @@ _MODULES = {
     "FsaucError": "errors",
     "FsaucWarning": "errors",
     "Model": "model.model",
-    "backtest": "training.backtest",
+    "backtest": "backtesting",
     "compare": "scoring.evaluate",
     "drift": "scoring.drift",
     "evaluate": "scoring.evaluate",
-    "fit": "training.fit",
+    "fit": "train",
     "load": "model.model",
     "predict": "scoring.predict",
     "roc_auc_score": "scoring.auc",
@@ -54,6 +40,7 @@ _MODULES = {
     "trainable": "tuning.sweep",
     "write_report": "report.page",
 }
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -20,7 +20,7 @@ from fsauc_dist.data.sources.open import in_memory, is_dask, is_matrix
 from fsauc_dist.errors import FsaucError, listing
 from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Keywords
-from fsauc_dist.training.fit import fit
+from fsauc_dist.train import fit
 
 _MAY_HOLD_ROWS = [
     "validation",

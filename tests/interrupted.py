@@ -10,7 +10,7 @@ from unittest.mock import patch
 import psutil
 
 from fsauc_dist import fit
-from fsauc_dist.run.progress import Progress
+from fsauc_dist.training.run import Progress
 
 OPTIONS = {"passes": 1, "refine": 4}
 
@@ -28,7 +28,7 @@ class Watcher(Progress):
 
 
 def fit_watched(data, callback, engine="local", checkpoint=None, **options):
-    with patch("fsauc_dist.training.fit.show_progress", lambda _: nullcontext(Watcher(callback))):
+    with patch("fsauc_dist.train.show_progress", lambda _: nullcontext(Watcher(callback))):
         return fit(data, engine=engine, checkpoint=checkpoint, **options)
 
 

@@ -10,7 +10,6 @@ from fsauc_dist import Model, fit
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.model.record import Support
-from fsauc_dist.run.effects import described
 from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.groups import Groups
@@ -19,6 +18,7 @@ from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.number import Offset
 from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
+from fsauc_dist.training.finish import described
 
 ORIGINS = ["ATL", "BOS", "DEN", "JFK", "<b>LAX</b>"]
 JOBS = ["clerk", "doctor", "nurse", None]

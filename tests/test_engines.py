@@ -178,7 +178,7 @@ def test_a_ray_dataset(engine, tmp_path):
 
 @pytest.fixture
 def several_shards(monkeypatch):
-    monkeypatch.setattr("fsauc_dist.shards.reading._VALUES_A_SHARD", 16_000)
+    monkeypatch.setattr("fsauc_dist.tables.reading._VALUES_A_SHARD", 16_000)
 
 
 @pytest.mark.parametrize(

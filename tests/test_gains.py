@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-from fsauc_dist.core import gains
 from fsauc_dist.core.descent import descend
-from fsauc_dist.core.gains import FOLDS
-from fsauc_dist.core.runs import best_runs
+from fsauc_dist.tables import gains
+from fsauc_dist.tables.gains import FOLDS
+from fsauc_dist.tables.runs import best_runs
 
 
 def random_rows(rng, count):

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from fsauc_dist.core.lookup import CodedAxis, CodedTable, Lookup, locate, scatter
+from fsauc_dist.tables.lookup import CodedAxis, CodedTable, Lookup, locate, scatter
 
 CODES = 40  # in each of six columns
 

@@ -16,8 +16,8 @@ from fsauc_dist.data.reader import fingerprint
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.linear.fit import fit_linear
 from fsauc_dist.options import Options
-from fsauc_dist.run.dataset import Dataset
-from fsauc_dist.run.run import Run
+from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.training.run import Run
 from tests.helpers import mixed, numbers, write
 
 pytestmark = pytest.mark.usefixtures("small_blocks")

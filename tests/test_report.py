@@ -17,12 +17,12 @@ import fsauc_dist
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.model.record import Support
-from fsauc_dist.run.effects import described
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
+from fsauc_dist.training.finish import described
 from tests.helpers import numbers, run_command
 from tests.table_models import ORIGINS, applications, journeys, step_model, table_model
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import fsauc_dist
-from fsauc_dist.training.stored import table_checkpoint
+from fsauc_dist.old_checkpoints import table_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ROWS, SCORES = pd.read_parquet(FIXTURES / "timed.parquet"), np.load(FIXTURES / "scores-2-timed.npy")

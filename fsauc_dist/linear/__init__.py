@@ -1,1 +1,1 @@
-"""Linear FSAUC: census → pilot → stages → refine → calibrate."""
+"""The linear model, trained by FSAUC. Start at `fit.py`."""

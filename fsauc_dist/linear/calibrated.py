@@ -17,7 +17,7 @@ from fsauc_dist.linear.refinement import Refined
 from fsauc_dist.linear.solver import UNSEEN_SCORES
 from fsauc_dist.linear.statistics import TooFewRows
 from fsauc_dist.model.record import Support
-from fsauc_dist.run.run import Run
+from fsauc_dist.training.run import Run
 
 Scored = tuple[Array, Array, Array]  # scores, classes and weights
 

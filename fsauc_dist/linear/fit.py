@@ -14,7 +14,7 @@ from fsauc_dist.linear.pilot import PilotMisled, take_pilot
 from fsauc_dist.linear.ranking import rank
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Training
-from fsauc_dist.run.run import Run, Trained
+from fsauc_dist.training.run import Run, Trained
 
 
 def fit_linear(run: Run) -> Trained:

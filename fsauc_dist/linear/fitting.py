@@ -17,9 +17,11 @@ from fsauc_dist.linear.problem import Problem
 from fsauc_dist.linear.sample import Sample
 from fsauc_dist.linear.solver import StreamState
 from fsauc_dist.linear.statistics import Statistics
-from fsauc_dist.run.run import History, Run
+from fsauc_dist.training.archive import stored_as
+from fsauc_dist.training.run import History, Run
 
 
+@stored_as("State")
 @dataclass
 class State:
     """What changes as training goes on. With the pilot, it is enough to resume."""

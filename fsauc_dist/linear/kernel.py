@@ -21,6 +21,7 @@ from fsauc_dist.core.jit import AHEAD, Array, jit_in_place, plain_loops, prefetc
 from fsauc_dist.linear.block import TILE, Block
 from fsauc_dist.linear.coordinates import Whitener
 from fsauc_dist.linear.schedule import Stage
+from fsauc_dist.training.archive import stored_as
 
 
 class Constants(NamedTuple):
@@ -37,6 +38,7 @@ class Constants(NamedTuple):
     period: int  # Rows between sweeps of the sparse terms, or 0 if there are none
 
 
+@stored_as("Iterate")
 class Iterate(NamedTuple):
     """The kernel changes these arrays in place."""
 

@@ -15,9 +15,9 @@ from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import RowSample, column
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Support
-from fsauc_dist.run.dataset import Dataset
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.reshape import term_places, with_levels
+from fsauc_dist.training.dataset import Dataset
 
 
 def support_of(encoding: Encoding, rows: Array, curvature: Array) -> Support:

@@ -7,11 +7,13 @@ import numpy as np
 from fsauc_dist.core.jit import Array, jit_in_place, prefetch, widest_vectors
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.linear.term_sums import TermCounter, TermSums
+from fsauc_dist.training.archive import stored_as
 
 _FEW_TERMS = 256
 _TILE = 384  # rows
 
 
+@stored_as("DenseMoments")
 @dataclass(frozen=True)
 class DenseMoments:
     weight: float
@@ -36,6 +38,7 @@ class DenseMoments:
         )
 
 
+@stored_as("Moments")
 @dataclass(frozen=True)
 class Moments:
     rows: int

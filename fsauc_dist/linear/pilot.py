@@ -23,11 +23,12 @@ from fsauc_dist.linear.problem import Problem
 from fsauc_dist.linear.sample import Sample
 from fsauc_dist.linear.statistics import UNLISTED_ROWS, Measures, Statistics
 from fsauc_dist.linear.survey import Survey
-from fsauc_dist.run.dataset import check_usable
-from fsauc_dist.run.diagnostics import inspect_columns
-from fsauc_dist.run.run import Run
 from fsauc_dist.terms.design import design
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.training.archive import stored_as
+from fsauc_dist.training.checks import inspect_columns
+from fsauc_dist.training.dataset import check_usable
+from fsauc_dist.training.run import Run
 
 MANY_UNLISTED = "Many rows have levels or gaps that the pilot lacked"
 
@@ -43,6 +44,7 @@ class PilotMisled(Exception):
         self.reads, self.pilot = reads, pilot
 
 
+@stored_as("Pilot")
 @dataclass(frozen=True)
 class Pilot:
     """All that the stages need to know of the data."""

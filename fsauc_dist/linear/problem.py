@@ -15,11 +15,13 @@ from scipy import sparse as sp
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.linear.moments import Moments
+from fsauc_dist.training.archive import stored_as
 
 # How much more a difference between neighbouring knots is penalised than a knot's own height.
 SMOOTHNESS = 8.0
 
 
+@stored_as("Problem")
 @dataclass(frozen=True)
 class Problem:
     negative: Moments

@@ -7,11 +7,13 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows
+from fsauc_dist.training.archive import stored_as
 
 MAX_ROWS = 100_000
 MAX_BYTES = 48 * 2**20
 
 
+@stored_as("Sample")
 @dataclass(frozen=True)
 class Sample:
     """Every row whose random priority is below `threshold`, in the order of the data."""
@@ -41,6 +43,7 @@ class Sample:
         return self.take(np.flatnonzero(self.priority < np.partition(self.priority, most)[most]))
 
 
+@stored_as("Reservoir")
 @dataclass(frozen=True)
 class Reservoir:
     """Candidates for a sample. Rows are copied only when the candidates are twice too many.

@@ -21,8 +21,8 @@ from fsauc_dist.linear.sample import Sample
 from fsauc_dist.linear.schedule import stage_count
 from fsauc_dist.linear.statistics import REFERENCE_ROWS, Measures
 from fsauc_dist.options import Options
-from fsauc_dist.run.run import Run
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.training.run import Run
 
 MOMENTS_LIMIT = 2048
 BLOCK_BYTES = 64 * 2**20  # Rows are shuffled within a block.

@@ -12,10 +12,12 @@ from fsauc_dist.linear.coordinates import Coordinates
 from fsauc_dist.linear.kernel import Constants, Iterate, run_rows
 from fsauc_dist.linear.problem import SMOOTHNESS, Problem
 from fsauc_dist.linear.projection import project
+from fsauc_dist.training.archive import stored_as
 
 UNSEEN_SCORES = np.linspace(-8, 8, 4097)  # The bins of `StreamState.unseen`
 
 
+@stored_as("StreamState")
 @dataclass(frozen=True)
 class StreamState:
     """Where one stream stands."""

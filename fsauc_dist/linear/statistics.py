@@ -19,6 +19,7 @@ from fsauc_dist.linear.problem import Problem
 from fsauc_dist.linear.sample import Reservoir, Sample
 from fsauc_dist.terms.axis import Marks
 from fsauc_dist.terms.encoding import Encoding, batch_rows
+from fsauc_dist.training.archive import stored_as
 
 Thresholds = dict[int, float]  # by class
 REFERENCE_ROWS, UNLISTED_ROWS = 10_000, 200_000
@@ -28,6 +29,7 @@ class TooFewRows(FsaucError):
     """A split of the rows has left one side without a class."""
 
 
+@stored_as("Measures")
 @dataclass(frozen=True)
 class Measures:
     """What to measure, and of which terms."""
@@ -63,6 +65,7 @@ class Measures:
         )
 
 
+@stored_as("Statistics")
 @dataclass
 class Statistics:
     reference: RowSample  # A few thousand raw rows

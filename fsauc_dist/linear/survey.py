@@ -14,9 +14,9 @@ from fsauc_dist.data.scan import Scan
 from fsauc_dist.linear import sample, settings
 from fsauc_dist.linear.holding import Holding, richest
 from fsauc_dist.linear.statistics import Measures, Statistics, StatisticsBuilder, TooFewRows
-from fsauc_dist.run import diagnostics
-from fsauc_dist.run.run import Run
 from fsauc_dist.terms.encoding import batch_rows
+from fsauc_dist.training import checks
+from fsauc_dist.training.run import Run
 
 _WANTED_ROWS = 200  # of each class
 _INSPECTED_VALUES = 250_000  # of each class
@@ -82,7 +82,7 @@ class Survey:
                 "A class has too few rows or groups for training. Split the data less."
             )
         width = len(selection.columns) + 256 * len(selection.vectors)
-        inspected = int(np.clip(_INSPECTED_VALUES // width, 500, diagnostics.SAMPLE_ROWS))
+        inspected = int(np.clip(_INSPECTED_VALUES // width, 500, checks.SAMPLE_ROWS))
         for_knots = min(sample.MAX_ROWS, sample.MAX_BYTES // (8 * width)) * (options.knots > 0)
         samples = [settings.row_sample(inspected, rows) for rows in self.counts]
         empty = Profile(sample=settings.row_sample(for_knots, self.counts.sum()), samples=samples)

@@ -8,8 +8,10 @@ import numpy as np
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import AHEAD, Array, jit_in_place, prefetch
+from fsauc_dist.training.archive import stored_as
 
 
+@stored_as("TermSums")
 @dataclass(frozen=True)
 class TermSums:
     terms: Array  # ascending

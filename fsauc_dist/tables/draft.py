@@ -10,15 +10,15 @@ import numpy as np
 
 from fsauc_dist.core.descent import descend
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.lookup import CodedAxis, CodedTable
 from fsauc_dist.engines.base import Engine, Handle
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.shards import sums
-from fsauc_dist.shards.coder import Coder
-from fsauc_dist.shards.store import Store
+from fsauc_dist.tables import sums
+from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.ladder import Ladder, joined, joined_basis
+from fsauc_dist.tables.lookup import CodedAxis, CodedTable
 from fsauc_dist.tables.metric import Metric
 from fsauc_dist.tables.ridges import tune_ridges, usual_noise
+from fsauc_dist.tables.store import Store
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table

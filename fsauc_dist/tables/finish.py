@@ -7,10 +7,10 @@ from scipy.special import expit
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import BIN_SCORES
-from fsauc_dist.shards import sums
-from fsauc_dist.shards.store import Store
+from fsauc_dist.tables import sums
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder, ordered_cells
+from fsauc_dist.tables.store import Store
 from fsauc_dist.terms.axis import Form
 from fsauc_dist.terms.quantity import Quantity
 

@@ -9,17 +9,16 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import roc_in_memory
-from fsauc_dist.run.run import History, Run, Trained
-from fsauc_dist.shards import draws
-from fsauc_dist.shards.shard import Shard
-from fsauc_dist.shards.store import Store
-from fsauc_dist.tables import finish, prune, stages
+from fsauc_dist.tables import draws, finish, prune, stages
 from fsauc_dist.tables.draft import Draft, about_zero
 from fsauc_dist.tables.grow import Grower
 from fsauc_dist.tables.ladder import Ladder, cross_rungs
 from fsauc_dist.tables.model import finished_model
 from fsauc_dist.tables.prepared import Prepared
+from fsauc_dist.tables.shard import Shard
 from fsauc_dist.tables.steps import Stepper
+from fsauc_dist.tables.store import Store
+from fsauc_dist.training.run import History, Run, Trained
 
 _ROUNDS = 3  # The first fits each column's own table. A fourth would add little for its time.
 # A draw has `_RATE` rows for each unit of Σ|G|, which is about twice the rare class, and some more.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.shards.store import Store
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.tables.search import Brief, Cuts, Proposal, named_cross, search
+from fsauc_dist.tables.store import Store
 
 _SEARCHES = 4  # tasks, however many workers there are
 # Chains in each. With many rare rows they run long, so there is only about one for each column.

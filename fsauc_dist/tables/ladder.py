@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse as sp
 from scipy.optimize import isotonic_regression
 
-from fsauc_dist.core.bases import diagonal, hats, identity
 from fsauc_dist.core.jit import Array
+from fsauc_dist.tables.bases import diagonal, hats, identity
 from fsauc_dist.terms.binning import spread
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.table import Table

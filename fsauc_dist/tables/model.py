@@ -7,7 +7,6 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Support, Training
-from fsauc_dist.run.run import History, Run
 from fsauc_dist.tables import finish, names, stages
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.prepared import Prepared
@@ -16,6 +15,7 @@ from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.number import Offset
 from fsauc_dist.terms.table import Table
+from fsauc_dist.training.run import History, Run
 
 
 def finished_model(

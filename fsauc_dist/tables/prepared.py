@@ -4,18 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fsauc_dist.run.dataset import check_usable
-from fsauc_dist.run.diagnostics import inspect_columns
-from fsauc_dist.run.run import Run
-from fsauc_dist.shards.coder import Coder
-from fsauc_dist.shards.reading import Reading
-from fsauc_dist.shards.shard import Shard
-from fsauc_dist.shards.split import Split
-from fsauc_dist.shards.store import Store
 from fsauc_dist.tables import names
+from fsauc_dist.tables.coder import Coder
+from fsauc_dist.tables.gains import FOLDS
 from fsauc_dist.tables.prior import frozen_spans, updated_start
+from fsauc_dist.tables.reading import Reading
+from fsauc_dist.tables.shard import Shard
+from fsauc_dist.tables.split import Split
 from fsauc_dist.tables.start import Start, most_levels, new_start
+from fsauc_dist.tables.store import Store
 from fsauc_dist.terms.binning import NumberBinning
+from fsauc_dist.training.checks import inspect_columns
+from fsauc_dist.training.dataset import check_usable
+from fsauc_dist.training.run import Run
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Prepared:
             scales,
             1 / reading.sampling.kept,
             options.terms == "steps",
-            run.dataset.period_cuts,
+            run.dataset.period_cuts(FOLDS),
         )
         sample = Shard.concatenate([coder.undated(chunk) for chunk in reading.sample])
         kept, grouped = max(sum(reading.survey.kept), 1), options.group is not None

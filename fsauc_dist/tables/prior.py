@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.bases import identity
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.lookup import MAX_SMOOTH
 from fsauc_dist.data.matching import Matcher
 from fsauc_dist.data.profile import profile_of
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.model.model import Model
-from fsauc_dist.run.run import Run
-from fsauc_dist.shards.coder import Standardiser
-from fsauc_dist.shards.reading import Reading
+from fsauc_dist.tables.bases import identity
+from fsauc_dist.tables.coder import Standardiser
 from fsauc_dist.tables.ladder import Ladder, Rung, curve_rungs
+from fsauc_dist.tables.lookup import MAX_SMOOTH
+from fsauc_dist.tables.reading import Reading
 from fsauc_dist.tables.search import MAX_CELLS
 from fsauc_dist.tables.start import Start, binning_of, most_levels
 from fsauc_dist.terms.axis import Axis, Form
@@ -28,6 +27,7 @@ from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.number import Offset
 from fsauc_dist.terms.reshape import occurring, paired, term_places, with_levels, with_slices
 from fsauc_dist.terms.table import Table
+from fsauc_dist.training.run import Run
 
 _UPDATE_RIDGE = 10.0  # at most. A table that few rows could not support must still learn.
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fsauc_dist.core.bases import diagonal, hats, identity
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.tables.bases import diagonal, hats, identity
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.terms.knots import Knots

@@ -7,8 +7,8 @@ Rows that are repeated, or of one customer, share a fold, and so raise it.
 
 import numpy as np
 
-from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
+from fsauc_dist.tables.gains import FOLDS
 from fsauc_dist.tables.ladder import LOOSE_RIDGE, Ladder, joined, joined_basis
 from fsauc_dist.tables.metric import Metric
 

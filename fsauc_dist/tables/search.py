@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.gains import gains_of_split, merged_codes, split, step
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.lookup import MAX_COMBINATIONS, MAX_SMOOTH
 from fsauc_dist.core.losses import logistic
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.shards.shard import Shard
+from fsauc_dist.tables.gains import gains_of_split, merged_codes, split, step
+from fsauc_dist.tables.lookup import MAX_COMBINATIONS, MAX_SMOOTH
+from fsauc_dist.tables.shard import Shard
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.terms.table import Table

@@ -14,12 +14,12 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.shards import sums
-from fsauc_dist.shards.coder import Coder
-from fsauc_dist.shards.reading import Reading, runs
-from fsauc_dist.shards.sample import Sampling
-from fsauc_dist.shards.store import Store
+from fsauc_dist.tables import sums
+from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.draft import Draft, about_zero
+from fsauc_dist.tables.reading import Reading, runs
+from fsauc_dist.tables.sample import Sampling
+from fsauc_dist.tables.store import Store
 
 _MOST_STAGES = 4
 _TASKS = 256  # in a stage, at most

@@ -22,10 +22,9 @@ from fsauc_dist.data.selection import (
 )
 from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
-from fsauc_dist.run.diagnostics import shared_far_codes
-from fsauc_dist.shards.coder import Standardiser
-from fsauc_dist.shards.reading import Reading
+from fsauc_dist.tables.coder import Standardiser
 from fsauc_dist.tables.ladder import Ladder, curve_rungs, level_rungs
+from fsauc_dist.tables.reading import Reading
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.binning import Binning, NumberBinning, spread
 from fsauc_dist.terms.calendar import Weekday
@@ -38,6 +37,7 @@ from fsauc_dist.terms.levels import Levels, in_order
 from fsauc_dist.terms.number import Gap, Number, Special
 from fsauc_dist.terms.quantity import Quantity
 from fsauc_dist.terms.table import Table
+from fsauc_dist.training.checks import shared_far_codes
 
 _CODES, _CODES_FOR_STEPS = 1000, 250
 _MONOTONE_SEGMENTS = 16

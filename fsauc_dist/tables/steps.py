@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
 
-from fsauc_dist.core.gains import FOLDS, held_out_gains
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.runs import best_runs
 from fsauc_dist.data.matching import Matcher
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.options import Options
-from fsauc_dist.shards.store import Store
 from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.gains import FOLDS, held_out_gains
 from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.tables.ridges import usual_noise
+from fsauc_dist.tables.runs import best_runs
+from fsauc_dist.tables.store import Store
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.terms.calendar import Weekday

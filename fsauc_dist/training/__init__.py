@@ -1,1 +1,1 @@
-"""From data and options to a model: statistics, a plan, the stages, then refinement."""
+"""What both trainers share: the opened data, its checks, checkpoints, and the end of a fit."""

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,30 +16,27 @@ from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import RowSample
-from fsauc_dist.linear.fitting import State
-from fsauc_dist.linear.kernel import Iterate
-from fsauc_dist.linear.moments import DenseMoments, Moments
-from fsauc_dist.linear.pilot import Pilot
-from fsauc_dist.linear.problem import Problem
-from fsauc_dist.linear.sample import Reservoir, Sample
-from fsauc_dist.linear.solver import StreamState
-from fsauc_dist.linear.statistics import Measures, Statistics
-from fsauc_dist.linear.term_sums import TermSums
 from fsauc_dist.terms.encoding import Encoding
 
 VERSION = 4
-# The names of these classes and of their fields are the format. A new field needs a default.
-_RECORDS = {
-    cls.__name__: cls
-    for cls in (
-        *(Pilot, Census, Labels, Measures, Problem, Moments, DenseMoments, TermSums, Sample),
-        *(State, StreamState, Iterate, Statistics, Reservoir, Rows, RowSample, Chunk),
-    )
-}
+# The names of the records and of their fields are the format. A new field needs a default.
+_RECORDS: dict[str, type] = {cls.__name__: cls for cls in (Census, Labels, Rows, RowSample, Chunk)}
+_Class = TypeVar("_Class", bound=type)
+
+
+def stored_as(name: str) -> Callable[[_Class], _Class]:
+    """Let checkpoints hold a dataclass or a named tuple, under a name that must never change."""
+
+    def register(cls: _Class) -> _Class:
+        _RECORDS[name] = cls
+        return cls
+
+    return register
 
 
 def pack(header: dict[str, Any], record: Any) -> bytes:
     arrays: dict[str, Any] = {}
+    tags = {cls: tag for tag, cls in _RECORDS.items()}
 
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -49,7 +46,7 @@ def pack(header: dict[str, Any], record: Any) -> bytes:
             return {"csr": plain([value.data, value.indices, value.indptr, value.shape])}
         if isinstance(value, Encoding):
             return {"encoding": value.to_dict()}
-        if _RECORDS.get(tag := type(value).__name__) is type(value):
+        if tag := tags.get(type(value)):
             names = [f.name for f in fields(value)] if is_dataclass(value) else value._fields
             return {tag: {name: plain(getattr(value, name)) for name in names}}
         if isinstance(value, Batch):

@@ -2,8 +2,9 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,9 @@ from fsauc_dist.errors import FsaucError, PathNotFound
 from fsauc_dist.model import model_file
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import MODEL_DEFAULTS
-from fsauc_dist.run.run import History, Journal, Run
 from fsauc_dist.training import archive
 from fsauc_dist.training.archive import VERSION
-from fsauc_dist.training.stored import checkpoint as stored
+from fsauc_dist.training.run import History, Journal, Run
 
 FORMAT = "fsauc_dist.checkpoint"
 _WRITE_SHARE = 0.05  # of the running time, at most
@@ -102,7 +102,14 @@ class Store:
 class Checkpoint(Journal):
     """journal.npz holds the state as training goes on, and at last the model alone."""
 
-    def __init__(self, folder: storage.Location, options: storage.StorageOptions, run: Run) -> None:
+    def __init__(
+        self,
+        folder: storage.Location,
+        options: storage.StorageOptions,
+        run: Run,
+        read_old: Callable[[bytes, bytes | None, Run], dict[str, Any]],
+    ) -> None:
+        """`read_old` turns the two files of format 1 or 2 into today's records."""
         identity = run.options.to_dict() | {"label": run.dataset.reader.label}
         store = self._store = Store(folder, options, identity | run.dataset.identity(run.engine))
         self._names, self._next_write = {"statistics"}, 0.0
@@ -113,7 +120,8 @@ class Checkpoint(Journal):
             with store.parsing(name):
                 saved = header["identity"]
                 store.check(
-                    name, stored.identity(saved, store.identity, run) if name in older else saved
+                    name,
+                    _identity_of_old_file(saved, store.identity, run) if name in older else saved,
                 )
         journal = files.get("journal")
         if journal and journal[0].get("finished"):
@@ -125,7 +133,7 @@ class Checkpoint(Journal):
             self._records = dict.fromkeys(older)
             if "statistics" in older:
                 with store.parsing("statistics"):
-                    self._records |= stored.records(older["statistics"], older.get("journal"), run)
+                    self._records |= read_old(older["statistics"], older.get("journal"), run)
             for name in sorted(older):
                 if self._records[name]:
                     self.save(name, self._records[name])
@@ -154,3 +162,14 @@ class Checkpoint(Journal):
         self._store.save("journal", content, finished=True)
         for name in self._names - {"journal"}:
             self._store.remove(name)
+
+
+def _identity_of_old_file(saved: dict[str, Any], own: dict[str, Any], run: Run) -> dict[str, Any]:
+    """Version 1 knew every Dask frame by its computed rows, even one that only reads files."""
+    if all(saved[key] == own[key] for key in ("data", "validation")):
+        return saved
+    dataset = run.dataset
+    held = dataset.validation and replace(dataset.validation, stamp=None)
+    dataset = replace(dataset, training=replace(dataset.training, stamp=None), validation=held)
+    computed = dataset.identity(run.engine)
+    return saved | {key: own[key] for key in computed if saved.get(key) == computed[key]}

@@ -10,8 +10,8 @@ from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError, listing, warn
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import Options
-from fsauc_dist.run.dataset import Dataset, Partitioned
-from fsauc_dist.run.periods import Timeline
+from fsauc_dist.training.dataset import Dataset, Partitioned
+from fsauc_dist.training.periods import Timeline
 
 NAMING_COLUMNS = "crosses", "features", "exclude", "categorical", "monotone", "bins"
 

@@ -13,7 +13,7 @@ from fsauc_dist.data.levels import LevelCounts, count_levels
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.scan import Scan
 from fsauc_dist.engines.base import Engine
-from fsauc_dist.run.dataset import Dataset
+from fsauc_dist.training.dataset import Dataset
 
 _MOST_LEVELS = 2**16  # that are counted in a column
 

@@ -19,9 +19,8 @@ from fsauc_dist.engines.session import (
 from fsauc_dist.errors import FsaucError, require, warn
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import DECLARED, Options
-from fsauc_dist.run.progress import show_progress
-from fsauc_dist.training.fit import fit_dataset
-from fsauc_dist.training.update import resolved
+from fsauc_dist.train import fit_dataset, resolved
+from fsauc_dist.training.run import show_progress
 from fsauc_dist.tuning.datasets import Datasets, all_rows
 from fsauc_dist.tuning.sizes import Sizes
 

@@ -14,9 +14,9 @@ from fsauc_dist.engines.local import local_engine
 from fsauc_dist.engines.task import one_blas_thread
 from fsauc_dist.errors import PassingError
 from fsauc_dist.options import Options
-from fsauc_dist.run.run import History, Journal, Run
+from fsauc_dist.train import train
 from fsauc_dist.training.checkpoint import Store
-from fsauc_dist.training.fit import train
+from fsauc_dist.training.run import History, Journal, Run
 from fsauc_dist.tuning.datasets import Datasets
 from fsauc_dist.tuning.ledger import Ledger
 from fsauc_dist.tuning.space import Point, check_axes

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows, no_terms
+from fsauc_dist.tables.gains import FOLDS
 
 # A row's weight in the loss, by its period: each fifth of the rows counts 1.4 times the one before.
 RECENCY = np.append(1.4 ** np.arange(FOLDS) / np.mean(1.4 ** np.arange(FOLDS)), 1).astype("f4")

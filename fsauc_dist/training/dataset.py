@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Kind, kind_of
 from fsauc_dist.data.reader import Reader, digest
@@ -25,7 +24,7 @@ from fsauc_dist.model.inputs import open_for
 from fsauc_dist.model.lineage import digested_columns
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import HOLDOUT, Options
-from fsauc_dist.run.periods import Timeline
+from fsauc_dist.training.periods import Timeline
 
 
 @dataclass(frozen=True)
@@ -132,12 +131,11 @@ class Dataset:
             reader = replace(reader, held_from=float(cuts[0]))
         return replace(self, reader=reader, timeline=timeline)
 
-    @property
-    def period_cuts(self) -> Array:
-        """The times that cut the training rows into as many equal periods as there are folds."""
+    def period_cuts(self, periods: int) -> Array:
+        """The times that cut the training rows into so many equal periods."""
         if self.timeline is None:
             return np.empty(0)
-        return self.timeline.before(self.reader.held_from).cuts(np.arange(1, FOLDS) / FOLDS)
+        return self.timeline.before(self.reader.held_from).cuts(np.arange(1, periods) / periods)
 
     def identity(self, engine: Engine) -> dict[str, Any]:
         """What a checkpoint must share with this run, beside its options."""

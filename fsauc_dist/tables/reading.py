@@ -17,12 +17,12 @@ from fsauc_dist.data.row_sample import column
 from fsauc_dist.data.scan import Scan
 from fsauc_dist.engines.base import Handle
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.run.dataset import Partitioned
-from fsauc_dist.run.run import Run
-from fsauc_dist.shards.coder import Coder, code_rows
-from fsauc_dist.shards.sample import Sampling, Survey, read_piece, survey_of
-from fsauc_dist.shards.store import Store, lane_of
+from fsauc_dist.tables.coder import Coder, code_rows
+from fsauc_dist.tables.sample import Sampling, Survey, read_piece, survey_of
+from fsauc_dist.tables.store import Store, lane_of
 from fsauc_dist.terms.encoding import batch_rows
+from fsauc_dist.training.dataset import Partitioned
+from fsauc_dist.training.run import Run
 
 SHARD_VALUES, MOST_ROWS, LEAST_ROWS = 64_000_000, 8_000_000, 20_000  # in all the shards
 _VALUES_A_SHARD, _MOST_SHARDS = 4_000_000, 256

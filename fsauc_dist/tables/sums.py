@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.bases import hats
-from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.lookup import CodedAxis, CodedTable, Lookup, locate, scatter
 from fsauc_dist.core.losses import histograms, logistic
-from fsauc_dist.shards.shard import RECENCY, Shard
+from fsauc_dist.tables.bases import hats
+from fsauc_dist.tables.gains import FOLDS
+from fsauc_dist.tables.lookup import CodedAxis, CodedTable, Lookup, locate, scatter
+from fsauc_dist.tables.shard import RECENCY, Shard
 
 _TILE = 2**20  # indices kept at a time, which then stay in the cache between their two uses
 _MOST_ROWS = 32_000  # in a tile

@@ -6,9 +6,9 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import logistic
-from fsauc_dist.shards.shard import Shard
-from fsauc_dist.shards.split import CHECK
-from fsauc_dist.shards.sums import Tables
+from fsauc_dist.tables.shard import Shard
+from fsauc_dist.tables.split import CHECK
+from fsauc_dist.tables.sums import Tables
 
 
 def draw(

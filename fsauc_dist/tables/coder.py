@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.outliers import near_bounds
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.data.reader import Chunk, Reader
-from fsauc_dist.shards.sample import Piece
-from fsauc_dist.shards.shard import RECENCY, UNDATED, Shard
-from fsauc_dist.shards.split import Split
+from fsauc_dist.tables.gains import FOLDS
+from fsauc_dist.tables.sample import Piece
+from fsauc_dist.tables.shard import RECENCY, UNDATED, Shard
+from fsauc_dist.tables.split import Split
 from fsauc_dist.terms.binning import Binning
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.number import Offset

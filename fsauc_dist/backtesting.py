@@ -23,13 +23,12 @@ from fsauc_dist.model.distributions import Bins, bin_of
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.scorer import Scorer
 from fsauc_dist.options import Location, Options
-from fsauc_dist.run.dataset import Dataset
-from fsauc_dist.run.progress import show_progress
-from fsauc_dist.run.run import Run
 from fsauc_dist.scoring.drift import psi_by_bin
-from fsauc_dist.shards.reading import SHARD_VALUES
 from fsauc_dist.storage import StorageOptions
-from fsauc_dist.training.fit import train
+from fsauc_dist.tables.reading import SHARD_VALUES
+from fsauc_dist.train import train
+from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.training.run import Run, show_progress
 
 _MOST_PERIODS = 60
 _RANKS, _RANKS_A_UNIT = 2**15, 1000  # The AUC takes log-odds to the nearest thousandth.

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from fsauc_dist.core import hashing
-from fsauc_dist.core.gains import FOLDS
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.reader import Chunk, Reader
-from fsauc_dist.shards.shard import Shard
+from fsauc_dist.tables.gains import FOLDS
+from fsauc_dist.tables.shard import Shard
 
 CHECK = FOLDS  # The fold of the rows on which no table is chosen, so that they can judge them all
 _CHECK_ROWS, _CHECK_SHARE = 50_000, 0.05

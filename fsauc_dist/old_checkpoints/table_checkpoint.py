@@ -26,10 +26,10 @@ from fsauc_dist.data.reader import Chunk
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.old_versions import known_lineage
 from fsauc_dist.model.record import Support, Training
-from fsauc_dist.run.effects import described
+from fsauc_dist.old_checkpoints.last_steps import LARGEST_RIDGE, stepped
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.reshape import interpolated, places, term_places
-from fsauc_dist.training.stored.last_steps import LARGEST_RIDGE, stepped
+from fsauc_dist.training.finish import described
 
 _STAGES = 4
 

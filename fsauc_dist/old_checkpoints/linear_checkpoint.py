@@ -19,10 +19,9 @@ from fsauc_dist.linear.holding import hold
 from fsauc_dist.linear.pilot import Pilot
 from fsauc_dist.linear.stages import plan_of, stepping_of
 from fsauc_dist.linear.survey import Survey
-from fsauc_dist.run.progress import Progress
-from fsauc_dist.run.run import Run
 from fsauc_dist.terms import version1
 from fsauc_dist.training import archive
+from fsauc_dist.training.run import Progress, Run
 
 
 def read(statistics: bytes, journal: bytes, run: Run) -> dict[str, Any]:

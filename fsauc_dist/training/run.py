@@ -1,11 +1,20 @@
-"""A progress bar on stderr."""
+"""One fit in progress: what a trainer is given, and what it gives back."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from fsauc_dist.core.jit import on_compiling
+from fsauc_dist.data.reader import Chunk
+from fsauc_dist.engines.base import Engine
+from fsauc_dist.errors import warn
+from fsauc_dist.model.model import Model
+from fsauc_dist.options import Options
+from fsauc_dist.training.dataset import Dataset
+
+History = list[dict[str, Any]]
 
 
 class Progress:
@@ -72,3 +81,49 @@ def show_progress(wanted: bool | None) -> Iterator[Progress]:
         shown = _Bar(bar)
         with on_compiling(shown.compiling):
             yield shown
+
+
+class Journal:
+    """Keeps what a fit needs to resume. This one keeps nothing.
+
+    A record is any nest of dicts, lists, numbers, text, arrays and encodings.
+    """
+
+    def load(self, name: str) -> Any:
+        """The saved record, or None. That of `update` is called "journal"."""
+
+    def save(self, name: str, record: Any) -> None:
+        pass
+
+    def update(self, record: Any, history: History, planned: int, last: bool = False) -> None:
+        """Training could resume from here. The history will have at most `planned` rows.
+
+        The record may be passed over to save time, unless it is the `last` of a phase.
+        """
+
+
+@dataclass(frozen=True)
+class Run:
+    dataset: Dataset
+    options: Options
+    engine: Engine
+    progress: Progress = field(default_factory=Progress)
+    journal: Journal = field(default_factory=Journal)
+    said: list[str] = field(default_factory=list)
+
+    def warn(self, messages: list[str]) -> None:
+        """Give each warning once, as soon as it is known. The model keeps them."""
+        for message in messages:
+            if message not in self.said:
+                self.said.append(message)
+                warn(message)
+
+
+class Trained(NamedTuple):
+    """What a trainer gives back. `training/finish.py` completes the model from it."""
+
+    model: Model
+    reference: list[Chunk]  # A uniform sample of the training rows
+    validation: list[Chunk]  # A bounded sample of the held-out rows
+    held_rows: int  # in all
+    fingerprint: int  # of every row read, held out or not: see `reader.fingerprint`

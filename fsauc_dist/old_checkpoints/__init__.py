@@ -1,0 +1,1 @@
+"""Checkpoints of earlier formats, as the records that today's trainers load."""
