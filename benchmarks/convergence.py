@@ -10,8 +10,8 @@ from scipy.stats import ortho_group
 from benchmarks.measure import print_row
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.linear.block import RUN, BlockBuilder
-from fsauc_dist.linear.coordinates import Coordinates
 from fsauc_dist.linear.moments import MomentsBuilder
+from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.problem import Problem
 from fsauc_dist.linear.solver import Solver
 

@@ -13,12 +13,12 @@ from sklearn.linear_model import SGDClassifier
 from benchmarks.measure import print_row, timed
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.linear.block import RUN, BlockBuilder
-from fsauc_dist.linear.coordinates import WHITEN_LIMIT, Coordinates
 from fsauc_dist.linear.moments import MomentsBuilder
+from fsauc_dist.linear.precondition import WHITEN_LIMIT, Coordinates
 from fsauc_dist.linear.problem import Problem
-from fsauc_dist.linear.sample import Sample
 from fsauc_dist.linear.settings import BLOCK_BYTES
 from fsauc_dist.linear.solver import Solver
+from fsauc_dist.linear.statistics import Sample
 
 
 def nanoseconds(functions: list[Any], rows: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from fsauc_dist.core.rows import Rows
 from fsauc_dist.linear.moments import MomentsBuilder
 from fsauc_dist.linear.problem import Problem
-from fsauc_dist.linear.sample import Sample
+from fsauc_dist.linear.statistics import Sample
 
 ROOT = Path(__file__).parent.parent
 

@@ -81,7 +81,7 @@ def test_a_polite_signal_leaves_a_checkpoint_and_no_process(tmp_path, name, engi
 @pytest.mark.slow
 def test_streams_and_sparse_terms_resume_after_a_full_disk(tmp_path, monkeypatch, lazy):
     monkeypatch.setattr("fsauc_dist.training.checkpoint._WRITE_SHARE", 1)
-    monkeypatch.setattr("fsauc_dist.linear.settings.rehearsals", lambda problem: 1)
+    monkeypatch.setattr("fsauc_dist.linear.settings.refits", lambda problem: 1)
     frame, options = (
         mixed(20_000, users=1100),
         {"streams": 2, "passes": 1, "knots": 4, "hash_bits": 12},

@@ -8,6 +8,7 @@ from scipy import sparse as sp
 
 import fsauc_dist
 from fsauc_dist import FsaucError, FsaucWarning, fit
+from fsauc_dist.linear.pilot import take_pilot
 from tests.helpers import assert_identical, mixed, numbers, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:Where column .job. is missing")
@@ -172,7 +173,7 @@ def test_second_moments_of_wide_data_are_refused(option):
 @pytest.mark.parametrize("passes", [1, 3])
 @pytest.mark.slow
 def test_wide_dense_data_needs_no_second_moments(passes, monkeypatch):
-    monkeypatch.setattr("fsauc_dist.linear.settings.rehearsals", lambda problem: 0)
+    monkeypatch.setattr("fsauc_dist.linear.settings.refits", lambda problem: 0)
     frame = numbers(6000, 300)  # Classes this far apart make the stages oscillate if α lags.
     model = fit(frame, refine=0, passes=passes)
     assert model.history.gap.isna().all()
@@ -228,10 +229,12 @@ def test_counts_as_weights_give_the_log_odds_of_their_rows():
     np.testing.assert_allclose(line, [1, 0], atol=0.1)
 
 
-def test_a_rehearsal_does_not_hide_an_error(monkeypatch):
-    def changed(*_):
-        raise FsaucError("The rows changed")
+def test_a_refit_does_not_hide_an_error(monkeypatch):
+    def changed(run, holding):
+        if run.dataset.reader.holdout:
+            raise FsaucError("The rows changed")
+        return take_pilot(run, holding)
 
-    monkeypatch.setattr("fsauc_dist.linear.calibrated.take_pilot", changed)
+    monkeypatch.setattr("fsauc_dist.linear.fit.take_pilot", changed)
     with pytest.raises(FsaucError, match="The rows changed"):
         fit(numbers(1000, 60), passes=2)

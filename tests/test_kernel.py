@@ -9,10 +9,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime, brentq, minimize
 
-from fsauc_dist.linear import kernel, schedule
+from fsauc_dist.linear import kernel
+from fsauc_dist.linear import solver as schedule
 from fsauc_dist.linear.block import RUN, TILE, BlockBuilder
-from fsauc_dist.linear.coordinates import Coordinates
-from fsauc_dist.linear.projection import project
+from fsauc_dist.linear.kernel import project
+from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.solver import Solver
 from tests.helpers import as_rows, problem_of, samples_of
 
@@ -221,7 +222,7 @@ def test_projection_matches_a_general_solver_when_both_sets_bind(seed):
 
 def test_schedule_follows_the_paper():
     n0, R, k, p, ell = 10_000, 2.0, 1.5, 0.3, math.log(120)
-    first, second = schedule.stages(2, n0, p, R, k, None)
+    first, second = schedule.stage_schedule(2, n0, p, R, k, None)
     r0, xi = 2 * R * math.sqrt(1 + 2 * k * k), p - math.sqrt(2 * ell / n0)
     G = 2 * k * (4 * k * R + 11 * R + 1)
     root = 2 + math.sqrt(2 * ell)
@@ -231,7 +232,7 @@ def test_schedule_follows_the_paper():
         (math.sqrt((1 + 8 * k * k) / 3 / n0) * r0 / G, r0, 2**1.5 * k * r0)
     )
     assert second[:3] == pytest.approx((math.sqrt(beta / 3 / n0) * r0 / 2 / G, r0 / 2, D))
-    assert schedule.stages(2, n0, 0.001, R, k, None)[1].dual_ball == math.inf
+    assert schedule.stage_schedule(2, n0, 0.001, R, k, None)[1].dual_ball == math.inf
 
 
 def test_the_sparse_ridge_matches_its_slow_twin():

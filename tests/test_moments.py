@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse as sp
 from scipy.optimize import approx_fprime
 
-from fsauc_dist.linear import sample
+from fsauc_dist.linear import statistics
 from fsauc_dist.linear.moments import Moments
 from tests.helpers import as_rows, moments_of, problem_of
 
@@ -58,11 +58,11 @@ def test_minimiser_is_stationary_even_with_collinear_terms(ridge):
 
 @pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_BYTES"])
 def test_a_sample_is_the_lowest_priorities_however_it_is_merged(monkeypatch, limit):
-    monkeypatch.setattr(sample, limit, {"MAX_ROWS": 50, "MAX_BYTES": 50 * 8}[limit])
+    monkeypatch.setattr(statistics, limit, {"MAX_ROWS": 50, "MAX_BYTES": 50 * 8}[limit])
     priority, position = np.random.default_rng(0).random(1000), np.arange(1000)
-    whole = sample.Sample(as_rows(priority[:, None]), priority, position, position, priority)
+    whole = statistics.Sample(as_rows(priority[:, None]), priority, position, position, priority)
     for pieces in 1, 3, 40:
-        parts = (sample.Reservoir((whole.take(i),)) for i in np.array_split(position, pieces))
-        merged = reduce(sample.Reservoir.merge, parts).finish()
+        parts = (statistics.Reservoir((whole.take(i),)) for i in np.array_split(position, pieces))
+        merged = reduce(statistics.Reservoir.merge, parts).finish()
         np.testing.assert_array_equal(merged.position, np.sort(np.argsort(priority)[:50]))
         assert sp.issparse(merged.rows.sparse) and len(merged.rows) == 50

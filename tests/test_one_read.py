@@ -63,7 +63,7 @@ def test_the_files_are_read_once_counted_at_the_source(tmp_path, monkeypatch, sh
     monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**23)
     monkeypatch.setattr("fsauc_dist.linear.settings.BLOCK_BYTES", 2**22)
     monkeypatch.setattr("fsauc_dist.linear.settings._PASS_VALUES", 10**6)
-    monkeypatch.setattr("fsauc_dist.linear.sample.MAX_BYTES", 2**21)
+    monkeypatch.setattr("fsauc_dist.linear.statistics.MAX_BYTES", 2**21)
     fsspec.register_implementation("counting", Counting, clobber=True)
     folder, Counting.fetched = write(numbers(*shape), tmp_path, 16), 0
     model = fit(f"counting://{folder}", **options)
@@ -84,9 +84,9 @@ def test_the_final_statistics_and_gaps_are_exact(tmp_path):
 
 
 @pytest.fixture
-def one_rehearsal(monkeypatch):
+def one_refit(monkeypatch):
     """Wide rows are calibrated by up to five more fits, which only rescale the weights."""
-    monkeypatch.setattr("fsauc_dist.linear.settings.rehearsals", lambda problem: 1)
+    monkeypatch.setattr("fsauc_dist.linear.settings.refits", lambda problem: 1)
     monkeypatch.setattr("fsauc_dist.linear.settings.BLOCK_BYTES", 2**20)
 
 
@@ -159,7 +159,7 @@ def test_levels_that_change_with_time_are_all_learnt(tmp_path):
 
 @pytest.mark.parametrize("columns", [5, 300])
 @pytest.mark.slow
-def test_huge_values_of_one_file_do_not_spoil_the_model(tmp_path, columns, one_rehearsal):
+def test_huge_values_of_one_file_do_not_spoil_the_model(tmp_path, columns, one_refit):
     frame = numbers(20_000, columns)
     frame.iloc[:, 5:-1] -= np.outer(frame.y, np.linspace(0.8, -0.4, columns)[5:])
     frame.loc[5000:5999, "x1"] *= 1000
@@ -229,7 +229,7 @@ def test_a_lazy_frame_whose_middle_is_all_positive_is_read_again(tmp_path):
 
 
 @pytest.mark.slow
-def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch, one_rehearsal):
+def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch, one_refit):
     monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**23)
     frame = numbers(30_000, 300)
     frame.iloc[:, :-1] -= 0.85 * np.outer(frame.y, np.linspace(0.8, -0.4, 300))
@@ -239,7 +239,7 @@ def test_wide_rows_are_not_tied_to_the_pilots_means(tmp_path, monkeypatch, one_r
 
 @pytest.mark.slow
 def test_wide_rows_read_once_are_nearly_as_good_as_the_exact_solution(
-    tmp_path, monkeypatch, one_rehearsal
+    tmp_path, monkeypatch, one_refit
 ):
     monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**22)
     frame, truth = numbers(60_000, 260, rate=0.05), np.linspace(0.8, -0.4, 260)
@@ -252,7 +252,7 @@ def test_wide_rows_read_once_are_nearly_as_good_as_the_exact_solution(
 
 @pytest.mark.parametrize("options", [{"passes": 1}, {"passes": 3}, {"terms": "curves"}])
 @pytest.mark.slow
-def test_an_id_of_pure_noise_gives_no_confident_probabilities(options, one_rehearsal):
+def test_an_id_of_pure_noise_gives_no_confident_probabilities(options, one_refit):
     rng = np.random.default_rng(0)
     train, test = (
         pd.DataFrame(

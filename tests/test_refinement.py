@@ -6,8 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fsauc_dist
 from fsauc_dist.core.calibration import calibrate
-from fsauc_dist.linear.labelled import Labelled
-from fsauc_dist.linear.pairwise import LOSSES, pair_loss
+from fsauc_dist.linear.pairwise import LOSSES, Labelled, pair_loss
 from tests.helpers import as_rows, mixed, numbers
 
 
@@ -52,7 +51,7 @@ def heavy_tailed(rows, seed):
 
 
 def test_a_sample_repairs_heavy_tails_and_keeps_the_class_rate(monkeypatch):
-    monkeypatch.setattr("fsauc_dist.linear.sample.MAX_ROWS", 5000)
+    monkeypatch.setattr("fsauc_dist.linear.statistics.MAX_ROWS", 5000)
     train, test = heavy_tailed(80_000, 0), heavy_tailed(50_000, 1)
     alone, default = (fsauc_dist.fit(train, refine=refine, passes=1) for refine in (0, "auto"))
     assert "refined on a sample, which won" in default.summary()
@@ -63,7 +62,7 @@ def test_a_sample_repairs_heavy_tails_and_keeps_the_class_rate(monkeypatch):
 
 
 def test_a_small_sample_leaves_a_wide_model_alone(monkeypatch):
-    monkeypatch.setattr("fsauc_dist.linear.sample.MAX_ROWS", 1000)
+    monkeypatch.setattr("fsauc_dist.linear.statistics.MAX_ROWS", 1000)
     train = mixed(30_000, users=3000)
     default = fsauc_dist.fit(train, passes=1)
     assert "too small" in default.training.kept

@@ -49,10 +49,10 @@ def _derivatives(
     tail = np.exp(-np.abs(z))
     share = 1 / (1 + tail)
     loss = weight @ (np.maximum(z, 0) + np.log1p(tail) - target * z)
-    error, curvature = (
+    error, second = (
         weight * (np.where(z > 0, share, tail * share) - target),
         weight * tail * share**2,
     )
-    mixed = curvature @ x
-    hessian = np.array([[curvature @ x**2, mixed], [mixed, curvature.sum()]])
+    mixed = second @ x
+    hessian = np.array([[second @ x**2, mixed], [mixed, second.sum()]])
     return loss, np.array([error @ x, error.sum()]), hessian

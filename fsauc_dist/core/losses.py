@@ -1,4 +1,4 @@
-"""The logistic loss. G is the descent of a row's loss with its score, and H is its bend."""
+"""The logistic loss. G is a row's negative gradient in its score, and H is its Hessian."""
 
 import numpy as np
 

@@ -9,6 +9,8 @@ from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array, jit_in_place
 
+FAR = 10  # times the range of the middle 96% of the values
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -84,3 +86,19 @@ def _weighted_sum(dense: Array, factors: Array, centre: Array, sums: Array) -> N
         for i in range(len(factors)):
             total += factors[i] * (column[i] - middle)
         sums[j] = total
+
+
+def near_bounds(values: Array) -> Array:
+    """(2, terms): the least and greatest value that is not far from a term's others."""
+    low, high = np.quantile(values, [0.02, 0.98], axis=1) if len(values) else np.empty((2, 0))
+    reach = np.where(high > low, FAR * (high - low), np.inf)
+    return np.array([low - reach, high + reach])
+
+
+def clipped(rows: Rows, bounds: Array) -> Rows:
+    """The `bounds` are of the first dense terms."""
+    if not (k := bounds.shape[1]):
+        return rows
+    dense = rows.dense.copy()
+    dense[:k] = dense[:k].clip(bounds[0, :, None], bounds[1, :, None])
+    return Rows(dense, rows.sparse)

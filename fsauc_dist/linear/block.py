@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fsauc_dist.core.jit import AHEAD, Array, jit_in_place, prefetch, widest_vectors
 from fsauc_dist.core.rows import Rows
-from fsauc_dist.linear.coordinates import Coordinates
+from fsauc_dist.linear.precondition import Coordinates
 
 RUN = 32
 TILE = 9 * RUN  # A power of two would put all the terms of a row in one cache set.

@@ -10,15 +10,16 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.linear import settings
 from fsauc_dist.linear.holding import Holding
-from fsauc_dist.linear.labelled import Labelled
-from fsauc_dist.linear.outliers import tamed
+from fsauc_dist.linear.outliers import without_outliers
+from fsauc_dist.linear.pairwise import Labelled
 from fsauc_dist.linear.pilot import Pilot
 from fsauc_dist.linear.problem import Problem
-from fsauc_dist.linear.sample import Sample
 from fsauc_dist.linear.solver import StreamState
-from fsauc_dist.linear.statistics import Statistics
+from fsauc_dist.linear.statistics import Sample, Statistics
 from fsauc_dist.training.archive import stored_as
 from fsauc_dist.training.run import History, Run
+
+_MOST_UNLISTED = 0.25  # of all the rows
 
 
 @stored_as("State")
@@ -57,10 +58,10 @@ class Fitting:
         return pilot.problem.default_ridge if l2 == "auto" else pilot.cv_ridge or float(l2)
 
     @cached_property
-    def tamed(self) -> tuple[Problem, list[Sample]]:
-        """For refinement and calibration, which need not suffer from outliers as a square does."""
+    def clipped(self) -> tuple[Problem, list[Sample]]:
+        """The problem and samples with far outliers clipped, for refinement and calibration."""
         assert self.pilot.measured
-        return tamed(self.pilot.problem, self.pilot.samples)
+        return without_outliers(self.pilot.problem, self.pilot.samples)
 
     def validation(self) -> list[Labelled]:
         rows, problem = self.pilot.measures.rows, self.pilot.problem
@@ -68,6 +69,11 @@ class Fitting:
             Labelled(problem.compact(rows(chunk.batch)), chunk.positive, chunk.weight)
             for chunk in self.pilot.validation
         ]
+
+    def pilot_lacks(self) -> str:
+        """What the first pass has met so far that the pilot's terms cannot express, if anything."""
+        seen = self.state.statistics
+        return seen.lacking(_MOST_UNLISTED * self.pilot.problem.rows) if seen else ""
 
     def add_reads(self, reads: float) -> None:
         self.pilot = self.pilot.after(reads)

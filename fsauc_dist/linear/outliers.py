@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.outliers import FAR, clipped, near_bounds
-from fsauc_dist.core.rows import Rows, no_terms
+from fsauc_dist.core.rows import FAR, Rows, clipped, near_bounds, no_terms
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.linear.moments import MomentsBuilder
 from fsauc_dist.linear.problem import Problem
-from fsauc_dist.linear.sample import Sample
+from fsauc_dist.linear.statistics import Sample
 from fsauc_dist.terms.encoding import Encoding
 
 
@@ -29,12 +28,14 @@ def outlier_warnings(encoding: Encoding, problem: Problem, samples: list[Sample]
     return [
         f"Column {name!r} has a few values so far from the rest that they may weaken its line. "
         "Clip them, or use terms='curves'."
-        for name in dict.fromkeys(map(encoding.owner, swamped(problem, samples)[0].tolist()))
+        for name in dict.fromkeys(
+            map(encoding.owner, _outlier_dominated(problem, samples)[0].tolist())
+        )
     ]
 
 
-def swamped(problem: Problem, samples: list[Sample]) -> tuple[Array, Array]:
-    """Those terms, and bounds that clip them alone."""
+def _outlier_dominated(problem: Problem, samples: list[Sample]) -> tuple[Array, Array]:
+    """The numbers whose spread is nearly all in a few values, and bounds that clip only those."""
     k = problem.numbers
     values = np.concatenate([sample.thinned(500).rows.dense[:k] for sample in samples], axis=1)
     low, high = bounds = near_bounds(values)
@@ -42,9 +43,9 @@ def swamped(problem: Problem, samples: list[Sample]) -> tuple[Array, Array]:
     return np.flatnonzero(far), np.where(far, bounds, [[-np.inf], [np.inf]])
 
 
-def tamed(problem: Problem, samples: list[Sample]) -> tuple[Problem, list[Sample]]:
+def without_outliers(problem: Problem, samples: list[Sample]) -> tuple[Problem, list[Sample]]:
     """The samples with the far values clipped, and dense moments estimated from them."""
-    terms, bounds = swamped(problem, samples)
+    terms, bounds = _outlier_dominated(problem, samples)
     if not len(terms):
         return problem, samples
     classes, near = [], []

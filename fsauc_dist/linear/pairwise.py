@@ -1,12 +1,18 @@
 """Pairwise losses, mean φ(s₊ − s₋), from histograms of the scores. No pairs are formed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import expit
 
 from fsauc_dist.core.jit import Array, jit_in_place, within
+from fsauc_dist.core.roc import Roc, roc_in_memory
+from fsauc_dist.core.rows import Rows
+from fsauc_dist.linear.problem import Problem
+from fsauc_dist.linear.statistics import Sample
 
 # One grid for all partitions, so that histograms merge by addition. Bins keep their width however
 # heavy the tails; scores beyond ±819 of the middle count as if they were at the edge.
@@ -88,3 +94,77 @@ def row_slopes(slopes: Array, scores: Array, positive: Array, weight: Array, out
             left, share = _locate(scores[i])
             k = np.int64(positive[i])
             out[i] = weight[i] * (slopes[k, left] * (1 - share) + slopes[k, left + 1] * share)
+
+
+class Scored(NamedTuple):
+    """Arrays by row."""
+
+    scores: Array
+    positive: Array
+    weight: Array
+
+
+@dataclass(frozen=True)
+class CentredScore:
+    """A linear function, shifted so that the two classes' mean scores straddle zero."""
+
+    w: Array
+    centre: Array
+    offset: float
+
+    @classmethod
+    def of(cls, w: Array, problem: Problem) -> "CentredScore":
+        d = problem.dense_terms
+        return cls(w, problem.centre, float((problem.means[:, d:] @ w[d:]).mean()))
+
+    def __call__(self, rows: Rows) -> Array:
+        return rows.scores(self.w, self.centre) - self.offset
+
+    @property
+    def intercept(self) -> float:
+        return -self.offset - float(self.centre @ self.w[: len(self.centre)])
+
+
+@dataclass(frozen=True)
+class Labelled:
+    rows: Rows
+    positive: Array
+    weight: Array
+
+    @classmethod
+    def standing_for_all(cls, samples: Sequence[Sample], problem: Problem) -> list["Labelled"]:
+        """Each class's sample, weighted to stand for all of its rows."""
+        return [
+            cls(
+                problem.compact(s.rows),
+                np.full(len(s), bool(k)),
+                s.weight * (total / s.weight.sum()),
+            )
+            for k, (s, total) in enumerate(zip(samples, problem.weights, strict=True))
+        ]
+
+    def histograms(self, scores: Array) -> Array:
+        """(2, BINS): each class's weight by score."""
+        histograms = np.zeros((2, BINS))
+        add_scores(histograms, scores, self.positive, self.weight)
+        return histograms
+
+    def gradient(self, scores: Array, slopes: Array, centre: Array) -> Array:
+        """∂loss/∂w = Σᵢ weightᵢ·slope(classᵢ, scoreᵢ)·(xᵢ − centre), (live terms,)."""
+        row_slopes(slopes, scores, self.positive, self.weight, factors := np.zeros(len(scores)))
+        return self.rows.weighted_sum(factors, centre)
+
+    def take(self, index: Array) -> "Labelled":
+        return Labelled(self.rows.take(index), self.positive[index], self.weight[index])
+
+    @staticmethod
+    def scored(parts: Sequence["Labelled"], score: CentredScore) -> Scored:
+        return Scored(
+            np.concatenate([score(part.rows) for part in parts]),
+            np.concatenate([part.positive for part in parts]),
+            np.concatenate([part.weight for part in parts]),
+        )
+
+    @staticmethod
+    def roc(parts: Sequence["Labelled"], w: Array, problem: Problem, max_fpr: float | None) -> Roc:
+        return roc_in_memory(*Labelled.scored(parts, CentredScore.of(w, problem)), max_fpr or 1.0)

@@ -6,11 +6,13 @@ Vectors here cover the dense terms and then the *live* sparse terms, those that 
 training rows. The others keep a coefficient of zero, and cost neither memory nor time.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse as sp
+from scipy.linalg import eigh
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows, no_terms
@@ -19,6 +21,7 @@ from fsauc_dist.training.archive import stored_as
 
 # How much more a difference between neighbouring knots is penalised than a knot's own height.
 SMOOTHNESS = 8.0
+FOLDS = 5
 
 
 @stored_as("Problem")
@@ -41,7 +44,7 @@ class Problem:
         return self.positive.rows / self.rows
 
     def standing_for(self, counts: Array) -> "Problem":
-        """As an estimate for so many negative and positive rows."""
+        """The same means and variances, as an estimate for so many negative and positive rows."""
         negative, positive = map(Moments.scaled, self.classes, counts.tolist())
         return replace(self, negative=negative, positive=positive, every_term=True)
 
@@ -71,7 +74,9 @@ class Problem:
         return self.weights @ self.means / self.weights.sum()
 
     def ridge_for(self, rare_rows: float) -> float:
-        """Sparse terms are rare and unscaled, so the same ridge would press on them harder."""
+        """The default λ: 10 / rare rows, or 3 / rare rows with sparse terms, which are not scaled
+        up.
+        """
         return (3 if len(self.live) else 10) / rare_rows
 
     @property
@@ -110,10 +115,10 @@ class Problem:
     @cached_property
     def variances(self) -> Array:
         variances, d = np.empty_like(self.means), self.dense_terms
-        for own, mean, moments in zip(variances, self.means, self.classes, strict=True):
+        for variance, mean, moments in zip(variances, self.means, self.classes, strict=True):
             scatter = moments.dense.scatter
-            own[:d] = (np.diag(scatter) if scatter.ndim == 2 else scatter) / moments.weight
-            own[d:] = np.maximum(self._sparse(moments, 1) / moments.weight - mean[d:] ** 2, 0)
+            variance[:d] = (np.diag(scatter) if scatter.ndim == 2 else scatter) / moments.weight
+            variance[d:] = np.maximum(self._sparse(moments, 1) / moments.weight - mean[d:] ** 2, 0)
         return variances
 
     def _sparse(self, moments: Moments, column: int) -> Array:
@@ -124,6 +129,7 @@ class Problem:
 
     @property
     def q(self) -> Array:
+        """μ₊ − μ₋, (terms,), in the user's units."""
         return self.means[1] - self.means[0]
 
     @cached_property
@@ -194,3 +200,30 @@ def compact(rows: Rows, slots: Array, live: int) -> Rows:
     indices = slots.take(matrix.indices)
     csr = np.where(indices < 0, 0, matrix.data), np.maximum(indices, 0), matrix.indptr
     return Rows(rows.dense, sp.csr_array(csr, shape=(len(rows), live)))
+
+
+def choose_ridge(problem: Problem, folds: Sequence[tuple[Moments, Moments]]) -> float:
+    """The ridge whose solutions best separate the classes of the fold left out.
+
+    Separation is wᵀq / √(wᵀSw), which fixes the AUC of Gaussian scores. Unlike the square loss
+    it ignores the length of w, which a ridge shrinks without changing the ranking.
+    """
+    ridges = problem.default_ridge * np.logspace(-3, 4, 29)
+    unit, penalty = problem.unit, problem.penalty.toarray()
+
+    def standardised(negative: Moments, positive: Moments) -> tuple[np.ndarray, np.ndarray]:
+        part = replace(problem, negative=negative, positive=positive)
+        ratio = part.unit / unit
+        return part.covariance * np.outer(ratio, ratio), part.q / unit
+
+    separation = np.zeros(len(ridges))
+    for k, held in enumerate(folds):
+        rest = zip(*(fold for j, fold in enumerate(folds) if j != k), strict=True)
+        covariance, q = standardised(*(reduce(Moments.merge, one_class) for one_class in rest))
+        # qqᵀ in the Hessian changes only the length of the minimiser, so it is left out.
+        values, vectors = eigh(covariance, penalty)
+        path = vectors @ ((vectors.T @ q)[:, None] / (np.maximum(values, 0)[:, None] + ridges))
+        covariance, q = standardised(*held)
+        variance = np.sum(path * (covariance @ path), axis=0)
+        separation += q @ path / np.sqrt(np.maximum(variance, 1e-300))
+    return float(ridges[np.argmax(separation)])

@@ -12,14 +12,12 @@ from fsauc_dist.data.reader import POSITION_BITS
 from fsauc_dist.data.row_sample import RowSample
 from fsauc_dist.data.selection import NO_REPEATS, NO_VALUES, PRIVATE, Selection
 from fsauc_dist.errors import FsaucError, warn
-from fsauc_dist.linear import sample
+from fsauc_dist.linear import statistics
 from fsauc_dist.linear.block import RUN
-from fsauc_dist.linear.coordinates import WHITEN_LIMIT
-from fsauc_dist.linear.cross_validation import FOLDS
-from fsauc_dist.linear.problem import Problem
-from fsauc_dist.linear.sample import Sample
-from fsauc_dist.linear.schedule import stage_count
-from fsauc_dist.linear.statistics import REFERENCE_ROWS, Measures
+from fsauc_dist.linear.precondition import WHITEN_LIMIT
+from fsauc_dist.linear.problem import FOLDS, Problem
+from fsauc_dist.linear.solver import stage_count
+from fsauc_dist.linear.statistics import REFERENCE_ROWS, Measures, Sample
 from fsauc_dist.options import Options
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.training.run import Run
@@ -72,7 +70,7 @@ def may_overfit(problem: Problem, splines: bool = True) -> bool:
     return rare >= 50 and terms > max(rare / 20, 50)
 
 
-def rehearsals(problem: Problem) -> int:
+def refits(problem: Problem) -> int:
     """Fits without a fifth of the rows, to calibrate on: more if that is few and each is quick."""
     rare = min(problem.negative.rows, problem.positive.rows)
     return min(math.ceil(5000 / rare), 5, math.ceil(200_000 / problem.rows))
@@ -92,7 +90,7 @@ def choose_measures(run: Run, encoding: Encoding, counts: Array) -> Measures:
     options, columns = run.options, run.dataset.selection.columns
     holdout = run.dataset.reader.holdout
     rate = min(1.05 * min(REFERENCE_ROWS, 2e6 / len(encoding.columns)) / counts.sum(), 1.0)
-    limit = min(sample.MAX_ROWS, int(sample.MAX_BYTES / (4 * encoding.width + 1)))
+    limit = min(statistics.MAX_ROWS, int(statistics.MAX_BYTES / (4 * encoding.width + 1)))
     held_out = [row_sample(limit, rows * holdout / (1 - holdout)) for rows in counts]
     check_width(encoding.terms, options)
     # Splines stay sparse, or the time for a row would grow with the square of the knots.
@@ -123,6 +121,7 @@ class Settings:
 def resolve(
     options: Options, census: Census, problem: Problem, samples: list[Sample], measured: bool
 ) -> Settings:
+    """Settle the passes, stages, streams and blocks from the rows alone, never from the cluster."""
     rows, rare = int(census.counts.sum()), int(census.counts.sum(axis=0).min())
     radius = None if options.radius == "auto" else float(options.radius)
     method, paper = options.precondition, options.step_size == "paper"

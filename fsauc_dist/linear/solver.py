@@ -1,20 +1,107 @@
 """FSAUC: stages of steps, each restarted from the mean of the one before."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.linear import schedule
 from fsauc_dist.linear.block import TILE, Block
-from fsauc_dist.linear.coordinates import Coordinates
-from fsauc_dist.linear.kernel import Constants, Iterate, run_rows
+from fsauc_dist.linear.kernel import Constants, Iterate, Stage, project, run_rows
+from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.problem import SMOOTHNESS, Problem
-from fsauc_dist.linear.projection import project
 from fsauc_dist.training.archive import stored_as
 
+CONFIDENCE = math.log(12 / 0.1)  # ℓ = ln(12/δ)
 UNSEEN_SCORES = np.linspace(-8, 8, 4097)  # The bins of `StreamState.unseen`
+
+
+def stage_count(n: int) -> int:
+    """m = ⌊½ log₂(2n / log₂ n)⌋ − 1, and at least 1.
+
+    >>> stage_count(1_000_000)
+    7
+    """
+    return max(1, int(math.log2(2 * n / math.log2(max(n, 2))) / 2) - 1)
+
+
+def halving(first: float, m: int) -> list[float]:
+    return [first / 2**k for k in range(m)]
+
+
+def default_steps(
+    m: int, n0: int, p: float, first: float, fall: float | None, sparse: bool
+) -> list[float]:
+    """Each stage's step η, in preconditioned coordinates, from a `first` one that is stable.
+
+    The first stage solves its own rows. Steps that then fall as 1/k give each stage's rows the same
+    say. If the terms are whitened, a step is at least `fall` times the one before. Other directions
+    need longer steps, and rare `sparse` terms far longer, so theirs halve down to a floor.
+    """
+    natural = 1 / (4 * p * (1 - p) * n0)  # If whitened, a stage of these leaves 1/e of its start.
+    first = min(first, 25 * 2**m * natural)
+    if sparse or fall is None:
+        floor = min(first, natural * (200 if sparse else 2))
+        return [max(step, floor / k) for k, step in enumerate(halving(first, m), 1)]
+    return [min(first, max(first * fall**k, 1.05 * natural / (k + 0.5))) for k in range(m)]
+
+
+def batched(stage: Stage, p: float, squared_norm: float, widest: float, most: int) -> Stage:
+    """The stage, with the most rows to a batch that cannot overshoot together.
+
+    A batch of B rows moves 4p(1 − p)·B·η·`widest` of the way to the minimum along the direction of
+    most variance. That is kept under a half, and B under `most`.
+    """
+    step = min(stage.step, 1 / max(squared_norm, 1e-12))  # The cap holds longer ones to about this.
+    batches = math.ceil(most * 8 * p * (1 - p) * step * widest)
+    return stage._replace(batch=math.ceil(most / max(batches, 1)))
+
+
+def settled(stage: Stage, number: int, n0: int, p: float, whitened: bool) -> Stage:
+    """The stage, with longer steps for a, b and α, and with its first rows left out of the mean.
+
+    Wide rows force a short step on w. If a, b and α took it too, they would lag, w would overshoot
+    along q, and on well-separated classes each stage would undo the last. After its first stage a
+    whitened w has little way to go, so their steps then fall as 1/k, or they would follow any drift
+    in the rows.
+    """
+    reach = 4 * p * (1 - p) * n0 * stage.step
+    boost = max(1.0, (2 / (number + 0.5) if whitened and number else 12) / reach)
+    # Under short steps, the mean of the whole stage would waste its later rows.
+    return stage._replace(boost=boost, settling=int(0.95 * n0) if whitened and reach < 2 else 0)
+
+
+def stage_schedule(
+    m: int, n0: float, p: float, R: float, kappa: float, steps: list[float] | None
+) -> list[Stage]:
+    """The paper's schedule for m stages of n0 rows, with these `steps` or else its own.
+
+    p is the positive rate, R the radius of w's L1 ball, and κ a bound on a row's length. Each stage
+    halves the radius r. The paper's step is η = √(β / 3n₀)·r / G, where G bounds the gradient's
+    length.
+    """
+    r = 2 * R * math.sqrt(1 + 2 * kappa**2)
+    D = 2 * math.sqrt(2) * kappa * r
+    beta = 1 + 8 * kappa**2
+    G = max(
+        (1 + 4 * kappa) * kappa * (R + 1),
+        2 * kappa * (2 * R + 1 + 2 * R * kappa),
+        2 * kappa * (4 * kappa * R + 11 * R + 1),
+    )
+    xi = min(p, 1 - p) - math.sqrt(2 * CONFIDENCE / n0)
+    deviation = kappa * (1 + 2 * kappa) * (2 + math.sqrt(2 * CONFIDENCE))
+    schedule = []
+    for k in range(m):
+        eta = math.sqrt(beta / (3 * n0)) * r / G if steps is None else steps[k]
+        schedule.append(Stage(eta, r, D))
+        r /= 2
+        if xi > 0:
+            D = 2 * math.sqrt(2) * (kappa * r + 2 * deviation * R / math.sqrt(xi * n0))
+            beta = 1 + 8 * kappa**2 + 32 * deviation**2 / xi
+        else:  # Normal with rare positives: only Ω₂ bounds α.
+            D = math.inf
+    return schedule
 
 
 @stored_as("StreamState")
@@ -41,7 +128,7 @@ class StageResult:
 class Solver:
     """The inputs that stay fixed while the `StreamState` changes."""
 
-    stages: list[schedule.Stage]
+    stages: list[Stage]
     quotas: list[int]  # The rows after which a stream ends each stage. The driver ends any other.
     constants: Constants
     q: Array | None  # μ₊ − μ₋, preconditioned, if every row has been measured
@@ -59,8 +146,9 @@ class Solver:
         passes: int = 1,
         streams: int = 1,
     ) -> "Solver":
+        """The schedule and the kernel's constants. `ridge` is λ, in standardised units."""
         p, d, terms, n = problem.p, problem.dense_terms, len(problem.unit), problem.rows * passes
-        m = schedule.stage_count(n)
+        m = stage_count(n)
         n0 = max(n // (m * streams), 1)
         # By default too large to bind: an L1 norm grows as the root of the number of terms.
         R = float(radius or 1000 * max(1.0, np.sqrt(terms / 256)))
@@ -75,17 +163,16 @@ class Solver:
             first = min(0.25 / squared_norm, 2 ** (m - 1) * R / np.sqrt(squared_norm * n0))
             # Later passes have no new rows to weigh, only the first stages' errors to undo.
             fall = (1 / 8 if directions < d or passes > 2 else 0.0) if directions else None
-            steps = schedule.default_steps(m, n0, p, float(first), fall, sparse=terms > d)
+            steps = default_steps(m, n0, p, float(first), fall, sparse=terms > d)
         elif step_size != "paper":
-            steps = schedule.halving(float(step_size), m)
-        stages = schedule.stages(m, n0, p, R, kappa, steps)
+            steps = halving(float(step_size), m)
+        stages = stage_schedule(m, n0, p, R, kappa, steps)
         if step_size != "paper":
             widest = coordinates.widest + (means[:, :d] ** 2).sum() / 2
-            stages = [schedule.batched(s, p, squared_norm, widest, TILE) for s in stages]
+            stages = [batched(s, p, squared_norm, widest, TILE) for s in stages]
         if step_size == "auto":
             stages = [
-                schedule.settled(s, k, n0, p, directions > 0 and terms == d)
-                for k, s in enumerate(stages)
+                settled(s, k, n0, p, directions > 0 and terms == d) for k, s in enumerate(stages)
             ]
 
         strength, links, height = 2 * p * (1 - p), problem.links, coordinates.scale * problem.unit
@@ -97,7 +184,7 @@ class Solver:
             R=R,
             kappa=kappa,
             ridge=diagonal,
-            stiffest=strength if directions else float(diagonal[:d].max(initial=0)),
+            largest_ridge=strength if directions else float(diagonal[:d].max(initial=0)),
             links=np.c_[links, ends * np.sqrt(strength * ridge * SMOOTHNESS)],
             whitener=coordinates.whitener,
             shortening=float(coordinates.variance / max(spreads[:, :d].sum() / 2, 1e-300)),
@@ -151,9 +238,7 @@ class Solver:
         following = replace(self.start(stage + 1, v), unseen=np.sum([s.unseen for s in streams], 0))
         return following, StageResult(stage, rows, sum(s.positives for s in streams), v[:-2])
 
-    def _step(
-        self, state: StreamState, stage: schedule.Stage, block: Block, start: int, stop: int
-    ) -> Array:
+    def _step(self, state: StreamState, stage: Stage, block: Block, start: int, stop: int) -> Array:
         """Changes the state's arrays in place, and gives each row's score before its step."""
         fixed, (point, anchor, _), before = self.constants, state.iterate, state.rows - start
         d = block.dense.shape[1]

@@ -11,20 +11,18 @@ import numpy as np
 
 from fsauc_dist.engines.base import Handle
 from fsauc_dist.linear import windows
-from fsauc_dist.linear.coordinates import Coordinates
 from fsauc_dist.linear.fitting import Fitting
-from fsauc_dist.linear.pilot import check_pilot
 from fsauc_dist.linear.plan import Round, Window, make_plan
+from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.settings import may_overfit
 from fsauc_dist.linear.solver import Solver
 
 _LARGEST_PREPARED = 512 * 2**20  # A larger window is decoded by the task that steps through it.
 _MOST_AHEAD = 24  # The kernel cannot keep more decoders than this busy.
-_MOST_UNLISTED = 0.25  # of all the rows
 
 
 def run_stages(fit: Fitting) -> None:
-    """Train from wherever the state stands."""
+    """Train from wherever the state stands. It stops early if the pilot turns out to lack terms."""
     state, pilot, run, settings = fit.state, fit.pilot, fit.run, fit.settings
     stepping = stepping_of(fit)
     solver, plan, stages, held = stepping.solver, plan_of(fit), settings.stages, fit.validation()
@@ -45,16 +43,17 @@ def run_stages(fit: Fitting) -> None:
         }
         streams, ended, last = list(state.streams), [], number + 1 == len(plan)
         for k in list(handles):
-            streams[k], ended, found = run.engine.result(handles.pop(k))
-            if found:
-                state.statistics = state.statistics.merge(found) if state.statistics else found
+            streams[k], ended, measured = run.engine.result(handles.pop(k))
+            if measured:
+                state.statistics = (
+                    state.statistics.merge(measured) if state.statistics else measured
+                )
         if (plan[number].ends_stage or last) and any(stream.rows for stream in streams):
             following, result = solver.end_stage(streams)
             streams, ended = [following] * len(streams), [*ended, result]
         state.reads = reads * sum(sizes[: number + 1]) / sum(sizes)
-        if state.statistics:
-            most = _MOST_UNLISTED * pilot.problem.rows
-            check_pilot(state.statistics, most, pilot.reads + state.reads)
+        if fit.pilot_lacks():
+            return
 
         seconds = time.perf_counter() - clock
         for result in ended:

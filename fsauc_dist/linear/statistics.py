@@ -1,4 +1,4 @@
-"""What is measured of the rows as they are read, as a mergeable result."""
+"""What is measured of the rows as they are read: moments and samples, as a mergeable result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,17 +12,96 @@ from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.columns import Batch, is_missing
 from fsauc_dist.data.reader import POSITION_BITS, Chunk, Reader, fingerprint
 from fsauc_dist.data.row_sample import RowSample
-from fsauc_dist.errors import FsaucError
-from fsauc_dist.linear import sample as sampling
+from fsauc_dist.errors import FsaucError, listing
 from fsauc_dist.linear.moments import Moments, MomentsBuilder
 from fsauc_dist.linear.problem import Problem
-from fsauc_dist.linear.sample import Reservoir, Sample
 from fsauc_dist.terms.axis import Marks
 from fsauc_dist.terms.encoding import Encoding, batch_rows
 from fsauc_dist.training.archive import stored_as
 
+MAX_ROWS = 100_000
+MAX_BYTES = 48 * 2**20
 Thresholds = dict[int, float]  # by class
 REFERENCE_ROWS, UNLISTED_ROWS = 10_000, 200_000
+
+
+@stored_as("Sample")
+@dataclass(frozen=True)
+class Sample:
+    """Every row whose random priority is below `threshold`, in the order of the data."""
+
+    rows: Rows
+    weight: Array
+    position: Array  # partition · 2^40 + row
+    split_key: Array  # Rows with the same key stay on one side of any split.
+    priority: Array
+    threshold: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    @property
+    def by_row(self) -> tuple[Array, Array, Array, Array]:
+        return self.weight, self.position, self.split_key, self.priority
+
+    def take(self, index: Array) -> "Sample":
+        weight, position, key, priority = (array[index] for array in self.by_row)
+        return Sample(self.rows.take(index), weight, position, key, priority, self.threshold)
+
+    def thinned(self, most: int) -> "Sample":
+        """A random subset of at most this many rows."""
+        if len(self) <= most:
+            return self
+        return self.take(np.flatnonzero(self.priority < np.partition(self.priority, most)[most]))
+
+
+@stored_as("Reservoir")
+@dataclass(frozen=True)
+class Reservoir:
+    """Candidates for a sample. Rows are copied only when the candidates are twice too many.
+
+    `threshold` only falls as rows arrive, so a reader may skip rows above any value that it has
+    had, and the finished sample is the same.
+    """
+
+    parts: Sequence[Sample] = ()
+    threshold: float = 1.0
+    share: float = 1.0  # of the limits on rows and bytes
+
+    def offered(self, rows: Sample, index: Array) -> "Reservoir":
+        """With those of rows[index] that may still enter."""
+        entering = rows.take(index[rows.priority[index] < self.threshold])
+        return self.merge(Reservoir((entering,), self.threshold))
+
+    def merge(self, other: "Reservoir") -> "Reservoir":
+        parts = (*self.parts, *other.parts)
+        threshold, share = min(self.threshold, other.threshold), min(self.share, other.share)
+        merged = Reservoir(parts, threshold, share)
+        size = sum(p.rows.dense.nbytes + 12 * p.rows.sparse.nnz for p in parts)
+        fullness = max(sum(map(len, parts)) / MAX_ROWS, size / MAX_BYTES) / share
+        return merged.joined() if fullness > 2 or len(parts) > 256 else merged
+
+    def joined(self) -> "Reservoir":
+        sample = self.finish()
+        return Reservoir((sample,), sample.threshold, self.share)
+
+    def finish(self) -> Sample:
+        priority = np.concatenate([part.priority for part in self.parts])
+        size = np.concatenate([part.rows.row_bytes() for part in self.parts])
+        threshold, rows, room = self.threshold, int(MAX_ROWS * self.share), MAX_BYTES * self.share
+        if len(priority) > rows:
+            threshold = min(threshold, np.partition(priority, rows)[rows])
+        if size[priority < threshold].sum() > room:
+            order = np.argsort(priority)
+            fitting = np.searchsorted(np.cumsum(size[order]), room, side="right")
+            threshold = priority[order[fitting]]
+        kept = [part.take(np.flatnonzero(part.priority < threshold)) for part in self.parts]
+        if len(kept) == 1:
+            return replace(kept[0], threshold=float(threshold))
+        by_row = zip(*(part.by_row for part in kept), strict=True)
+        weight, position, key, priority = map(np.concatenate, by_row)
+        joined = Rows.concatenate([part.rows for part in kept])
+        return Sample(joined, weight, position, key, priority, float(threshold))
 
 
 class TooFewRows(FsaucError):
@@ -52,7 +131,7 @@ class Measures:
     def thresholds(self, counts: Array) -> Thresholds:
         """Ones that all but surely leave the samples full, given the rows of each class."""
         dense = self.encoding.terms if self.all_dense else self.encoding.dense_terms
-        most = min(sampling.MAX_ROWS, sampling.MAX_BYTES / max(4 * dense, 1))
+        most = min(MAX_ROWS, MAX_BYTES / max(4 * dense, 1))
         rows = 1.1 * most * self.sample_share + 200
         return {k: min(rows / max(int(counts[k]), 1), 1.0) for k in (0, 1)}
 
@@ -90,6 +169,13 @@ class Statistics:
             sorted({*self.filled, *other.filled}),
             (self.fingerprint + other.fingerprint) % 2**63,
         )
+
+    def lacking(self, most_unlisted: float) -> str:
+        """Why the terms that these rows were encoded with do not suit them, or else nothing."""
+        if self.filled:
+            return f"The pilot found no values in {listing(self.filled)}"
+        many = self.unlisted.offered > most_unlisted
+        return "Many rows have levels or gaps that the pilot lacked" if many else ""
 
     def thresholds(self) -> Thresholds:
         return {key: reservoir.threshold for key, reservoir in self.samples.items()}

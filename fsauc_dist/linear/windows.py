@@ -11,8 +11,8 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.reader import Chunk, Reader, changed
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.linear.block import Block, BlockBuilder
-from fsauc_dist.linear.coordinates import Coordinates
 from fsauc_dist.linear.plan import BOTH, GOLDEN, Piece, Window
+from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.solver import Solver, StageResult
 from fsauc_dist.linear.statistics import Measures, Statistics, StatisticsBuilder, Thresholds
 
@@ -52,11 +52,15 @@ class Assignment:
 def prepare(
     context: Context, task: Assignment, *parts: Partition
 ) -> tuple[list[Block], Statistics | None]:
+    """Decode a window into shuffled blocks, and measure its rows if this is the first pass."""
     decoder = _Decoder(context, task, parts)
     return list(decoder.blocks()), decoder.statistics()
 
 
 def step(context: Context, state: Any, prepared: tuple[list[Block], Statistics | None]) -> Advance:
+    """Step a stream through a prepared window. Gives its state, the stages that ended, and
+    statistics.
+    """
     return *context.stepping.solver.advance(state, prepared[0]), prepared[1]
 
 
@@ -111,9 +115,9 @@ class _Decoder:
     ) -> Iterator[Chunk]:
         seen = 0
         for chunk in chunks:
-            own = (chunk.positive == piece.cls) | (piece.cls == BOTH)
-            wanted = own & ~chunk.held_out
-            if self._builder and first and (held := own & chunk.held_out).any():
+            of_class = (chunk.positive == piece.cls) | (piece.cls == BOTH)
+            wanted = of_class & ~chunk.held_out
+            if self._builder and first and (held := of_class & chunk.held_out).any():
                 self._builder.add(chunk[held])
             before, seen = seen, seen + int(np.count_nonzero(wanted))
             if seen > piece.total:

@@ -13,7 +13,7 @@ class Effect:
     range: list[float] | None  # Of a plain number: about its 1st and 99th percentiles
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Training:
     options: dict[str, Any]  # as given
     rows: int
@@ -23,11 +23,11 @@ class Training:
     streams: int
     reads: float  # Rows decoded, over rows
     kept: str  # Whether the model is the solver's or a refined one, and why
-    validation_auc: float | None
-    validation_partial_auc: float | None
+    validation_auc: float | None = None
+    validation_partial_auc: float | None = None
     left_out: dict[str, str]
-    warnings: list[str]
-    effects: list[Effect]
+    warnings: list[str] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
     history: list[dict[str, Any]]
     held_out: str = ""  # Which rows gave the validation AUC
     # An entry for each fit, update, edit and calibration, the oldest first

@@ -16,9 +16,8 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.linear import settings
 from fsauc_dist.linear.fitting import Fitting, State
 from fsauc_dist.linear.holding import hold
-from fsauc_dist.linear.pilot import Pilot
+from fsauc_dist.linear.pilot import Pilot, PilotReader
 from fsauc_dist.linear.stages import plan_of, stepping_of
-from fsauc_dist.linear.survey import Survey
 from fsauc_dist.terms import version1
 from fsauc_dist.training import archive
 from fsauc_dist.training.run import Progress, Run
@@ -35,7 +34,7 @@ def read(statistics: bytes, journal: bytes, run: Run) -> dict[str, Any]:
     live = d + np.union1d(*(moments.sparse.terms for moments in classes)).astype(int)
     w[slice(None) if len(saved.w) == len(w) else np.r_[:d, live]] = saved.w
 
-    survey = Survey(replace(run, progress=Progress()), hold(run.dataset, run.engine), True)
+    survey = PilotReader(replace(run, progress=Progress()), hold(run.dataset, run.engine), True)
     rows, options = survey.census.counts.sum(axis=0), run.options
     measures = settings.choose_measures(run, encoding, rows)
     measures = replace(measures, complete=getattr(described, "complete", True))

@@ -18,8 +18,7 @@ from scipy.special import expit
 
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.outliers import clipped
-from fsauc_dist.core.rows import Rows
+from fsauc_dist.core.rows import Rows, clipped
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.reader import Chunk

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.outliers import near_bounds
-from fsauc_dist.core.rows import Rows, no_terms
+from fsauc_dist.core.rows import Rows, near_bounds, no_terms
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.tables.gains import FOLDS
 from fsauc_dist.tables.sample import Piece

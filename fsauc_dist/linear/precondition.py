@@ -11,7 +11,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.linear.problem import Problem
-from fsauc_dist.linear.sample import Sample
+from fsauc_dist.linear.statistics import Sample
 
 WHITEN_LIMIT = 256  # More dense terms have no whole covariance,
 _DIRECTIONS = 96  # and are whitened along this many of their widest directions.
@@ -62,8 +62,8 @@ class Coordinates:
         height = np.maximum(spread + ridge, 1e-8) ** -0.5
         scale[:d] *= height
         if problem.positive.dense.scatter.ndim == 2:
-            curvature = problem.covariance / 2 + ridge * problem.penalty[:d, :d].toarray()
-            values, vectors = np.linalg.eigh(curvature * height * height[:, None])
+            hessian = problem.covariance / 2 + ridge * problem.penalty[:d, :d].toarray()
+            values, vectors = np.linalg.eigh(hessian * height * height[:, None])
             basis, rest, widest = vectors.T, 1.0, 1.0
         else:
             rows = [_deviations(sample, scale[:d]) for sample in samples]
@@ -90,8 +90,8 @@ class Coordinates:
     def class_means(self, problem: Problem) -> Array:
         """(2, terms), in the new coordinates."""
         means, d = problem.means * self.scale, len(self.centre)
-        for own, mean in zip(means, problem.means, strict=True):
-            own[:d] = self.whitener.times((mean[:d] - self.centre) * self.scale[:d])
+        for moved, mean in zip(means, problem.means, strict=True):
+            moved[:d] = self.whitener.times((mean[:d] - self.centre) * self.scale[:d])
         return means
 
     def norm_bound(self, problem: Problem) -> float:
@@ -111,9 +111,9 @@ def _deviations(sample: Sample, scale: Array) -> Array:
 
 
 def _widest_directions(classes: list[Array], ridge: Array) -> tuple[Array, Array, float, float]:
-    """Directions, the curvature along each and along the rest, and the most left after whitening.
+    """Directions, the Hessian along each and along the rest, and the most left after whitening.
 
-    Each term's own curvature is 1. Directions look wider in the rows that chose them, so every
+    Each term's own Hessian is 1. Directions look wider in the rows that chose them, so every
     fourth row is kept to measure them.
     """
     measuring = [np.arange(z.shape[1]) % 4 == 3 for z in classes]

@@ -1,6 +1,6 @@
 """Refinement of the solver's model, on the sample or on all of the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
 from typing import Any
@@ -13,10 +13,9 @@ from fsauc_dist.core.rows import Rows
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.scan import Scan
 from fsauc_dist.linear import settings
-from fsauc_dist.linear.descent import Metric, refine, rough_covariance
+from fsauc_dist.linear.descent import Preconditioner, minimised, rough_covariance
 from fsauc_dist.linear.fitting import Fitting
-from fsauc_dist.linear.labelled import CentredScore, Labelled
-from fsauc_dist.linear.pairwise import pair_loss
+from fsauc_dist.linear.pairwise import CentredScore, Labelled, pair_loss
 from fsauc_dist.linear.problem import compact
 from fsauc_dist.linear.statistics import Measures
 
@@ -33,7 +32,7 @@ class Refined:
 
 class Refinement:
     def __init__(self, fit: Fitting, ridge_factor: int | None) -> None:
-        self.fit, self.options, (self.problem, self.samples) = fit, fit.run.options, fit.tamed
+        self.fit, self.options, (self.problem, self.samples) = fit, fit.run.options, fit.clipped
         self.ridge_factor = ridge_factor  # of the default ridge, once it has been chosen
 
     @cached_property
@@ -51,7 +50,13 @@ class Refinement:
         return rough_covariance(self.problem, Rows.concatenate([p.rows for p in self.few]))
 
 
-def refine_model(job: Refinement, w: Array) -> Refined:
+def refined(fit: Fitting, w: Array, ridge_factor: int | None) -> Refined:
+    """Improve the solver's w. A `ridge_factor` from an earlier fit spares the search for one."""
+    job = Refinement(fit, ridge_factor)
+    return replace(_refined(job, w), ridge_factor=job.ridge_factor)
+
+
+def _refined(job: Refinement, w: Array) -> Refined:
     options, samples = job.options, job.samples
     if options.refine == 0:
         return Refined(w, "the solver's own: refinement is off")
@@ -61,8 +66,8 @@ def refine_model(job: Refinement, w: Array) -> Refined:
         return Refined(w, "the solver's own: refinement would break the radius")
     cut = [sample for sample in samples if sample.threshold < 1]
     if not cut:
-        refined = _refine_on(job, job.sample, w, _ridge(job, w))
-        return Refined(refined, "refined on all rows, which fit in memory", True)
+        better = _refine_on(job, job.sample, w, _ridge(job, w))
+        return Refined(better, "refined on all rows, which fit in memory", True)
     if any(20 * len(w) > len(sample) and sample.threshold < 0.25 for sample in cut):
         return Refined(w, f"the solver's own: the sample is too small to refine {len(w):,} terms")
 
@@ -70,14 +75,14 @@ def refine_model(job: Refinement, w: Array) -> Refined:
     if not held:
         return Refined(w, "the solver's own: a class has too few rows to check a refinement")
     before = _score(job, held, w)
-    after, ridge, refined = _best_refinement(job, kept, held, w)
+    after, ridge, better = _best_refinement(job, kept, held, w)
     metric = "partial AUC" if options.max_fpr else "AUC"
     figures = f"{metric} {after:.4f} against {before:.4f} on held-out rows"
     if after <= before:
         return Refined(w, f"the solver's own: refining on a sample did not win ({figures})")
     if len(cut) == 1:  # The sample has all of one class, whose rows are too few to spare.
-        refined = _refine_on(job, job.sample, w, ridge)
-    return Refined(refined, f"refined on a sample, which won ({figures})", True)
+        better = _refine_on(job, job.sample, w, ridge)
+    return Refined(better, f"refined on a sample, which won ({figures})", True)
 
 
 def _split(job: Refinement) -> tuple[list[Labelled], list[Labelled]]:
@@ -103,6 +108,7 @@ def _ridges(job: Refinement) -> list[float | None]:
 
 
 def _ridge(job: Refinement, w: Array) -> float | None:
+    """The ridge for refinement, or None for the default rule."""
     first, *others = _ridges(job)
     if first is None:
         job.ridge_factor = job.ridge_factor or _ridge_factor(job)
@@ -112,9 +118,11 @@ def _ridge(job: Refinement, w: Array) -> float | None:
 
 
 def _ridge_factor(job: Refinement) -> int:
-    """With many levels of weak effect, the default ridge lets refinement learn the rows by heart.
+    """The power of 4 by which to multiply the default ridge, judged on a held quarter of the
+    sample.
 
-    These fits start from nothing, since the solver's weights have seen the held rows.
+    With many levels of weak effect, the default lets refinement learn the rows by heart. These fits
+    start from zero, since the solver's weights have seen the held rows.
     """
     problem = job.problem
     kept, held = _split(job) if settings.may_overfit(problem, splines=False) else ([], [])
@@ -137,17 +145,19 @@ def _best_refinement(
 
 
 def _score(job: Refinement, held: list[Labelled], w: Array) -> float:
+    """The partial AUC of w on the held rows, which is the AUC unless `max_fpr` is given."""
     return Labelled.roc(held, w, job.problem, job.options.max_fpr).partial_auc
 
 
-def _start(job: Refinement, w: Array, ridge: float) -> tuple[Array, Metric]:
+def _start(job: Refinement, w: Array, ridge: float) -> tuple[Array, Preconditioner]:
     """w scaled to log-odds, and the coordinates in which to search from there."""
     problem = job.problem
     slope, _ = calibrate(*Labelled.scored(job.few, CentredScore.of(w, problem)))
-    return slope * w, Metric.build(problem, ridge, job.covariance)
+    return slope * w, Preconditioner.build(problem, ridge, job.covariance)
 
 
 def _refine_on(job: Refinement, parts: list[Labelled], w: Array, ridge: float | None) -> Array:
+    """Minimise the pairwise losses on rows in the driver's memory. None is the default ridge."""
     problem = job.problem
 
     def objective(loss: str, w: Array) -> tuple[float, Array]:
@@ -163,8 +173,10 @@ def _refine_on(job: Refinement, parts: list[Labelled], w: Array, ridge: float | 
         ridge = problem.ridge_for(min(p.weight.sum() ** 2 / (p.weight @ p.weight) for p in parts))
     evaluations = 30 if sum(len(part.rows) for part in parts) < 50_000 else 20
     job.fit.run.progress.phase("refining", evaluations, "evaluations")
-    start, metric = _start(job, w, ridge)
-    return refine(objective, start, problem, metric, ridge, evaluations, job.options.partial)
+    start, preconditioner = _start(job, w, ridge)
+    return minimised(
+        objective, start, problem, preconditioner, ridge, evaluations, job.options.partial
+    )
 
 
 @dataclass(frozen=True)
@@ -221,8 +233,10 @@ def _refine_on_all(job: Refinement, w: Array, evaluations: int) -> Refined:
     ridge = _ridge(job, w)
     ridge = problem.default_ridge if ridge is None else ridge
     job.fit.run.progress.phase("refining", evaluations, "evaluations")
-    start, metric = _start(job, w, ridge)
-    refined = refine(objective, start, problem, metric, ridge, evaluations, job.options.partial)
+    start, preconditioner = _start(job, w, ridge)
+    better = minimised(
+        objective, start, problem, preconditioner, ridge, evaluations, job.options.partial
+    )
     used = len(state.evaluations)
     job.fit.add_reads(2 * used * job.fit.holding.unheld_share(job.fit.pilot.census.counts))
-    return Refined(refined, f"refined on all rows, in {used} evaluations", True)
+    return Refined(better, f"refined on all rows, in {used} evaluations", True)
