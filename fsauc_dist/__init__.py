@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from fsauc_dist.model.model import Model as Model
     from fsauc_dist.model.model import load as load
     from fsauc_dist.report.page import write_report as write_report
-    from fsauc_dist.scoring.auc import roc_auc_score as roc_auc_score
     from fsauc_dist.scoring.drift import drift as drift
     from fsauc_dist.scoring.evaluate import compare as compare
     from fsauc_dist.scoring.evaluate import evaluate as evaluate
+    from fsauc_dist.scoring.evaluate import roc_auc_score as roc_auc_score
     from fsauc_dist.scoring.predict import predict as predict
     from fsauc_dist.train import fit as fit
     from fsauc_dist.tuning.sweep import sweep as sweep
@@ -35,7 +35,7 @@ _MODULES = {
     "fit": "train",
     "load": "model.model",
     "predict": "scoring.predict",
-    "roc_auc_score": "scoring.auc",
+    "roc_auc_score": "scoring.evaluate",
     "sweep": "tuning.sweep",
     "trainable": "tuning.sweep",
     "write_report": "report.page",

@@ -12,8 +12,7 @@ from scipy.special import expit
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.reader import Chunk, Reader
-from fsauc_dist.data.scan import Scan
+from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.data.sources.open import engine_for, with_columns
 from fsauc_dist.engines.base import Engine
@@ -88,7 +87,7 @@ def backtest(
         reader = replace(dataset.reader, labels=models[0].labels, batch_rows=rows)
         bins = [model.distributions["score"] for model in models]
         found = scan.total(
-            reader, partial(_Tally, reader, starts, [m.scorer for m in models], bins)
+            reader, partial(_PeriodSums, reader, starts, [m.scorer for m in models], bins)
         )
     table = pd.DataFrame([*found.rows()], pd.RangeIndex(1, periods + 1, name="period"))
     table.insert(0, "start", [*map(timeline.value, starts)])
@@ -134,7 +133,7 @@ class _Held(Partition):
 
 
 @dataclass
-class _Tally:
+class _PeriodSums:
     """Each period's rows, scored by its own model."""
 
     reader: Reader
@@ -157,11 +156,11 @@ class _Tally:
             np.add.at(self.binned[k], bin_of(self.bins[k], scores), 1)
             self.totals[k] += len(own), own.positive.sum(), own.weight @ expit(scores)
 
-    def finish(self) -> "_Tally":
+    def finish(self) -> "_PeriodSums":
         self.scorers = []  # They need not travel back.
         return self
 
-    def merge(self, other: "_Tally") -> "_Tally":
+    def merge(self, other: "_PeriodSums") -> "_PeriodSums":
         total = replace(self)
         for name in "weights", "totals", "binned":
             setattr(total, name, getattr(self, name) + getattr(other, name))

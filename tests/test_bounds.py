@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.sources import long_text, opened, parquet_file
+from fsauc_dist.data.sources import base, footer, parquet_file
 from tests.helpers import ROOT, numbers, write
 from tests.inputs import batches
 
@@ -28,7 +28,7 @@ def test_a_batch_is_sent_or_spilled_without_the_table_that_it_was_cut_from():
 
 @pytest.mark.parametrize("form", ["memory", "dictionary", "plain"])
 def test_long_text_comes_in_batches_of_bounded_bytes(tmp_path, monkeypatch, form):
-    for module in long_text, parquet_file:
+    for module in base, parquet_file:
         monkeypatch.setattr(module, "BATCH_BYTES", 2**20)
     monkeypatch.setattr(parquet_file, "_SMALL_BYTES", 2**20)
     texts = [str(k % 5) * 10_000 for k in range(2000)]
@@ -63,7 +63,7 @@ def test_reading_the_label_and_then_all_rows_costs_little_more_than_the_files(
             return content
 
     folder = write(frame, tmp_path)
-    monkeypatch.setattr(opened.pa, "OSFile", Counted)
+    monkeypatch.setattr(footer.pa, "OSFile", Counted)
     for columns in ["y"], list(frame):
         assert sum(map(len, batches(folder, columns))) == 8000
     assert 1 <= sum(counts) / sum(path.stat().st_size for path in folder.iterdir()) < 1.1

@@ -12,7 +12,7 @@ import pytest
 
 import fsauc_dist
 from fsauc_dist import FsaucError
-from fsauc_dist.model.sheet import read_sheet, write_sheet
+from fsauc_dist.cli.sheet import read_sheet, write_sheet
 from fsauc_dist.terms.number import Gap, Number, Offset, Special
 from fsauc_dist.terms.table import Table
 from tests.helpers import run_command

@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fsauc_dist import FsaucError, load, predict, storage
-from fsauc_dist.engines.task import one_blas_thread
+from fsauc_dist.engines.base import one_blas_thread
 from tests.helpers import numbers, python
 from tests.inputs import exact
 

@@ -22,11 +22,10 @@ from fsauc_dist.engines.session import open_session
 from fsauc_dist.options import Options
 from fsauc_dist.training import archive
 from fsauc_dist.training.checkpoint import Store
-from fsauc_dist.tuning.datasets import Datasets, all_rows
-from fsauc_dist.tuning.ledger import Ledger
+from fsauc_dist.tuning.datasets import Datasets, Sizes, all_rows
 from fsauc_dist.tuning.proposals import Proposals, default_searcher, drawn
-from fsauc_dist.tuning.sizes import Sizes
 from fsauc_dist.tuning.space import FitKey, default_space
+from fsauc_dist.tuning.trial import Ledger
 from tests.helpers import assert_identical, mixed, numbers, python, shops, write
 
 # The trials run on Ray. With a local engine, no other Ray worker has to import the package.

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from fsauc_dist import FsaucError
-from fsauc_dist.core.key_index import KeyIndex
+from fsauc_dist.core.hashing import KeyIndex
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.levels import Levels

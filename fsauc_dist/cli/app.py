@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from fsauc_dist import __version__
-from fsauc_dist.cli import demo, edit, explain, export, training, using
+from fsauc_dist.cli import demo, explain, export, training, using
 from fsauc_dist.cli.wording import as_flags
 from fsauc_dist.errors import FsaucError, printable
 
@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, training.fit, training.backtest, training.sweep),
-    *(using.evaluate, using.predict, explain.explain, edit.edit),
+    *(using.evaluate, using.predict, explain.explain, explain.edit),
     *(using.report, using.drift, export.export),
 ):
     app.command()(command)

@@ -1,10 +1,11 @@
-"""The command that shows a model's tables, or writes each row's contributions."""
+"""The commands that show a model's tables, and that make a model of an edited card."""
 
 from itertools import zip_longest
 from typing import Annotated, Any
 
 import typer
 
+import fsauc_dist
 from fsauc_dist.cli import flags
 from fsauc_dist.cli.flags import text
 from fsauc_dist.cli.using import Keep, Overwrite
@@ -31,7 +32,7 @@ def explain(
     **given: Any,
 ) -> None:
     """Show a model's tables or, given data, what each table adds to each row's score."""
-    from fsauc_dist.model.sheet import write_sheet
+    from fsauc_dist.cli.sheet import write_sheet
     from fsauc_dist.scoring.predict import write_contributions
     from fsauc_dist.storage import redact
 
@@ -131,3 +132,29 @@ def _rows(tables: Any, data: list[str], count: int, access: dict[str, Any]) -> s
         if len(blocks) == count:
             break
     return "\n\n".join(blocks) or "There are no rows."
+
+
+def edit(
+    model: flags.ModelPath,
+    card: Annotated[
+        str, typer.Argument(help="The CSV file of fsauc explain -o, edited.", metavar="CARD")
+    ],
+    output: Annotated[
+        str | None, text("The new model. [default: edited.json]", "PATH", "--output", "-o")
+    ] = None,
+    storage_options: flags.StorageOptions = None,
+) -> None:
+    """Give a model a card's effects or points. A table whose lines were all deleted is dropped."""
+    from fsauc_dist import storage
+    from fsauc_dist.cli.sheet import read_sheet
+
+    options = flags.settings(storage_options)
+    path = flags.output_path(output, "edited.json", [model, card])
+    old = fsauc_dist.load(model, storage_options=options)
+    new = read_sheet(old, storage.read_bytes(card, options), storage.redact(card))
+    new.save(path, storage_options=options)
+    edits = new.training.lineage[len(old.training.lineage) :]
+    for what, names in edits[0]["options"].items() if edits else ():
+        for name in names:
+            print(f"{what.capitalize()} {printable(name)}")
+    print(f"{'' if edits else 'Nothing changed. '}Saved {storage.redact(path)}.")

@@ -44,7 +44,7 @@ def evaluate(
     **given: Any,
 ) -> None:
     """Measure a model's exact AUC, or the difference between two models."""
-    from fsauc_dist.scoring.cutoffs import checked_shares
+    from fsauc_dist.scoring.ranking import checked_shares
 
     shares = checked_shares([*map(_share, flags.columns(cutoffs) or [])]) if cutoffs else None
     models = 2 if len(paths) > 1 and paths[1].lower().endswith(".json") else 1

@@ -22,8 +22,8 @@ def descend(
 ) -> tuple[Array, float]:
     """Return a lower point, and the scale that suited the preconditioner there.
 
-    `evaluate` gives the loss and its gradient, which are `known` at the start. `preconditioner` is about
-    the Hessian's inverse. It stops once two steps together gain less than `enough`.
+    `evaluate` gives the loss and its gradient, which are `known` at the start. `preconditioner` is
+    about the Hessian's inverse. It stops once two steps together gain less than `enough`.
     """
     (loss, gradient), gained, length = known, [np.inf, np.inf], 1.0
     pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)

@@ -10,8 +10,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.labels import Label, Labels, check_two, key_of, read_labels
-from fsauc_dist.data.reader import Chunk, Reader
-from fsauc_dist.data.scan import Scan
+from fsauc_dist.data.reader import Chunk, Reader, Scan
 
 
 class LabelCounts:

@@ -11,7 +11,7 @@ from typing import Any
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster, worker_client
 
-from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
+from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions, in_dask_task
 from fsauc_dist.engines.dask_private import (
     Task,
     parse_input,
@@ -19,7 +19,6 @@ from fsauc_dist.engines.dask_private import (
     producer,
     sending_at_once,
 )
-from fsauc_dist.engines.task import in_dask_task
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.storage import redact
 

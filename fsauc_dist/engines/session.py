@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fsauc_dist import storage
-from fsauc_dist.engines.base import Engine
+from fsauc_dist.engines.base import Engine, in_dask_task, one_blas_thread
 from fsauc_dist.engines.local import local_engine
 from fsauc_dist.engines.ray_private import in_worker
-from fsauc_dist.engines.task import in_dask_task, one_blas_thread
 from fsauc_dist.errors import FsaucError, require
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.data import scalars
 from fsauc_dist.data.matching import Matcher
 from fsauc_dist.data.sources.names import respelling_one
 from fsauc_dist.errors import FsaucError, listing, suggestion
-from fsauc_dist.export import scalars
 from fsauc_dist.export.language import Operand, blend, corners
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.reasons import BETWEEN, LEAST, names_by_axis, reason_columns

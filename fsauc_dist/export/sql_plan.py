@@ -21,7 +21,7 @@ _TABLES = 100  # that are summed at a time
 
 
 @dataclass
-class Store:
+class LookupTable:
     """The rows of a lookup table. Each use of it has a part of its own."""
 
     name: str
@@ -38,16 +38,16 @@ class Store:
         return len(self.parts) - 1
 
 
-def stores(dialect: Dialect, prefix: str) -> dict[object, Store]:
+def stores(dialect: Dialect, prefix: str) -> dict[object, LookupTable]:
     """Levels by their type, terms by their table's count of smooth axes, and the steps' names."""
-    found: dict[object, Store] = {
-        str: Store(f"{prefix}_texts", dialect.varchar, {"cell": "BIGINT"}),
-        float: Store(f"{prefix}_numbers", dialect.double, {"cell": "BIGINT"}),
-        "steps": Store(f"{prefix}_steps", "BIGINT", {"step": dialect.varchar}),
+    found: dict[object, LookupTable] = {
+        str: LookupTable(f"{prefix}_texts", dialect.varchar, {"cell": "BIGINT"}),
+        float: LookupTable(f"{prefix}_numbers", dialect.double, {"cell": "BIGINT"}),
+        "steps": LookupTable(f"{prefix}_steps", "BIGINT", {"step": dialect.varchar}),
     }
     for smooth in range(4):
         weights = {f"w{k}": dialect.double for k in range(2**smooth)}
-        found[smooth] = Store(f"{prefix}_terms{smooth}", "BIGINT", weights)
+        found[smooth] = LookupTable(f"{prefix}_terms{smooth}", "BIGINT", weights)
     return found
 
 
@@ -60,14 +60,14 @@ class _InSteps(SqlLanguage):
 class Plan(_InSteps):
     """Its lookups are joins or else subqueries. The source's alias is `s`."""
 
-    def __init__(self, dialect: Dialect, stored: dict[object, Store], joined: bool) -> None:
+    def __init__(self, dialect: Dialect, stored: dict[object, LookupTable], joined: bool) -> None:
         super().__init__(dialect, "s.")
         self.stored, self._joined, self._lookups = stored, joined, 0
         self._plain = _InSteps(dialect, self.qualifier, self.names, self.checks)
         self._positions: dict[int, str] = {}
         self._terms: dict[tuple[int, bytes, float], str] = {}
 
-    def fetch(self, store: Store, part: int, key: str, value: str) -> str:
+    def fetch(self, store: LookupTable, part: int, key: str, value: str) -> str:
         """The name of `value`, in which @ stands for the row that has the key. NULL if none has."""
         self._lookups += 1
         alias = f"t{self._lookups}"

@@ -8,10 +8,9 @@ from typing import Any
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.export.dialects import Dialect, dialect_named
 from fsauc_dist.export.sql import Formula
-from fsauc_dist.export.sql_plan import Plan, Store, stores
-from fsauc_dist.export.sql_reasons import reason_values
+from fsauc_dist.export.sql_plan import LookupTable, Plan, stores
 from fsauc_dist.export.sql_text import finished, literal
-from fsauc_dist.export.sql_view import QUERIES
+from fsauc_dist.export.sql_view import QUERIES, reason_values
 from fsauc_dist.model.served import Served
 
 _ROWS = 5000  # in one INSERT
@@ -77,7 +76,7 @@ def to_sql_script(
     return "".join(f"{statement};\n" for statement in statements)
 
 
-def _replacing(view: str, query: str, stored: list[Store]) -> str:
+def _replacing(view: str, query: str, stored: list[LookupTable]) -> str:
     """For PostgreSQL, one atomic statement, so that readers see the old model or the new.
 
     The tables are refilled and not dropped, so the view keeps its grants and its dependants.
@@ -131,14 +130,14 @@ def _check_tables(sql: Dialect, source: str, own: list[str]) -> None:
         )
 
 
-def _definition(dialect: str, store: Store) -> str:
+def _definition(dialect: str, store: LookupTable) -> str:
     fields = [f"{column} {kind} NOT NULL" for column, kind in store.fields.items()]
     fields += ["PRIMARY KEY (part, code)"] * (dialect not in _UNINDEXED)
     name = dialect_named(dialect).name(store.name)
     return f"{name} ({', '.join(fields)}){_OPTIONS.get(dialect, '')}"
 
 
-def _inserts(dialect: str, store: Store) -> Iterator[str]:
+def _inserts(dialect: str, store: LookupTable) -> Iterator[str]:
     name, types = dialect_named(dialect).name(store.name), [*store.fields.values()]
     rows = [(k, *row) for k, part in enumerate(store.parts) for row in zip(*part, strict=True)]
     for start in range(0, len(rows), _ROWS):

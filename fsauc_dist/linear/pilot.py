@@ -15,9 +15,8 @@ import numpy as np
 from fsauc_dist.data.census import Census, LabelCounts, count_labels
 from fsauc_dist.data.privacy import are_counts, storable_levels
 from fsauc_dist.data.profile import Profile, ProfileBuilder, profile_of
-from fsauc_dist.data.reader import Chunk, Reader
+from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.row_sample import RowSample
-from fsauc_dist.data.scan import Scan
 from fsauc_dist.linear import settings, statistics
 from fsauc_dist.linear.holding import Holding, richest
 from fsauc_dist.linear.outliers import check_range

@@ -10,8 +10,7 @@ import numpy as np
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows
-from fsauc_dist.data.reader import Chunk
-from fsauc_dist.data.scan import Scan
+from fsauc_dist.data.reader import Chunk, Scan
 from fsauc_dist.linear import settings
 from fsauc_dist.linear.descent import Preconditioner, minimised, rough_covariance
 from fsauc_dist.linear.fitting import Fitting

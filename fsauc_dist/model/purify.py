@@ -38,7 +38,7 @@ class Part:
     spans: list[Span]  # A cross, or all of one column's tables
     w: Array  # of all the model's terms, as `Purified` has them
     mean: float = 0.0  # What it gave to the base
-    moved: dict[int, Array] = field(default_factory=dict)  # A cross's gifts, by axis and cell
+    moved: dict[int, Array] = field(default_factory=dict)  # A cross's transfers, by axis and cell
     taken: dict[int, tuple[Span, Array]] = field(default_factory=dict)  # …by whom, in its cells
 
     @property
@@ -48,7 +48,7 @@ class Part:
     @property
     def terms(self) -> list[tuple[Table, Array]]:
         """Tables and their weights, whose sum less the `mean` is a row's contribution."""
-        returned = [(host, -gift) for (host, _), gift in self.taken.values()]
+        returned = [(receiver, -transfer) for (receiver, _), transfer in self.taken.values()]
         return [(table, self.w[span]) for table, span in self.spans] + returned
 
     @property
@@ -89,7 +89,7 @@ class Splitter:
 @dataclass(frozen=True, eq=False)
 class Purified:
     parts: dict[str, Part]
-    w: Array  # The model's, with the crosses' gifts added to the one-column tables
+    w: Array  # The model's, with the crosses' transfers added to the one-column tables
     rows: Array  # by term. NaN if the model does not know, like the next
     total: float  # rows in all
     splitter: Splitter
@@ -111,26 +111,26 @@ def purify(model: Model) -> Purified:
     owners = np.empty(len(w), np.int32)
     # What a cross gives is written in the terms of the table that takes it. So the two cancel for
     # every row, even one that touches no term of the cross.
-    gifts: list[tuple[Array, Array, Array]] = []
+    transfers: list[tuple[Array, Array, Array]] = []
     for k, (name, part) in enumerate(parts.items()):
         for _, span in part.spans:
             owners[span] = k
         table, span = part.spans[0]
-        if name in pinned or not _gives(table) or not rows[span].sum() > 0:
+        if name in pinned or not _transfers_mass(table) or not rows[span].sum() > 0:
             continue
         found = ((a, columns.get(axis.name)) for a, axis in enumerate(table.axes))
-        hosts = {a: h for a, h in found if h and _holds(h[0].axes[0], table.axes[a])}
-        part.moved = _additive_fit(table, w[span], rows[span], list(hosts))
-        for a, (host, own) in hosts.items():
-            gift = _on_finer_axis(part.moved[a], table.axes[a], host.axes[0])
-            w[own] += gift
-            part.taken[a] = (host, own), gift
-            gifts.append((-gift, np.arange(own.start, own.stop), np.full(len(gift), k)))
+        receivers = {a: h for a, h in found if h and _holds(h[0].axes[0], table.axes[a])}
+        part.moved = _additive_fit(table, w[span], rows[span], list(receivers))
+        for a, (receiver, own) in receivers.items():
+            transfer = _on_finer_axis(part.moved[a], table.axes[a], receiver.axes[0])
+            w[own] += transfer
+            part.taken[a] = (receiver, own), transfer
+            transfers.append((-transfer, np.arange(own.start, own.stop), np.full(len(transfer), k)))
 
     shape = len(w), len(parts)
     matrix = sp.csr_array((w, owners, np.arange(len(w) + 1, dtype=np.int32)), shape)
-    if gifts:
-        values, *places = map(np.concatenate, zip(*gifts, strict=True))
+    if transfers:
+        values, *places = map(np.concatenate, zip(*transfers, strict=True))
         matrix = matrix + sp.csr_array((values, [p.astype(np.int32) for p in places]), shape)
     means = _averages(encoding, rows, total) @ matrix
     average = float(model.intercept + means.sum())
@@ -156,9 +156,11 @@ def _averages(encoding: Encoding, rows: Array, total: float) -> Array:
     return averages
 
 
-def _gives(table: Table) -> bool:
-    """After a gift, a sparse cross would have effects outside its cells, and steps would no longer
-    be the monotone ones that were chosen."""
+def _transfers_mass(table: Table) -> bool:
+    """Whether purification moves a table's means into the tables of its columns.
+
+    It would give a sparse cross effects outside its cells, and undo the monotone shape of steps.
+    """
     return len(table.axes) > 1 and table.kept is None and not any(map(is_stepped, table.axes))
 
 

@@ -56,7 +56,7 @@ class Lines:
 
 def lines_of(purified: Purified, part: Part) -> Lines:
     constant = carries_constant(part) and can_miss(part.spans[0][0])
-    # After a cross's gifts, such a row's effect depends on its other columns.
+    # After a cross's transfers, such a row's effect depends on its other columns.
     unseen = 0.0 - part.mean if constant and len(part.spans) == 1 and not part.moved else None
     if len(part.axes) == 1:
         labels, effect, rows, terms = _column_lines(purified, part)
@@ -91,8 +91,8 @@ def _cells(purified: Purified, table_span: Span, constant: float) -> Cells:
 
 def cross_cells(purified: Purified, part: Part) -> Cells:
     cells = _cells(purified, part.spans[0], -part.mean)
-    for a, gift in part.moved.items():
-        cells.effect[:] -= gift[cells.places[a]]
+    for a, transfer in part.moved.items():
+        cells.effect[:] -= transfer[cells.places[a]]
     return cells
 
 

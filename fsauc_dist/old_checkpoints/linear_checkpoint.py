@@ -18,7 +18,7 @@ from fsauc_dist.linear.fitting import Fitting, State
 from fsauc_dist.linear.holding import hold
 from fsauc_dist.linear.pilot import Pilot, PilotReader
 from fsauc_dist.linear.stages import plan_of, stepping_of
-from fsauc_dist.terms import version1
+from fsauc_dist.model import old_versions
 from fsauc_dist.training import archive
 from fsauc_dist.training.run import Progress, Run
 
@@ -67,5 +67,5 @@ def _start_next_stage(fit: Fitting, w: Array) -> None:
 
 
 def _record(tag: str, fields: dict[str, Any]) -> Any:
-    build: dict[str, Any] = version1.AXES | {"Encoding": version1.encoding, "dict": dict}
+    build: dict[str, Any] = old_versions.AXES | {"Encoding": old_versions.encoding, "dict": dict}
     return build.get(tag, SimpleNamespace)(**fields)

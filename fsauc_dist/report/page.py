@@ -1,15 +1,78 @@
 """One self-contained HTML page about a model and how it does on some data."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from fsauc_dist import storage
 from fsauc_dist.errors import require
-from fsauc_dist.model.model import as_served
+from fsauc_dist.model.frames import step_texts
+from fsauc_dist.model.model import Model, as_served
+from fsauc_dist.model.record import Effect
 from fsauc_dist.model.scorecard import Scorecard
 from fsauc_dist.model.served import Served
 from fsauc_dist.model.summary import model_facts
+from fsauc_dist.model.tables import cross_cells
 from fsauc_dist.report import data_sets
+from fsauc_dist.report.columns import column_picture
+from fsauc_dist.report.crosses import heat_maps, strongest_cells
+from fsauc_dist.report.svg import Drawing, shortened
 from fsauc_dist.scoring.results import shown_segments
+
+# So that a model of any size has a small page. Crosses past the second are only named.
+_MAPPED_CROSSES, _DRAWN_CROSSES = 18, 150
+_MOST_STEPS = 100
+
+
+@dataclass
+class Panel:
+    name: str
+    rank: int
+    spread: float
+    axes: int
+    drawings: list[Drawing] = field(default_factory=list)
+    note: str = ""
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    iv: float | None = None
+
+    @property
+    def drawn(self) -> bool:
+        return bool(self.drawings or self.note or self.steps)
+
+
+def panels(model: Model, card: Scorecard | None) -> list[Panel]:
+    """The largest effect first."""
+    purified, known = model.purified, {e.column: e for e in model.training.effects}
+    effects = {
+        name: known.get(name) or known.get(part.spans[0][0].name) or Effect(name, 0.0, None)
+        for name, part in purified.parts.items()
+    }
+    found, crosses = [], 0
+    for rank, name in enumerate(sorted(effects, key=lambda name: -effects[name].spread), 1):
+        part = purified.parts[name]
+        found.append(panel := Panel(name, rank, effects[name].spread, len(part.axes)))
+        if card is not None and _add_steps(panel, card):
+            continue
+        if panel.axes == 1:
+            panel.drawings, panel.note = column_picture(purified, part, effects[name].range)
+        elif (crosses := crosses + 1) <= _DRAWN_CROSSES:
+            draw = heat_maps if panel.axes <= 3 and crosses <= _MAPPED_CROSSES else strongest_cells
+            panel.drawings, panel.note = draw(cross_cells(purified, part))
+    return found
+
+
+def _add_steps(panel: Panel, card: Scorecard) -> bool:
+    """Whether the table is one of steps, and short enough to print."""
+    table = card[panel.name]
+    if "iv" not in table.attrs or len(table) > _MOST_STEPS:
+        return False
+    lines = table[["points", "rate", "woe"]].assign(
+        label=[shortened(text, 400) for text in step_texts(card.lines(panel.name).labels)],
+        share=table["rows"] / card.model.purified.total,
+    )
+    panel.steps, panel.iv = lines.to_dict("records"), table.attrs["iv"]
+    if "unseen" in table.attrs:
+        panel.note = f"A row that is in no step gets {round(table.attrs['unseen'], 1):zg} points."
+    return True
 
 
 def write_report(
@@ -28,7 +91,6 @@ def write_report(
     import jinja2
 
     from fsauc_dist.report import plots
-    from fsauc_dist.report.tables import panels
 
     served = as_served(model, storage_options)
     sets = data_sets.measure(served, data, options | {"storage_options": storage_options})

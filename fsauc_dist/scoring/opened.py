@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fsauc_dist.data.reader import Reader
-from fsauc_dist.data.scan import Scan
+from fsauc_dist.data.reader import Reader, Scan
 from fsauc_dist.data.sources.base import Expected, Source
 from fsauc_dist.data.sources.open import engine_for, in_memory, with_columns
 from fsauc_dist.engines.session import Session

@@ -1,15 +1,18 @@
 """Scores for every row, written as a folder of Parquet files by the workers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 from fsspec import AbstractFileSystem
+from scipy.special import expit
 
 from fsauc_dist import storage
+from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.sources.base import Expected, Partition
+from fsauc_dist.data.sources.arrow_types import decoded, with_leaves
+from fsauc_dist.data.sources.base import Expected, Partition, Source
 from fsauc_dist.data.sources.open import engine_for
 from fsauc_dist.data.sources.spool import write_tables
 from fsauc_dist.engines.base import Engine
@@ -17,11 +20,107 @@ from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.inputs import open_for
 from fsauc_dist.model.model import Model, as_served
-from fsauc_dist.model.scorer import Oddities
+from fsauc_dist.model.parts import BASE
+from fsauc_dist.model.purify import Splitter
+from fsauc_dist.model.reasons import Reasons, checked_count
+from fsauc_dist.model.scorer import Oddities, Scorer
 from fsauc_dist.model.served import Served
-from fsauc_dist.scoring.kept import Kept, NeedsNanoseconds
-from fsauc_dist.scoring.outputs import Contributions, Scores
 from fsauc_dist.scoring.publish import published
+
+Fields = list[tuple[str, pa.DataType]]
+
+
+class NeedsNanoseconds(Exception):
+    def __init__(self, column: str) -> None:
+        self.column = column
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Spark refuses nanosecond timestamps, so a column has them only once a value needs them."""
+
+    types: dict[str, pa.DataType]  # as in the source, by name in the output
+    columns: list[str]  # the source's column for each
+    fine: frozenset[str] = frozenset()  # those found to need nanoseconds
+
+    @classmethod
+    def of(cls, source: Source, names: Sequence[str]) -> "Kept":
+        source.require(names, "keep")
+        columns = [source.copies.get(name, name) for name in names]
+        # Each partition has a dictionary of its own, so the values are what is kept.
+        types = [decoded(source.schema.field(column).type) for column in columns]
+        return cls(dict(zip(names, types, strict=True)), columns)
+
+    @property
+    def fields(self) -> list[pa.Field]:
+        return [
+            pa.field(name, dtype if name in self.fine else with_leaves(dtype, _microseconds))
+            for name, dtype in self.types.items()
+        ]
+
+    def with_nanoseconds(self, names: Collection[str]) -> "Kept":
+        return replace(self, fine=self.fine.union(names))
+
+    def arrays(self, batch: Batch) -> Iterator[pa.Array]:
+        for column, field in zip(self.columns, self.fields, strict=True):
+            array = batch.table[column]
+            try:
+                empty = array.null_count == len(array)
+                yield pa.nulls(len(array), field.type) if empty else array.cast(field.type)
+            except pa.ArrowException as error:
+                if field.type != self.types[field.name]:
+                    raise NeedsNanoseconds(field.name) from None
+                problem = f"does not fit the type {field.type} that it has elsewhere ({error})"
+                raise batch.error(field.name, problem, "Give it one type in every file.") from None
+
+
+def _microseconds(dtype: pa.DataType) -> pa.DataType:
+    fine = pa.types.is_timestamp(dtype) and dtype.unit == "ns"
+    return pa.timestamp("us", dtype.tz) if fine else dtype
+
+
+@dataclass(frozen=True)
+class Scores:
+    scorer: Scorer
+    count: int
+    reasons: Reasons | None
+
+    @classmethod
+    def of(cls, served: Served, reasons: int | None) -> "Scores":
+        count = checked_count(reasons)
+        why = Reasons.of(served.scaled.purified, served.scale.adverse) if count else None
+        return cls(served.scorer, count, why)
+
+    @property
+    def fields(self) -> Fields:
+        scale = self.scorer.scale
+        names = [scale.output] + ["probability"] * (scale.output == "score")
+        return [(n, pa.from_numpy_dtype(scale.dtype)) for n in names] + Reasons.fields(self.count)
+
+    def arrays(self, batch: Batch, oddities: Oddities) -> list[Array | pa.Array]:
+        rows, scale = self.scorer.encode(batch, oddities), self.scorer.scale
+        scores = self.scorer.scores(rows)
+        arrays = (
+            [scores, expit(scores)] if scale.output == "score" else [scores.astype(scale.dtype)]
+        )
+        return arrays + (self.reasons.arrays(batch, rows, self.count) if self.reasons else [])
+
+
+@dataclass(frozen=True)
+class Contributions:
+    scorer: Scorer
+    splitter: Splitter
+
+    @property
+    def fields(self) -> Fields:
+        return [
+            (name, pa.from_numpy_dtype(self.scorer.scale.dtype))
+            for name in (*self.splitter.names, BASE)
+        ]
+
+    def arrays(self, batch: Batch, oddities: Oddities) -> list[Array | pa.Array]:
+        parts = self.splitter.with_base(self.scorer.encode(batch, oddities))
+        return list(parts.T.astype(self.scorer.scale.dtype, order="C"))
 
 
 def predict(
@@ -87,7 +186,7 @@ def _write_folder(
         open_session(engine, storage_options, csv_options, scratch, where) as session,
     ):
         source = open_for([model], data, session, Expected(kept=keep))
-        job = _Job(outputs, Kept.of(source, keep), fs, model.encoding.batch_rows)
+        job = _Writing(outputs, Kept.of(source, keep), fs, model.encoding.batch_rows)
         partitions = source.partitions(job.columns)
         storage.make_folder(fs, draft)
         oddities = _write_all(job, partitions, draft, session.engine)
@@ -96,7 +195,7 @@ def _write_folder(
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Writing:
     outputs: Scores | Contributions
     kept: Kept
     fs: AbstractFileSystem
@@ -111,7 +210,7 @@ class _Job:
         return pa.schema([*self.kept.fields, *self.outputs.fields])
 
 
-def _write_all(job: _Job, partitions: list[Partition], folder: str, engine: Engine) -> Oddities:
+def _write_all(job: _Writing, partitions: list[Partition], folder: str, engine: Engine) -> Oddities:
     shared, total, finer = engine.share(job), Oddities(), set()
     paths = [f"{folder}/scores-{k:06}.parquet" for k in range(len(partitions))]
     for result in engine.map(_write, ((shared, *c) for c in zip(partitions, paths, strict=True))):
@@ -130,7 +229,7 @@ def _write_all(job: _Job, partitions: list[Partition], folder: str, engine: Engi
     return total
 
 
-def _write(job: _Job, partition: Partition, path: str) -> Oddities | str:
+def _write(job: _Writing, partition: Partition, path: str) -> Oddities | str:
     """What was written, or the name of a kept column that turns out to need nanoseconds."""
     schema, oddities = job.schema, Oddities()
 

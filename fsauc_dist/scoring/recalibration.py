@@ -77,18 +77,18 @@ def _shift_alone(scores: Array, positive: Array, weight: Array) -> float:
 
 
 @dataclass(frozen=True)
-class _Scores:
+class _ThinnedScores:
     """Each class's scores as (2, points): the mean of some neighbours, and their weight."""
 
     classes: list[Array] = field(default_factory=lambda: [np.empty((2, 0))] * 2)
     oddities: Oddities = field(default_factory=Oddities)
     fingerprint: int = 0
 
-    def merge(self, other: "_Scores") -> "_Scores":
+    def merge(self, other: "_ThinnedScores") -> "_ThinnedScores":
         pairs = zip(self.classes, other.classes, strict=True)
         classes = [_thinned(np.concatenate(pair, axis=1)) for pair in pairs]
         summed = (self.fingerprint + other.fingerprint) % 2**63
-        return _Scores(classes, self.oddities.merge(other.oddities), summed)
+        return _ThinnedScores(classes, self.oddities.merge(other.oddities), summed)
 
 
 def _thinned(points: Array) -> Array:
@@ -106,14 +106,14 @@ def _thinned(points: Array) -> Array:
 @dataclass
 class _Collector:
     scorer: Scorer
-    total: _Scores = field(default_factory=_Scores)
+    total: _ThinnedScores = field(default_factory=_ThinnedScores)
 
     def add(self, chunk: Chunk) -> None:
         oddities = Oddities()
         points = np.array([self.scorer(chunk.batch, oddities), chunk.weight])
         classes = [points[:, ~chunk.positive], points[:, chunk.positive]]
         own = fingerprint(chunk.batch, chunk.positive, self.scorer.encoding.columns)
-        self.total = self.total.merge(_Scores(classes, oddities, own))
+        self.total = self.total.merge(_ThinnedScores(classes, oddities, own))
 
-    def finish(self) -> _Scores:
+    def finish(self) -> _ThinnedScores:
         return self.total

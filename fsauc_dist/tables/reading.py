@@ -12,9 +12,8 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.census import Census, count_labels
 from fsauc_dist.data.levels import LevelCounts
 from fsauc_dist.data.privacy import are_counts, storable_levels
-from fsauc_dist.data.reader import Chunk, Reader
+from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.row_sample import column
-from fsauc_dist.data.scan import Scan
 from fsauc_dist.engines.base import Handle
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.tables.coder import Coder, code_rows

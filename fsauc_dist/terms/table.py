@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fsauc_dist.core.hashing import KeyIndex
 from fsauc_dist.core.jit import Array, jit
-from fsauc_dist.core.key_index import KeyIndex
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.terms.axis import Axis, Form
 

@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Kind, kind_of
-from fsauc_dist.data.reader import Reader, digest
-from fsauc_dist.data.scan import Scan
+from fsauc_dist.data.reader import Reader, Scan, digest
 from fsauc_dist.data.selection import Selection, find_label, select_features
 from fsauc_dist.data.sources.base import Expected, Partition, Source
 from fsauc_dist.data.sources.open import open_source, with_columns

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Kind, kind_of
-from fsauc_dist.data.reader import Chunk, Reader
-from fsauc_dist.data.scan import Scan
+from fsauc_dist.data.reader import Chunk, Reader, Scan
 
 _POINTS = 2**14
 

@@ -1,9 +1,16 @@
 """The data as `fit` would open it, for each choice of the options that decide its columns."""
 
-from dataclasses import dataclass, replace
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from fsauc_dist.data.scan import Scan
+import numpy as np
+
+from fsauc_dist.data.labels import read_labels
+from fsauc_dist.data.levels import LevelCounts, count_levels
+from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.sources.spool import spool_source
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
@@ -13,7 +20,59 @@ from fsauc_dist.options import Options
 from fsauc_dist.training.dataset import Dataset, Partitioned
 from fsauc_dist.training.periods import Timeline
 
+_MOST_LEVELS = 2**16  # that are counted in a column
 NAMING_COLUMNS = "crosses", "features", "exclude", "categorical", "monotone", "bins"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    rare_rows: float = 1.0  # The rarer class's training rows, as so many of equal weight
+    levels: float = math.inf  # No column has more.
+
+    @classmethod
+    def of(cls, datasets: list[Dataset], engine: Engine) -> "Sizes":
+        counts = [_count(dataset, engine) for dataset in datasets]
+        weights, squares = counts[0].weights, counts[0].squares
+        rare = min((weights[key] ** 2 / squares[key] for key in +squares), default=1.0)
+        levels = max((len(met) for count in counts for met in count.levels.values()), default=0)
+        lists = any("tokens" in dataset.selection.categories.values() for dataset in datasets)
+        return cls(rare, math.inf if lists or levels >= _MOST_LEVELS else levels)
+
+
+@dataclass
+class _SizeCounts:
+    reader: Reader  # whose features are the categories
+    weights: Counter[Any] = field(default_factory=Counter)  # by label
+    squares: Counter[Any] = field(default_factory=Counter)
+    levels: dict[str, LevelCounts] = field(default_factory=dict)
+
+    def add(self, chunk: Chunk) -> None:
+        reader, weight = self.reader, chunk.weight * ~chunk.held_out
+        met, codes = read_labels(chunk.batch, reader.label)
+        weights, squares = (
+            Counter(dict(zip(met, np.bincount(codes, x, len(met)), strict=True)))
+            for x in (weight, weight**2)
+        )
+        levels = count_levels(chunk, reader.features, reader, _MOST_LEVELS // 4)
+        vars(self).update(vars(self.merge(_SizeCounts(reader, weights, squares, levels))))
+
+    def finish(self) -> "_SizeCounts":
+        return self
+
+    def merge(self, other: "_SizeCounts") -> "_SizeCounts":
+        both = {
+            name: met.merge(other.levels[name]) for name, met in self.levels.items() if other.levels
+        }
+        sums = self.weights + other.weights, self.squares + other.squares
+        return _SizeCounts(self.reader, *sums, self.levels | other.levels | both)
+
+
+def _count(dataset: Dataset, engine: Engine) -> _SizeCounts:
+    names = [name for name, kind in dataset.selection.categories.items() if kind != "tokens"]
+    reader = replace(dataset.reader, features=names)
+    return Scan(engine, enumerate(dataset.training.partitions)).total(
+        reader, partial(_SizeCounts, reader)
+    )
 
 
 def _opening(options: Options) -> str:

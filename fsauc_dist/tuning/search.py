@@ -18,9 +18,8 @@ from ray.tune.search import SearchAlgorithm
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.training.run import Progress
 from fsauc_dist.tuning import proposals
-from fsauc_dist.tuning.ledger import Entry, Ledger
 from fsauc_dist.tuning.space import FitKey, Point, Space
-from fsauc_dist.tuning.trial import REPORTS
+from fsauc_dist.tuning.trial import REPORTS, Entry, Ledger
 
 _RETRIES = 3
 _PATIENCE = 60  # seconds with no trial running, after which a sweep says what it waits for

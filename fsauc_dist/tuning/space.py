@@ -11,8 +11,7 @@ from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.options import DECLARED, MAX_ORDER, MODEL_DEFAULTS, Options
 from fsauc_dist.tables.start import most_levels
 from fsauc_dist.training.dataset import Dataset
-from fsauc_dist.tuning.datasets import NAMING_COLUMNS
-from fsauc_dist.tuning.sizes import Sizes
+from fsauc_dist.tuning.datasets import NAMING_COLUMNS, Sizes
 
 Space = dict[str, Any]  # Tune's axes, by the keywords of `fit`
 Point = dict[str, Any]  # A value on each axis

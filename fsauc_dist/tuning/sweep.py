@@ -21,8 +21,7 @@ from fsauc_dist.model.model import Model
 from fsauc_dist.options import DECLARED, Options
 from fsauc_dist.train import fit_dataset, resolved
 from fsauc_dist.training.run import show_progress
-from fsauc_dist.tuning.datasets import Datasets, all_rows
-from fsauc_dist.tuning.sizes import Sizes
+from fsauc_dist.tuning.datasets import Datasets, Sizes, all_rows
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,10 +78,9 @@ def sweep(
     from ray.tune.schedulers import PopulationBasedTraining
 
     from fsauc_dist.engines.ray import RayEngine, embedded_ray
-    from fsauc_dist.tuning.ledger import Ledger
     from fsauc_dist.tuning.search import Search
     from fsauc_dist.tuning.space import FitKey, check_space, default_space, describe, variants
-    from fsauc_dist.tuning.trial import Job, sweep_trial
+    from fsauc_dist.tuning.trial import Job, Ledger, sweep_trial
 
     if not isinstance(num_samples, int) or num_samples < 1:
         raise FsaucError(f"num_samples must be a whole number of 1 or more, not {num_samples!r}.")

@@ -1,5 +1,10 @@
-"""One trial: an ordinary fit, reporting to Ray Tune as its rounds and stages end."""
+"""One trial, which is an ordinary fit that reports to Ray Tune, and the ledger of a sweep's trials.
 
+Tune's own state is not used to resume: it is copied in place, so that a kill can cut it short.
+"""
+
+import hashlib
+import json
 import math
 import tempfile
 from collections.abc import Callable
@@ -10,20 +15,65 @@ from typing import Any
 from ray import tune
 
 from fsauc_dist import storage
+from fsauc_dist.engines.base import one_blas_thread
 from fsauc_dist.engines.local import local_engine
-from fsauc_dist.engines.task import one_blas_thread
-from fsauc_dist.errors import PassingError
+from fsauc_dist.errors import PassingError, warn
 from fsauc_dist.options import Options
 from fsauc_dist.train import train
 from fsauc_dist.training.checkpoint import Store
 from fsauc_dist.training.run import History, Journal, Run
 from fsauc_dist.tuning.datasets import Datasets
-from fsauc_dist.tuning.ledger import Ledger
 from fsauc_dist.tuning.space import Point, check_axes
 
+Entry = dict[str, Any]  # A trial's point, its status, and what it last reported
+_RECORD = "ledger"
 # Trials differ in their rounds and stages, so each reports once for every ninth of those planned,
 # and a tenth time for its finished model. A scheduler then compares equal shares of work.
 REPORTS = 10
+
+
+@dataclass(frozen=True)
+class Ledger:
+    folder: str
+    options: storage.StorageOptions
+    identity: dict[str, Any]
+
+    @property
+    def work(self) -> str:
+        """Tune's files, and the journals of unfinished trials, which hold training rows."""
+        return storage.join(self.folder, "fsauc-trials")
+
+    def open(self) -> list[Entry]:
+        """The trials so far. Refuses a folder that holds another search."""
+        store = Store(self.folder, self.options, self.identity)
+        if store.read("sweep"):
+            warn(
+                f"{storage.redact(self.folder)} holds a sweep by an earlier fsauc_dist, whose "
+                "trials cannot be compared with new ones and are not used. Delete its sweep.npz, "
+                "and its trials folder, which holds training rows."
+            )
+        entries = store.load(_RECORD) or []
+        if not entries:
+            self.clear()
+            self.save([])
+        storage.make_folder(*storage.resolve(self.work, self.options), private=True)
+        return entries
+
+    def save(self, entries: list[Entry]) -> None:
+        Store(self.folder, self.options, self.identity).save(_RECORD, entries)
+
+    def _journal_folder(self, point: Point) -> str:
+        text = json.dumps(point, sort_keys=True, default=str)
+        return storage.join(self.work, hashlib.sha256(text.encode()).hexdigest()[:16])
+
+    def journal(self, point: Point) -> Store:
+        return Store(self._journal_folder(point), self.options, self.identity)
+
+    def forget(self, point: Point) -> None:
+        storage.remove_folder(*storage.resolve(self._journal_folder(point), self.options))
+
+    def clear(self) -> None:
+        storage.remove_folder(*storage.resolve(self.work, self.options))
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,54 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.sources.long_text import bounded, text_columns
+from fsauc_dist.data.columns import Batch, Kind, kind_of
 from fsauc_dist.errors import FsaucError, listing, suggestion, warn
 
+BATCH_BYTES = 64 * 2**20
+LONG = 256  # Bytes a row. A count of rows is bound enough for a column of shorter text.
+_FIXED = {pa.int32().id, pa.int64().id, pa.float32().id, pa.float64().id}
 PARTITION_BYTES = 32 * 2**20  # Small files and row groups are read together up to this size.
-
 RowMapper = Callable[[Iterable[Batch]], Array]
 Names = str | list[str]  # of a mapper's one result, or of the columns of its matrix
+
+
+def text_columns(schema: pa.Schema) -> list[int]:
+    return [
+        k
+        for k, dtype in enumerate(schema.types)
+        if dtype.id not in _FIXED and kind_of(dtype) in (Kind.TEXT, Kind.TOKENS)
+    ]
+
+
+def bounded(table: Any, columns: list[int]) -> Iterator[Any]:
+    """Slices of a table or batch, whose long text in these columns fits `BATCH_BYTES` decoded."""
+    rows = table.num_rows
+    sizes = (_decoded_bytes(table.column(k)) for k in columns)
+    if rows > 1 and sum(size for size in sizes if size > LONG * rows) > BATCH_BYTES:
+        yield from bounded(table.slice(0, rows // 2), columns)
+        yield from bounded(table.slice(rows // 2), columns)
+    else:
+        yield table
+
+
+def _decoded_bytes(array: Any) -> int:
+    if isinstance(array, pa.ChunkedArray):
+        return sum(map(_decoded_bytes, array.chunks))
+    if not pa.types.is_dictionary(array.type):
+        return array.nbytes
+    lengths = pc.binary_length(array.dictionary)
+    if (pc.max(lengths).as_py() or 0) <= LONG:
+        return 0
+    return pc.sum(lengths.take(array.indices)).as_py() or 0
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 
 
-class Comparison:
+class ColumnTest:
     """A test of the cells of one type: an order, with one value, or "in", with any number.
 
     A missing cell gives null. Values that mean nothing in this type raise ValueError or TypeError.

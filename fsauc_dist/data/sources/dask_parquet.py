@@ -13,10 +13,9 @@ import pyarrow as pa
 from fsauc_dist import storage
 from fsauc_dist.data.sources.base import Expected, Names, Partition, RowMapper, Source
 from fsauc_dist.data.sources.dask_frame import PLACE, DaskSource
-from fsauc_dist.data.sources.files import File, natural, stamp_of
+from fsauc_dist.data.sources.files import File, natural, refuse_part_of_table, stamp_of
 from fsauc_dist.data.sources.names import respelling_one
 from fsauc_dist.data.sources.parquet import ParquetSource
-from fsauc_dist.data.sources.table_formats import refuse_part_of_table
 from fsauc_dist.data.sources.where import Condition, Filter, both
 from fsauc_dist.engines.dask_private import ParquetRead, parquet_read
 from fsauc_dist.engines.session import Session

@@ -1,23 +1,36 @@
-"""A Delta table's snapshot."""
+"""A Delta table's snapshot.
+
+`deltalake` is not used for this: it refuses any table with a Spark vector column, and misreads a
+folder whose name has a percent sign.
+"""
 
 import json
 import os
 import posixpath
 import re
+from bisect import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
 
 from fsauc_dist import storage
 from fsauc_dist.data.sources.declared import FIELD_ID, Declared
-from fsauc_dist.data.sources.delta_log import Log, State
 from fsauc_dist.data.sources.files import File
 from fsauc_dist.data.sources.snapshot import Snapshot, parse_version, reading
 from fsauc_dist.errors import FsaucError, listing
 
+Action = dict[str, Any]
+_COMMIT = re.compile(r"(\d{20})\.json")
+_CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10})|\.[-\w]{36})?\.(parquet|json)")
+_OF_A_FILE = "path", "size", "modificationTime", "partitionValues", "deletionVector"
+_COLUMNS = ["protocol", "metaData", "sidecar", *(f"add.{name}" for name in _OF_A_FILE)]
 _SHREDDING = {"variantShredding", "variantShredding-preview"}
 # Those that leave a file's rows as they are stored, or that are dealt with below.
 _FEATURES = _SHREDDING | {
@@ -43,14 +56,100 @@ _TYPES = {
 }
 # By a URL's first letters: deltalake's options, without their prefix, and their names in fsspec
 _S3 = {"access_key_id": "key", "secret_access_key": "secret", "session_token": "token"}
-_S3 |= dict.fromkeys(("endpoint", "endpoint_url"), "endpoint_url")
 _GCS = dict.fromkeys(
     ("service_account", "service_account_path", "application_credentials"), "token"
 )
 _AZURE = {name: name for name in ("account_name", "client_id", "client_secret", "tenant_id")}
+_STORES = {"s3": _S3, "gs": _GCS, "ab": _AZURE, "az": _AZURE}
+
+
+@dataclass
+class LogState:
+    protocol: Action = field(default_factory=dict)
+    metadata: Action = field(default_factory=dict)
+    files: dict[str, Action] = field(default_factory=dict)  # by decoded path
+
+    def apply(self, actions: list[Action]) -> None:
+        """A commit that changes a file's deletion vector removes and adds it, in either order."""
+        for action in actions:
+            if removed := action.get("remove"):
+                self.files.pop(unquote(removed["path"]), None)
+        for action in actions:
+            self.protocol = action.get("protocol") or self.protocol
+            self.metadata = action.get("metaData") or self.metadata
+            if added := action.get("add"):
+                self.files[unquote(added["path"])] = {name: added.get(name) for name in _OF_A_FILE}
+
+
+class Log:
+    def __init__(self, fs: AbstractFileSystem, root: str, place: str) -> None:
+        self._fs, self._folder, self._place = fs, f"{root}/_delta_log", place
+        self._commits: dict[int, str] = {}
+        parts: dict[tuple[int, str], list[str]] = {}
+        self._checkpoints: dict[int, list[str]] = {}  # only those that have all their parts
+        for name in sorted(map(posixpath.basename, fs.ls(self._folder, detail=False))):
+            if found := _COMMIT.fullmatch(name):
+                self._commits[int(found[1])] = name
+            elif found := _CHECKPOINT.fullmatch(name):
+                (names := parts.setdefault((int(found[1]), found[2] or name), [])).append(name)
+                if len(names) == int(found[2] or 1):
+                    self._checkpoints[int(found[1])] = names
+        self.latest = max([*self._commits, *self._checkpoints], default=0)
+
+    def version_at(self, time: datetime) -> int:
+        versions = list(self._commits)
+        if not (count := bisect(versions, time.timestamp(), key=self._committed)):
+            raise FsaucError(
+                f"The log of the Delta table {self._place} has no version as old as {time}. "
+                "Choose a later time."
+            )
+        return versions[count - 1]
+
+    def state(self, version: int) -> LogState:
+        start = max((k for k in self._checkpoints if k <= version), default=-1)
+        commits = range(start + 1, version + 1)
+        if not all(k in self._commits for k in commits):
+            first = 0 if 0 in self._commits else min(self._checkpoints, default=None)
+            raise FsaucError(
+                f"The log of the Delta table {self._place} cannot give version {version}. "
+                + (
+                    f"Choose one from {first} to {self.latest}."
+                    if first is not None and not first <= version <= self.latest
+                    else "Some of its files are missing: restore them."
+                )
+            )
+        state = LogState()
+        for name in [*self._checkpoints.get(start, []), *(self._commits[k] for k in commits)]:
+            state.apply(list(self._actions(name)))
+        return state
+
+    def _committed(self, version: int) -> float:
+        """A commit's time in seconds, as Delta's readers take it: in-commit, or else its file's."""
+        name = self._commits[version]
+        info: Action = next((a["commitInfo"] for a in self._actions(name) if "commitInfo" in a), {})
+        if milliseconds := info.get("inCommitTimestamp"):
+            return milliseconds / 1000
+        return int(self._fs.modified(f"{self._folder}/{name}").timestamp() * 1000) / 1000
+
+    def _actions(self, name: str) -> Iterator[Action]:
+        content = self._fs.cat_file(f"{self._folder}/{name}")
+        if name.endswith(".json"):
+            actions = [json.loads(line) for line in content.splitlines() if line.strip()]
+        else:
+            table = pq.ParquetFile(pa.BufferReader(content)).read(_COLUMNS)
+            actions = table.to_pylist(maps_as_pydicts="strict")
+        for action in actions:
+            if sidecar := action.get("sidecar"):
+                yield from self._actions(
+                    f"_sidecars/{posixpath.basename(unquote(sidecar['path']))}"
+                )
+            else:
+                yield action
+
+
+_S3 |= dict.fromkeys(("endpoint", "endpoint_url"), "endpoint_url")
 _AZURE |= dict.fromkeys(("account_key", "access_key"), "account_key")
 _AZURE |= dict.fromkeys(("sas_token", "sas_key"), "sas_token")
-_STORES = {"s3": _S3, "gs": _GCS, "ab": _AZURE, "az": _AZURE}
 
 
 def delta_snapshot(table: Any, options: storage.StorageOptions) -> Snapshot:
@@ -158,7 +257,7 @@ def _fsspec_options(store: str, given: dict[str, str]) -> dict[str, Any]:
     return options
 
 
-def _check_readable(state: State, place: str) -> None:
+def _check_readable(state: LogState, place: str) -> None:
     unknown = sorted(set(state.protocol.get("readerFeatures") or ()) - _FEATURES)
     if (version := state.protocol["minReaderVersion"]) > 3 or unknown:
         raise FsaucError(

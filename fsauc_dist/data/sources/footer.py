@@ -1,21 +1,61 @@
-"""What a Parquet file says of itself, read without a byte to spare."""
+"""Opening a listed Parquet file, and reading what it says of itself."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fsauc_dist import storage
 from fsauc_dist.data.sources.arrow_types import decoded, plain_type, view_columns
 from fsauc_dist.data.sources.declared import Declared
-from fsauc_dist.data.sources.files import File
+from fsauc_dist.data.sources.files import File, stamp_of
 from fsauc_dist.data.sources.names import folded
-from fsauc_dist.data.sources.opened import opened
+from fsauc_dist.errors import FsaucError, PathNotFound
 
 _CARRIED_BYTES = 2**16  # A footer up to this size travels with its partition.
 INT96_UNIT = "us"  # In nanoseconds, dates after 2262 would wrap round.
+
+
+def check_unchanged(file: File) -> None:
+    with storage.naming("read", file.place):
+        info = storage.describe(file.fs, file.path)
+    if info is None:
+        raise PathNotFound(
+            f"A worker cannot see {file.place}. If the file is still there, put the data (or, for "
+            "CSV, `scratch`) on storage that every worker shares, under the same path."
+            + " If the table was vacuumed, this version is gone: choose a later one."
+            * (not file.stamp)
+        )
+    # Some stores quote an ETag in a file's details and not in a listing.
+    if file.stamp and stamp_of(info).replace('"', "") != file.stamp.replace('"', ""):
+        raise FsaucError(
+            f"{file.place} changed while it was being used. "
+            "Wait until the data is fully written, then start again."
+        )
+
+
+@contextmanager
+def opened(file: File) -> Iterator[pa.NativeFile]:
+    check_unchanged(file)
+    local = storage.is_local(file.fs)
+    try:
+        with (
+            pa.OSFile(file.path) if local else file.fs.open(file.path, cache_type="none") as stream
+        ):
+            yield stream
+    except Exception as error:
+        check_unchanged(file)
+        unparsed = local and type(error) is OSError and error.errno is None
+        if unparsed or isinstance(error, pa.ArrowException):
+            detail = storage.redact(error).strip().rstrip(".")
+            raise FsaucError(
+                f"{file.place} is not a Parquet file, or is damaged or cut short ({detail}). "
+                "Write it again, or leave it out. A text file must be named .csv or .tsv."
+            ) from None
+        raise storage.failure(error, "read", file.place) from None
 
 
 class Group(NamedTuple):

@@ -18,10 +18,9 @@ from pyiceberg.transforms import IdentityTransform
 
 from fsauc_dist import storage
 from fsauc_dist.data.sources.declared import Declared
-from fsauc_dist.data.sources.files import File
+from fsauc_dist.data.sources.files import ICEBERG_METADATA, File
 from fsauc_dist.data.sources.hive import Keys
 from fsauc_dist.data.sources.snapshot import Snapshot, parse_version, reading
-from fsauc_dist.data.sources.table_formats import ICEBERG_METADATA
 from fsauc_dist.errors import FsaucError, listing, warn
 
 _S3 = {

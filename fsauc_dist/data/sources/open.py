@@ -14,12 +14,11 @@ from fsauc_dist import storage
 from fsauc_dist.data.sources.arrow_types import without_views
 from fsauc_dist.data.sources.base import Expected, Source
 from fsauc_dist.data.sources.delta import delta_at, delta_snapshot
-from fsauc_dist.data.sources.files import list_files
+from fsauc_dist.data.sources.files import ICEBERG_METADATA, list_files, refusal, table_format
 from fsauc_dist.data.sources.memory import TableSource, attach, frame_source, matrix_to_table
 from fsauc_dist.data.sources.parquet import ParquetSource
 from fsauc_dist.data.sources.snapshot import Snapshot
 from fsauc_dist.data.sources.spool import spool_polars
-from fsauc_dist.data.sources.table_formats import ICEBERG_METADATA, refusal, table_format
 from fsauc_dist.data.sources.where import Filter
 from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError, require

@@ -1,14 +1,16 @@
 """A set of Parquet files as one table."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.columns import Batch, Kind, conflict, kind_of
+from fsauc_dist.data.sources.arrow_types import decoded, widened
 from fsauc_dist.data.sources.base import (
     PARTITION_BYTES,
     Expected,
@@ -23,7 +25,6 @@ from fsauc_dist.data.sources.declared import Declared
 from fsauc_dist.data.sources.files import File, stamp_of_files
 from fsauc_dist.data.sources.footer import Footer, read_footers
 from fsauc_dist.data.sources.hive import Keys, hive_keys
-from fsauc_dist.data.sources.layout import Layout, fill_gaps, unify
 from fsauc_dist.data.sources.memory import stored_index
 from fsauc_dist.data.sources.names import folded, respelling
 from fsauc_dist.data.sources.parquet_file import RowGroups
@@ -33,6 +34,78 @@ from fsauc_dist.errors import FsaucError
 
 _FILES_PER_TASK = 64
 _KEPT_FOOTER_BYTES = 32 * 2**20
+
+
+@dataclass
+class CommonSchema:
+    """The columns of some files, under the names that the data set as a whole gives them."""
+
+    place: str  # the first of those files
+    stored: dict[str, str]  # each column's name in the files
+    types: dict[str, pa.DataType]  # of those columns, and of the Hive keys
+    empty: set[str]  # those with no value
+    files: int = 0
+    absent: dict[str, pa.DataType] = field(default_factory=dict)  # to be filled with nulls
+
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        return {name: own for name, own in self.stored.items() if name != own}
+
+
+def unify(layouts: list[CommonSchema]) -> tuple[pa.Schema, dict[str, str]]:
+    """All files' columns, and the conflicts, which matter only for the columns in use."""
+    types: dict[str, pa.DataType] = {}
+    first: dict[str, str] = {}  # where each column first has values
+    flaws: dict[str, str] = {}
+    for layout in layouts:
+        for name, dtype in layout.types.items():
+            if name in layout.empty or kind_of(dtype) is Kind.EMPTY:  # A writer guessed its type.
+                if name not in types or kind_of(types[name]) is Kind.EMPTY:
+                    types[name] = dtype
+            elif name not in first:
+                types[name], first[name] = dtype, layout.place
+            elif dtype == types[name]:
+                continue
+            elif message := conflict(name, dtype, layout.place, types[name], first[name]):
+                flaws.setdefault(name, message)
+            elif (both := widened(types[name], dtype)) is not None:
+                types[name] = both
+            elif pa.types.is_temporal(dtype):
+                flaws.setdefault(
+                    name,
+                    f"Column {name!r} is {dtype} in {layout.place} but {types[name]} in "
+                    f"{first[name]}. Cast it, or pass exclude=[{name!r}].",
+                )
+    return pa.schema(types), flaws
+
+
+def fill_gaps(
+    layouts: list[CommonSchema], schema: pa.Schema, needed: Collection[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Set what each layout lacks. Return the errors and the warnings, by column."""
+    types = dict(zip(schema.names, map(decoded, schema.types), strict=True))
+    gaps: dict[str, list[CommonSchema]] = {}
+    flaws: dict[str, str] = {}
+    for layout in layouts:
+        for name in (types.keys() - layout.types.keys()) | layout.empty:
+            gaps.setdefault(name, []).append(layout)
+            if name not in layout.types or decoded(layout.types[name]) != types[name]:
+                layout.absent[name] = types[name]
+            if name not in layout.types and name in needed:
+                flaws.setdefault(
+                    name,
+                    f"The model needs column {name!r}, which is not in {layout.place}. "
+                    "Add it there, or leave that file out.",
+                )
+    notes = {}
+    for name, lacking in gaps.items():
+        if len(lacking) < len(layouts):
+            more = sum(layout.files for layout in lacking) - 1
+            notes[name] = (
+                f"is absent or empty in {lacking[0].place}{f' and {more:,} more' * bool(more)}, "
+                "and counts as missing there. Check that it was not renamed or lost."
+            )
+    return flaws, notes
 
 
 class _Entry(NamedTuple):
@@ -159,13 +232,15 @@ def _with_footers(
     return entries
 
 
-def _layouts(entries: list[_Entry], expected: Expected, declared: Declared | None) -> list[Layout]:
+def _layouts(
+    entries: list[_Entry], expected: Expected, declared: Declared | None
+) -> list[CommonSchema]:
     """Each file's layout. Files that are alike share one."""
     headers = {id(entry.footer.schema): entry.footer.schema for entry in entries}
     in_paths = {name for entry in entries for name in entry.keys}
     wanted = [name for name in expected.names if name not in in_paths]
     spelled = respelling((schema.names for schema in headers.values()), wanted)
-    found: dict[Any, Layout] = {}
+    found: dict[Any, CommonSchema] = {}
     layouts = []
     for file, keys, footer in entries:
         if (kind := (id(footer.schema), footer.empty, *keys)) not in found:
@@ -177,14 +252,17 @@ def _layouts(entries: list[_Entry], expected: Expected, declared: Declared | Non
                 types.setdefault(name, pa.dictionary(pa.int8(), value.type))
             stored = {name: f.name for name, f in fields.items()}
             empty = {name for name, own in stored.items() if own in footer.empty}
-            found[kind] = Layout(file.place, stored, types, empty)
+            found[kind] = CommonSchema(file.place, stored, types, empty)
         found[kind].files += 1
         layouts.append(found[kind])
     return layouts
 
 
 def _group(
-    entries: list[_Entry], layouts: list[Layout], where: Filter | None, declared: Declared | None
+    entries: list[_Entry],
+    layouts: list[CommonSchema],
+    where: Filter | None,
+    declared: Declared | None,
 ) -> Iterator[ParquetPartition]:
     """Consecutive row groups, up to the size of a partition. A larger one stands alone."""
     pieces: list[RowGroups] = []

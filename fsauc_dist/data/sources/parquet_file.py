@@ -12,12 +12,17 @@ import pyarrow.parquet as pq
 from fsauc_dist import storage
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.sources.arrow_types import view_columns, without_views
+from fsauc_dist.data.sources.base import BATCH_BYTES, LONG, bounded, text_columns
 from fsauc_dist.data.sources.declared import Declared
 from fsauc_dist.data.sources.files import File
-from fsauc_dist.data.sources.footer import INT96_UNIT, parse_footer, read_footer
+from fsauc_dist.data.sources.footer import (
+    INT96_UNIT,
+    check_unchanged,
+    opened,
+    parse_footer,
+    read_footer,
+)
 from fsauc_dist.data.sources.hive import Keys
-from fsauc_dist.data.sources.long_text import BATCH_BYTES, LONG, bounded, text_columns
-from fsauc_dist.data.sources.opened import check_unchanged, opened
 from fsauc_dist.data.sources.where import Filter, with_tested
 
 _PREBUFFER_LIMIT = 128 * 2**20

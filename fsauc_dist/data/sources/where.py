@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from fsauc_dist.data.sources.arrow_types import decoded
-from fsauc_dist.data.sources.comparing import Comparison
+from fsauc_dist.data.sources.comparing import ColumnTest
 from fsauc_dist.data.sources.names import respelling_one
 from fsauc_dist.errors import FsaucError, listing, suggestion
 
@@ -29,7 +29,7 @@ class Condition:
     operator: str
     values: tuple[Any, ...]  # one, except for `in` and `not in`
     declared: pa.DataType | None = None  # the column's type, where files may store another
-    _comparisons: dict[pa.DataType, Comparison] = field(
+    _comparisons: dict[pa.DataType, ColumnTest] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
 
@@ -78,11 +78,11 @@ class Condition:
     def _lists_missing(self) -> bool:
         return any(map(pd.isna, self.values))
 
-    def _comparison(self, dtype: pa.DataType) -> Comparison:
+    def _comparison(self, dtype: pa.DataType) -> ColumnTest:
         if dtype not in self._comparisons:
             relation = self.operator if self.operator in _ORDERS else "in"
             values = [value for value in self.values if not pd.isna(value)]
-            self._comparisons[dtype] = Comparison(dtype, relation, values)
+            self._comparisons[dtype] = ColumnTest(dtype, relation, values)
         return self._comparisons[dtype]
 
     def _as_declared(self, cells: Any) -> Any:
