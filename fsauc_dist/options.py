@@ -211,12 +211,7 @@ class ModelKeywords:
         "fsauc", "NAME", "fsauc, or exact for narrow data.", "fsauc exact", inherited=False
     )
     refine: int | str = _option(
-        "auto",
-        "N",
-        "auto, 0 for none, or evaluations on all the rows.",
-        "auto",
-        _COUNT,
-        convert=lambda x: 20 * x if isinstance(x, bool) else x,
+        "auto", "N", "auto, 0 for none, or evaluations on all the rows.", "auto", _COUNT
     )
     l2: float | str = _option(
         "auto", "RIDGE", "The ridge: auto, cv or a number.", "auto cv", _RIDGE, inherited=False

@@ -232,6 +232,6 @@ def test_a_plain_dask_read_is_its_files_and_other_frames_wait(tmp_path):
     with open_session("local") as session:
         source = open_source(frame, session, Expected())
         assert [part.computed for part in source.partitions(["y"])] == [False]
-        assert [part.computed for part in source.as_computed().partitions(["y"])] == [True] * 4
+        assert [part.computed for part in source._computed().partitions(["y"])] == [True] * 4
         assert len(open_source(counted, session, Expected()).partitions(["y"])) == 4
     assert not calls

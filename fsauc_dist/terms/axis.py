@@ -129,10 +129,6 @@ class Axis:
         """The axis with its column's kind of number, if it reads one."""
         return self
 
-    def recentred(self, means: Array) -> "Axis":
-        """The axis with these means of its cells, for the missing values met in scoring."""
-        return self
-
     def chained(self) -> Array:
         """The cells that have a next one along a curve."""
         return np.empty(0, np.int64)

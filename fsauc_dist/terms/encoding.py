@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.layout import Bags, Layout, Located, assemble
+from fsauc_dist.core.layout import Bags, Layout, Located
 from fsauc_dist.core.rows import Rows, no_terms
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.packing import pack, unpack
@@ -93,16 +93,6 @@ class Encoding:
         tables = [replace(t, axes=tuple(axes[id(axis)] for axis in t.axes)) for t in self.tables]
         return Encoding(tables, self.nonzeros)
 
-    def recentred(self, means: Array) -> "Encoding":
-        """Where a gap has no term of its own, it is filled with these means of the terms."""
-        tables = [
-            Table((t.axes[0].recentred(means[span]),))
-            if t.form is Form.DENSE and t.name in self.without_missing
-            else t
-            for t, span in self.spans()
-        ]
-        return Encoding(tables, self.nonzeros)
-
     def chained(self) -> Array:
         """The terms that are tied to the next by the penalty on a curve's steps."""
         chains = [span.start + t.axes[0].chained() for t, span in self.spans() if len(t.axes) == 1]
@@ -154,13 +144,6 @@ class Encoding:
         positions = self._positions(batch, marks)
         bags = self._bags(batch, marks)
         return Located(dense, positions, self.layout, bags, self.sparse_terms)
-
-    def plain(self, batch: Batch, marks: Marks) -> Rows:
-        """The terms that are not in the `layout`."""
-        sparse = no_terms(len(batch))
-        if bags := self._bags(batch, marks):
-            sparse = assemble(np.empty((0, len(batch))), Layout.of([]), bags, self.sparse_terms)
-        return Rows(self._dense(batch, marks), sparse)
 
     def _dense(self, batch: Batch, marks: Marks) -> Array:
         parts = [kind.values(axes, batch, marks) for kind, axes in self._dense_runs]

@@ -1,14 +1,14 @@
 """A number as itself, and the indicators of its gaps and special codes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch, Kind, kind_of
-from fsauc_dist.terms.axis import Axis, Form, Language, Marks, mark
+from fsauc_dist.terms.axis import Form, Language, Marks, mark
 from fsauc_dist.terms.numeric import Numeric, shortest
 
 
@@ -41,9 +41,6 @@ class Number(Numeric):
 
     def centre(self) -> Sequence[float]:
         return [self.fill]
-
-    def recentred(self, means: Array) -> Axis:
-        return replace(self, fill=float(means[0]))
 
     @classmethod
     def values(cls, axes: Sequence[Any], batch: Batch, marks: Marks) -> Array:

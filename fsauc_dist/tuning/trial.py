@@ -17,7 +17,7 @@ from ray import tune
 from fsauc_dist import storage
 from fsauc_dist.engines.base import one_blas_thread
 from fsauc_dist.engines.local import local_engine
-from fsauc_dist.errors import PassingError, warn
+from fsauc_dist.errors import PassingError
 from fsauc_dist.options import Options
 from fsauc_dist.train import train
 from fsauc_dist.training.checkpoint import Store
@@ -45,14 +45,7 @@ class Ledger:
 
     def open(self) -> list[Entry]:
         """The trials so far. Refuses a folder that holds another search."""
-        store = Store(self.folder, self.options, self.identity)
-        if store.read("sweep"):
-            warn(
-                f"{storage.redact(self.folder)} holds a sweep by an earlier fsauc_dist, whose "
-                "trials cannot be compared with new ones and are not used. Delete its sweep.npz, "
-                "and its trials folder, which holds training rows."
-            )
-        entries = store.load(_RECORD) or []
+        entries = Store(self.folder, self.options, self.identity).load(_RECORD) or []
         if not entries:
             self.clear()
             self.save([])

@@ -110,10 +110,6 @@ class Source(ABC):
         for note, names in noted.items():
             warn(f"{'Each of the columns' if names[1:] else 'Column'} {listing(names)} {note}")
 
-    def as_computed(self) -> "Source":
-        """The same rows, in the partitions that the input itself computes."""
-        return self
-
     @abstractmethod
     def _partitions(self, columns: list[str]) -> list[Partition]: ...
 

@@ -67,13 +67,10 @@ class _FilesOfFrame(Source):
     def _partitions(self, columns: list[str]) -> list[Partition]:
         return self._files.partitions(columns)
 
-    def as_computed(self) -> Source:
-        return self._computed()
-
     def map_rows(self, mapper: RowMapper, columns: list[str], rows: int, name: Names) -> Any:
         """Through the frame, so that the result has its index and its partitions."""
         self.check(columns)
-        return self.as_computed().map_rows(mapper, columns, rows, name)
+        return self._computed().map_rows(mapper, columns, rows, name)
 
 
 def _as_in_frame(field: pa.Field, dtype: Any) -> pa.Field:
