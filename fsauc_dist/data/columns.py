@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
-from scipy import sparse as sp
 
 from fsauc_dist.core import hashing
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.matching import TRUTH, plain_decimal
+from fsauc_dist.data.vectors import Vectors
 from fsauc_dist.data.zones import NO_ZONE, Zone, on_clock
 from fsauc_dist.errors import FsaucError
 
@@ -146,8 +146,7 @@ class Batch:
         return table.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
 
     def _numeric(self, name: str, array: pa.Array) -> pa.Array:
-        if types.is_dictionary(array.type):
-            array = array.dictionary_decode()
+        array = without_dictionary(array)
         if array.type in _TENSOR_TYPES:
             return array
         if array.null_count == len(array):
@@ -196,16 +195,13 @@ class Batch:
         return on_clock(seconds, zone) if zone else seconds
 
     def _timestamps(self, name: str) -> pa.Array:
-        array = self.table[name]
-        if types.is_dictionary(array.type):
-            array = array.dictionary_decode()
+        array = without_dictionary(self.table[name])
         if is_missing(array).all():
             return pa.nulls(len(array), pa.timestamp("s"))
         if kind_of(array.type) is Kind.TEXT:
             text = _trimmed(array.cast(pa.large_string()))
-            text = pc.replace_substring_regex(
-                text, r"^(\d{4}-\d\d)$", r"\1-01"
-            )  # A month's first day
+            # A month stands for its first day.
+            text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d)$", r"\1-01")
             zoned = pc.any(pc.match_substring_regex(text, r":.*[Z+-]")).as_py()
             dtype = pa.timestamp("us", "UTC" if zoned else None)
             array = self._parsed(name, text, dtype, "a timestamp such as 2024-05-31 14:00:00")
@@ -231,8 +227,7 @@ class Batch:
 
     def text(self, name: str, array: pa.Array) -> pa.Array:
         """Categories as text, spelled alike whatever the type: 3, 3.0 and '3' are one level."""
-        if types.is_dictionary(array.type):
-            array = array.dictionary_decode()
+        array = without_dictionary(array)
         if array.type in (pa.string(), pa.large_string()):
             return array
         if types.is_decimal(array.type):
@@ -310,35 +305,6 @@ class Batch:
         return Vectors(indptr, indices, values, sizes, absent)
 
 
-@dataclass(frozen=True)
-class Vectors:
-    indptr: Array
-    indices: Array | None  # None if every vector is dense
-    values: Array  # NaN where an element is missing
-    sizes: Array
-    absent: Array  # whether the whole vector is missing
-
-    def gaps(self) -> Array:
-        """Whether each row lacks anything."""
-        gaps = self.absent.copy()
-        gaps[np.searchsorted(self.indptr, np.flatnonzero(np.isnan(self.values)), "right") - 1] = (
-            True
-        )
-        return gaps
-
-    def csr(self, size: int) -> sp.csr_array:
-        indices = np.arange(len(self.values)) % size if self.indices is None else self.indices
-        return sp.csr_array((self.values, indices, self.indptr), shape=(len(self.sizes), size))
-
-    def dense(self, size: int) -> Array:
-        """(size, rows), with NaN for what is missing."""
-        if self.indices is None and not self.absent.any():
-            return np.ascontiguousarray(self.values.reshape(-1, size).T)
-        dense = self.csr(size).toarray(order="F").T
-        dense[:, self.absent] = np.nan
-        return dense
-
-
 def is_missing(array: pa.Array) -> Array:
     if not array.null_count and not types.is_floating(array.type):
         return np.zeros(len(array), bool)
@@ -389,3 +355,7 @@ def hash_text(array: pa.Array, by_value: bool = False) -> Array:
     if array.null_count:
         hashes[array.is_null().to_numpy(zero_copy_only=False)] = 0
     return hashes
+
+
+def without_dictionary(array: pa.Array) -> pa.Array:
+    return array.dictionary_decode() if types.is_dictionary(array.type) else array

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, is_plain
+from fsauc_dist.data.columns import Batch, is_plain, without_dictionary
 from fsauc_dist.data.reader import Chunk
 
 MAX_BYTES = 64 * 2**20
@@ -106,5 +106,4 @@ def coalesced(batches: Iterable[Batch], place: str, rows: int = 4096) -> list[Ba
 
 
 def _decoded(table: pa.RecordBatch) -> pa.RecordBatch:
-    arrays = [a.dictionary_decode() if pa.types.is_dictionary(a.type) else a for a in table.columns]
-    return pa.record_batch(arrays, table.schema.names)
+    return pa.record_batch([*map(without_dictionary, table.columns)], table.schema.names)

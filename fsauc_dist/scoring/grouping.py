@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import DAY, Batch, Kind, is_missing, kind_of
+from fsauc_dist.data.columns import DAY, Batch, Kind, is_missing, kind_of, without_dictionary
+from fsauc_dist.data.sources.arrow_types import decoded
 from fsauc_dist.data.sources.base import Partition, Source
 from fsauc_dist.data.zones import Zone
 from fsauc_dist.engines.base import Engine
@@ -48,7 +49,7 @@ class _Values:
 
     def read(self, batch: Batch) -> pa.Array:
         try:
-            values = _decoded(batch.table[self.column]).cast(self.dtype)
+            values = without_dictionary(batch.table[self.column]).cast(self.dtype)
         except pa.ArrowException as error:
             problem = f"does not fit the type {self.dtype} that it has elsewhere ({error})"
             raise batch.error(self.name, problem, "Give it one type in every file.") from None
@@ -76,7 +77,7 @@ class _Periods:
         )
 
     def read(self, batch: Batch) -> pa.Array:
-        times = _decoded(batch.table[self.column])
+        times = without_dictionary(batch.table[self.column])
         if kind_of(times.type) is not Kind.TIME:
             text = batch.text(self.name, times)
             times = self._days(batch, pc.if_else(is_missing(batch.table[self.name]), None, text))
@@ -176,13 +177,8 @@ def _numbered(values: pa.Array) -> tuple[Array, int]:
     return encoded.indices.to_numpy(), len(encoded.dictionary)
 
 
-def _decoded(values: pa.Array) -> pa.Array:
-    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-
-
 def _type_of(source: Source, column: str) -> pa.DataType:
-    dtype = source.schema.field(column).type
-    return dtype.value_type if pa.types.is_dictionary(dtype) else dtype
+    return decoded(source.schema.field(column).type)
 
 
 def _holds_times(source: Source, name: str, engine: Engine, alone: bool) -> bool:

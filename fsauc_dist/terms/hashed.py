@@ -10,7 +10,7 @@ from scipy import sparse as sp
 
 from fsauc_dist.core.hashing import buckets
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, Kind, hash_text, is_missing, kind_of
+from fsauc_dist.data.columns import Batch, Kind, hash_text, is_missing, kind_of, without_dictionary
 from fsauc_dist.terms.axis import Axis, Form, Language, Marks, NotExportable, counted, mark
 
 
@@ -65,7 +65,6 @@ class Hashed(Axis):
 
 
 def _widened(numbers: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(numbers.type):
-        numbers = numbers.dictionary_decode()
+    numbers = without_dictionary(numbers)
     fractional = pa.types.is_floating(numbers.type) or getattr(numbers.type, "scale", 0)
     return numbers.cast(pa.float64()) if fractional else numbers

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, Vectors
+from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.vectors import Vectors
 from fsauc_dist.terms.axis import Axis, Form, Marks, mark
 from fsauc_dist.terms.number import filled
 
