@@ -11,9 +11,9 @@ import pandas as pd
 from scipy.special import expit
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.sources.base import Partition
+from fsauc_dist.data.sources.memory import HeldPartition
 from fsauc_dist.data.sources.open import engine_for, with_columns
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import open_session
@@ -115,21 +115,12 @@ def _read_once(dataset: Dataset, engine: Engine) -> Dataset:
     columns, training = dataset.reader.columns, dataset.training
     if dataset.timeline.rows.sum() * len(columns) > SHARD_VALUES or dataset.selection.vectors:
         return dataset
-    held = [engine.submit(_Held, partition, columns) for partition in training.partitions]
+    held = [engine.submit(_held, partition, columns) for partition in training.partitions]
     return replace(dataset, training=replace(training, partitions=held, computed=False))
 
 
-class _Held(Partition):
-    def __init__(self, partition: Partition, columns: list[str]) -> None:
-        self.place, self._batches = partition.place, list(partition.batches(columns, 2**20))
-
-    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        for batch in self._batches:
-            for first in range(0, len(batch), rows):
-                yield replace(batch, table=batch.table.select(columns)[first : first + rows])
-
-    def __sizeof__(self) -> int:  # Dask spills by this.
-        return sum(batch.table.nbytes for batch in self._batches)
+def _held(partition: Partition, columns: list[str]) -> HeldPartition:
+    return HeldPartition(list(partition.batches(columns, 2**20)), partition.place, whole=True)
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Choosing the pilot's partitions. They are kept in the workers' memory, and so read only once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,28 +10,13 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.row_sample import coalesced
 from fsauc_dist.data.sources.base import Partition
+from fsauc_dist.data.sources.memory import HeldPartition
 from fsauc_dist.engines.base import Engine, Handle
 from fsauc_dist.linear.plan import GOLDEN
 from fsauc_dist.training.dataset import Dataset
 
 PILOT_BYTES = 128 * 2**20  # of decoded rows
 _MOST_PARTITIONS = 512
-
-
-@dataclass
-class HeldPartition(Partition):
-    held: list[Batch]
-    place: str
-    whole: bool  # Or only the first rows
-
-    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        for batch in self.held:
-            table = batch.table.select(columns)
-            for start in range(0, len(batch), rows):
-                yield replace(batch, table=table.slice(start, rows))
-
-    def __sizeof__(self) -> int:
-        return sum(batch.table.nbytes for batch in self.held)  # Dask spills by this.
 
 
 def _hold(partition: Partition, columns: list[str], room: int) -> HeldPartition:

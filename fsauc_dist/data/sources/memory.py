@@ -1,7 +1,8 @@
 """Tables, frames and matrices that are already in memory."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -161,3 +162,19 @@ def attach(table: pa.Table, name: str, values: Any) -> pa.Table:
         )
     column = frame_to_partition(pd.Series(values).to_frame(name), "the array").table[0]
     return table.append_column(name, column)
+
+
+@dataclass
+class HeldPartition(Partition):
+    held: list[Batch]
+    place: str
+    whole: bool  # Or only the first rows
+
+    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        for batch in self.held:
+            table = batch.table.select(columns)
+            for start in range(0, len(batch), rows):
+                yield replace(batch, table=table.slice(start, rows))
+
+    def __sizeof__(self) -> int:
+        return sum(batch.table.nbytes for batch in self.held)  # Dask spills by this.
