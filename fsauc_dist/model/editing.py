@@ -19,7 +19,6 @@ from fsauc_dist.model.purify import Part, Purified
 from fsauc_dist.model.record import Effect, Support
 from fsauc_dist.model.tables import Lines, carries_constant, centres, lines_of
 from fsauc_dist.terms.encoding import Encoding
-from fsauc_dist.terms.number import Offset
 
 if TYPE_CHECKING:
     from fsauc_dist.model.model import Model
@@ -82,7 +81,7 @@ def _options_within(options: dict[str, Any], encoding: Encoding) -> dict[str, An
             options[option] = [name for name in options[option] if name in names] or None
     if options.get("crosses"):
         options["crosses"] = [cross for cross in options["crosses"] if {*cross} in crosses] or None
-    if options.get("offset") and not any(isinstance(axis, Offset) for axis in encoding.axes):
+    if options.get("offset") and not any(axis.fixed for axis in encoding.axes):
         options["offset"] = None
     return options
 
@@ -132,7 +131,7 @@ def edited(model: Model, edit: Edit) -> Model:
     intercept = model.intercept + float(np.nan_to_num(edit.base - purified.splitter.base))
     for name, amounts in changed.items():
         part = purified.parts[name]
-        if isinstance(part.axes[0], Offset):
+        if part.axes[0].fixed:
             raise FsaucError(
                 f"Table {name!r} is the offset, which is added as it is. Keep its line as it was, "
                 "or drop the table."

@@ -20,7 +20,6 @@ from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.knots import Knots
-from fsauc_dist.terms.number import Offset
 from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
 
@@ -151,7 +150,7 @@ def _averages(encoding: Encoding, rows: Array, total: float) -> Array:
     for table, span in encoding.spans():
         if (centre := table.axes[0].centre()) is not None:
             averages[span] = centre
-        elif isinstance(table.axes[0], Offset):  # It is shown as the user gave it.
+        elif table.axes[0].fixed:  # It is shown as the user gave it.
             averages[span] = 0
     return averages
 

@@ -17,7 +17,6 @@ from fsauc_dist.model import lineage
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.scorer import Oddities, Scorer
 from fsauc_dist.scoring.opened import LabelledData, scoring_engine
-from fsauc_dist.terms.number import Offset
 
 _POINTS = 2**13  # for each class
 _MOST_ROWS = 2**19
@@ -44,7 +43,7 @@ def _recalibrated(model: Model, data: LabelledData) -> Model:
         )
     scores, weight = np.concatenate(found.classes, axis=1)
     positive = np.repeat([False, True], sizes)
-    if any(isinstance(axis, Offset) for axis in model.encoding.axes):
+    if any(axis.fixed for axis in model.encoding.axes):
         # An offset's weight must stay 1, and scaling only the rest would change the ranking.
         slope, shift = 1.0, _shift_alone(scores, positive, weight)
     else:

@@ -70,6 +70,7 @@ class Axis:
     KINDS: ClassVar[dict[str, type["Axis"]]] = {}
     smooth: ClassVar[bool] = False  # Whether a row is shared between two neighbouring cells
     measured: ClassVar[bool] = False  # Whether values have a scale of their own
+    fixed: ClassVar[bool] = False  # Whether its weight is 1, and is never learnt or edited
     listed: ClassVar[bool] = True  # Whether the cells have names, and are few enough to show
 
     def __init_subclass__(cls) -> None:

@@ -118,6 +118,7 @@ class Special(Numeric):
 class Offset(Numeric):
     """Log-odds that are added to the score as they are: the term's weight is 1."""
 
+    fixed = True
     form = Form.DENSE
     size = 1
 
