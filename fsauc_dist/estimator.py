@@ -152,10 +152,8 @@ class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
         if init is None:
             options |= {name: MODEL_DEFAULTS[name] for name in ("decay", "frozen")}
         elif not reset:  # These belong to the first fit.
-            options |= {
-                k: MODEL_DEFAULTS[k]
-                for k in ("solver", "l2", "radius", "precondition", "step_size")
-            }
+            first_only = "solver", "l2", "radius", "precondition", "step_size"
+            options |= {name: MODEL_DEFAULTS[name] for name in first_only}
             options["checkpoint"] = None
         if sample_weight is not None:
             options["weight"] = sample_weight

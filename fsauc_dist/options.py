@@ -345,6 +345,14 @@ class Options(ModelKeywords):
             )
 
     @property
+    def idle(self) -> list[str]:
+        """The options that cannot change this kind of model."""
+        idle = ["step_size", "streams", "refine"] if self.uses_tables else ["shard_rows"]
+        idle += ["max_bins", "min_bin"] * (self.terms != "steps")
+        idle += ["max_order"] * (self.terms not in ("pairs", "tables"))
+        return idle + ["step_size", "streams", "passes"] * (self.solver == "exact")
+
+    @property
     def partial(self) -> bool:
         return self.max_fpr is not None and self.max_fpr < 1
 

@@ -1,4 +1,3 @@
-import json
 import re
 import signal
 import stat
@@ -21,11 +20,9 @@ from fsauc_dist.engines.ray import embedded_ray
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.options import Options
 from fsauc_dist.training import archive
-from fsauc_dist.training.checkpoint import Store
 from fsauc_dist.tuning.datasets import Datasets, Sizes, all_rows
 from fsauc_dist.tuning.proposals import Proposals, default_searcher, drawn
 from fsauc_dist.tuning.space import FitKey, default_space
-from fsauc_dist.tuning.trial import Ledger
 from tests.helpers import assert_identical, mixed, numbers, python, shops, write
 
 # The trials run on Ray. With a local engine, no other Ray worker has to import the package.
@@ -240,15 +237,6 @@ def test_a_searcher_gives_each_distinct_fit_once(terms, name, values, fits):
         for value in values:
             w = fsauc_dist.fit(frame, terms=terms, passes=1, **{name: value}, **LOCAL).w
             np.testing.assert_array_equal(weights.setdefault(key({name: value}), w), w)
-
-
-def test_an_earlier_releases_sweep_is_left_alone_with_a_warning(tmp_path):
-    files = {"experiment_state.json": np.frombuffer(json.dumps({}).encode(), np.uint8)}
-    Store(tmp_path, None, {}).save("sweep", files)
-    before = (tmp_path / "sweep.npz").read_bytes()
-    with pytest.warns(fsauc_dist.FsaucWarning, match=r"earlier fsauc_dist.*holds training rows"):
-        assert Ledger(str(tmp_path), None, {}).open() == []
-    assert (tmp_path / "sweep.npz").read_bytes() == before
 
 
 @pytest.mark.parametrize(

@@ -120,14 +120,11 @@ class FitKey:
             options = Options.of(**self.fixed | point)
         except FsaucError:
             return repr(sorted(point.items()))
-        idle = ["step_size", "streams", "refine"] if options.uses_tables else ["shard_rows"]
-        idle += ["max_bins", "min_bin"] * (options.terms != "steps")
-        idle += ["step_size", "streams", "passes"] * (options.solver == "exact")
         order = _ORDERS.get(options.terms, 1)
         if order > 1 and options.max_order != "auto":
             order = int(options.max_order)
         plain = (options.terms, options.max_levels) == ("linear", "auto")
-        meant: dict[str, Any] = dict.fromkeys(idle) | {
+        meant: dict[str, Any] = dict.fromkeys(options.idle) | {
             "terms": "tables" if options.terms in _ORDERS else options.terms,
             "max_order": order,
             "max_levels": int(min(1000 if plain else most_levels(options), self.sizes.levels)),
