@@ -87,8 +87,11 @@ def test_tables_on_s3(s3, tmp_path):
     assert len(values("s3://lake/delta@v1", "y", storage_options=options)) == 900
     with open_session("local") as session:
         (part,) = open_source(other, session, Expected()).partitions(["y"])
-    region = {"client_kwargs": {"region_name": "eu-north-1"}}
-    assert part.pieces[0].file.fs.storage_options.items() >= (options | region).items()
+    client = part.pieces[0].file.fs.storage_options["client_kwargs"]
+    assert (client["endpoint_url"], client["region_name"]) == (
+        options["endpoint_url"],
+        "eu-north-1",
+    )
 
 
 def test_a_checkpoint_belongs_to_its_snapshot(tmp_path):

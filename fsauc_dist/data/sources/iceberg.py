@@ -2,14 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache, partial
 from typing import Any
+from urllib.parse import urlsplit
 
 import pyarrow as pa
 from fsspec import AbstractFileSystem
 from pyiceberg.catalog.noop import NoopCatalog
-from pyiceberg.io.fsspec import FsspecFileIO, FsspecInputFile
+from pyiceberg.io.fsspec import SCHEME_TO_FS, FsspecFileIO, FsspecInputFile
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import FileFormat
 from pyiceberg.serializers import FromInputFile
@@ -22,24 +23,6 @@ from fsauc_dist.data.sources.files import ICEBERG_METADATA, File
 from fsauc_dist.data.sources.hive import Keys
 from fsauc_dist.data.sources.snapshot import Snapshot, parse_version, reading
 from fsauc_dist.errors import FsaucError, listing, warn
-
-_S3 = {
-    "access-key-id": "key",
-    "secret-access-key": "secret",
-    "session-token": "token",
-    "endpoint": "endpoint_url",
-    "profile-name": "profile",
-}
-_GCS = {"oauth2.token": "token", "project-id": "project", "service.host": "endpoint_url"}
-_AZURE = {
-    name: name.replace("-", "_")
-    for name in (
-        *("account-name", "account-key", "account-host", "connection-string", "sas-token"),
-        *("tenant-id", "client-id", "client-secret"),
-    )
-}
-# By a URL's first letters: the prefixes of pyiceberg's properties, and their names in fsspec.
-_STORES = {"s3": (["client", "s3"], _S3), "gs": (["gcs"], _GCS), "ab": (["adls"], _AZURE)}
 
 
 class _Storage(FsspecFileIO):
@@ -99,7 +82,8 @@ def iceberg_snapshot(table: Any, options: storage.StorageOptions, suffix: str | 
         for task in tasks:
             _check_readable(task, place)
             url = task.file.file_path
-            fs, path = storage.resolve(url, own_options(url[:2]) if options is None else options)
+            access = own_options(urlsplit(url).scheme) if options is None else options
+            fs, path = storage.resolve(url, access)
             files.append(File(fs, path, task.file.file_size_in_bytes, "", ""))
             keys.append(_partition_values(table, task.file, columns))
         defaults = {
@@ -129,28 +113,16 @@ def _chosen(table: Any, suffix: str, place: str) -> int:
     return snapshot.snapshot_id
 
 
-def _own_options(properties: Mapping[str, Any], place: str, store: str) -> dict[str, Any]:
-    """The table's own credentials, as fsspec takes them."""
-    prefixes, names = _STORES.get(store, ([], {}))
-    own = {
-        name.removeprefix(f"{prefix}."): value
-        for prefix in prefixes
-        for name, value in properties.items()
-        if name.startswith(f"{prefix}.") and value
-    }
-    options = {key: own[name] for name, key in names.items() if name in own}
-    if "region" in own:
-        options["client_kwargs"] = {"region_name": own["region"]}
-    if str(own.get("anonymous")).lower() == "true":
-        options["anon"] = True
-    if str(own.get("force-virtual-addressing")).lower() == "true":
-        options["config_kwargs"] = {"s3": {"addressing_style": "virtual"}}
-    if unused := sorted(own.keys() & {"role-arn", "signer", "proxy-uri"}):
+def _own_options(properties: dict[str, Any], place: str, scheme: str) -> dict[str, Any]:
+    """The table's own credentials, as fsspec takes them. A signer would not reach the workers."""
+    unused = [name for name in properties if name.endswith((".role-arn", ".signer"))]
+    if unused and scheme.startswith("s3"):
         warn(
             f"The files of the Iceberg table {place} are read without its {listing(unused)}. "
             "Pass storage_options that can read them."
         )
-    return options
+    usable = {name: value for name, value in properties.items() if name not in unused}
+    return FsspecFileIO(usable).get_fs(scheme).storage_options if scheme in SCHEME_TO_FS else {}
 
 
 def _mapped(fields: Iterable[Any]) -> dict[int, list[str]]:
