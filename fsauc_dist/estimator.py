@@ -43,7 +43,7 @@ class _Secrets(dict[str, Any]):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FSAUCClassifier(ClassifierMixin, BaseEstimator, Keywords):
-    """A binary classifier that maximises AUC. The parameters are those of `fsauc_dist.fit`.
+    """A binary classifier for ranking. The parameters are those of `fsauc_dist.fit`.
 
     X may be an array, a SciPy sparse matrix, a pandas or Polars DataFrame, an Arrow table, or a
     Dask array or DataFrame, for which predictions are Dask arrays.

@@ -101,7 +101,7 @@ def _takes(call: Callable[_P, _Call]) -> Callable[[Callable[[_Call], Model]], Ca
 
 @_takes(_Call)
 def fit(call: _Call) -> Model:
-    """Train a ranking model that maximises AUC.
+    """Train a ranking model: a linear one by FSAUC, or a sum of tables by the logistic loss.
 
     Args:
         data: A Dask or pandas DataFrame, Arrow table, Ray Dataset, NumPy or SciPy matrix, or a

@@ -5,6 +5,7 @@ import pickle
 import signal
 import time
 from contextlib import ExitStack
+from unittest import mock
 
 import dask.dataframe as dd
 import joblib
@@ -25,6 +26,10 @@ from fsauc_dist.data.sources.open import open_source
 from fsauc_dist.engines.dask import embedded_dask
 from fsauc_dist.engines.local import local_engine
 from fsauc_dist.engines.session import active_client, open_session
+from fsauc_dist.options import Options
+from fsauc_dist.train import train
+from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.training.run import Run
 from tests import interrupted
 from tests.helpers import assert_identical, mixed, numbers, payments, shops, write
 from tests.inputs import k_and_minus_k
@@ -368,3 +373,16 @@ def test_a_shuffled_ray_dataset_is_computed_once(engine, tmp_path):
     shuffled = ray.data.from_pandas(rows).repartition(4).random_shuffle()
     fsauc_dist.predict(model, shuffled, tmp_path / "out", keep=["id"])
     assert sorted(pd.read_parquet(tmp_path / "out").id) == list(range(1000))
+
+
+@pytest.mark.parametrize(("terms", "most_tasks"), [("linear", 120), ("tables", 200)])
+def test_more_workers_change_no_model_and_a_small_fit_takes_few_tasks(terms, most_tasks):
+    frame, models = shops(6000), []
+    for workers in 1, 7:
+        with local_engine(workers) as engine, open_session("local") as session:
+            options, calls = Options.of(terms=terms), mock.Mock(wraps=engine._submit)
+            dataset = Dataset.open(frame, None, options, session)
+            with mock.patch.object(engine, "_submit", calls):
+                models.append(train(Run(dataset, options, engine)))
+            assert calls.call_count < most_tasks
+    assert_identical(*models)

@@ -11,6 +11,7 @@ from sklearn.datasets import load_svmlight_files
 import fsauc_dist
 
 DENSE = ["a9a", "adult", "bank", "credit", "magic", "higgs", "cover"]
+FLIGHTS = "flights", "storms"
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,7 @@ def score(shared, baselines):
     @cache
     def score(name, read=None, **options):
         path = shared / name / "train.parquet"
-        facts = baselines.get(name, {"label": "y", "positive": 1})
+        facts = baselines.get(name, {"label": "late" if name in FLIGHTS else "y", "positive": 1})
         data = read(path) if read else path
         model = fsauc_dist.fit(data, facts["label"], positive=facts["positive"], **options)
         return fsauc_dist.evaluate(model, shared / name / "test.parquet")
@@ -71,7 +72,11 @@ def test_knots_and_max_fpr(score):
 
 @pytest.mark.parametrize(
     ("name", "floor"),
-    {"adult": 0.925, "bank": 0.933, "credit": 0.779, "magic": 0.924, "amazon": 0.862}.items(),
+    [
+        *{"adult": 0.925, "bank": 0.933, "credit": 0.779, "magic": 0.924, "amazon": 0.862}.items(),
+        ("flights", 0.85),
+        ("storms", 0.92),
+    ],
 )
 @pytest.mark.slow
 def test_tables(score, name, floor):

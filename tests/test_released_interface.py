@@ -85,3 +85,5 @@ def fields(tmp_path_factory):
 @pytest.mark.parametrize(("result", "names"), released("fields"))
 def test_released_fields_remain(fields, result, names):
     assert set(names) <= set(fields[result])
+    if isinstance(frame := fields[result], pd.DataFrame) and result not in ("rounds", "lineage"):
+        assert [name for name in names if frame[name].isna().all()] in ([], ["validation_auc"])

@@ -31,7 +31,7 @@ def test_an_update_is_nearly_a_fit_to_all_the_rows(tmp_path, options):
     assert updated.predict_proba(test).mean() == pytest.approx(test.y.mean(), abs=0.015)
     listed = set(updated.tables["shop"].shop.dropna())
     assert set(model.tables["shop"].shop.dropna()) <= listed
-    assert "shop=s3" in updated.coefficients or len(listed) >= options["max_levels"]
+    assert "s3" in listed and "s3" not in set(model.tables["shop"].shop)
     assert updated.training.rows == len(old) + len(new)
     assert_identical(fit(new, init=path), updated)
     assert_identical(fsauc_dist.load(path), model)  # It was not changed.

@@ -39,7 +39,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Train ranking models by maximising AUC, on data far larger than memory."""
+    """Train ranking models, judged by AUC, on data far larger than memory."""
 
 
 def _shown(message: object) -> str:
