@@ -203,7 +203,7 @@ class ModelKeywords:
         "auto", "N", "Rows kept on the workers for growing tables.", "auto", _whole(100, 2**40)
     )
     max_levels: int | str = _option(
-        "auto", "N", "The most levels listed for a column.", "auto", _whole(1, 10**6), shapes=True
+        "auto", "N", "The most levels listed for a column.", "auto", _whole(1, 2**22), shapes=True
     )
     knots: int = _option(0, "N", "Spline knots for each number column.", "", _KNOTS, shapes=True)
     max_fpr: float | None = _option(None, "RATE", "Refine for the AUC up to this rate.", "", _RATE)

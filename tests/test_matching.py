@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsauc_dist import FsaucError, FsaucWarning, evaluate, fit
-from fsauc_dist.data.columns import hash_text
-from fsauc_dist.data.matching import by_value
+from fsauc_dist.data.matching import by_value, hash_text
 from tests.helpers import numbers
 
 EXACT = {"solver": "exact", "refine": 0}

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array, jit, jit_in_place
+from fsauc_dist.core.jit import Array, jit, jit_in_place, prefetch
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SPACE, _PLUS, _MINUS, _POINT, _ZERO = b" +-.0"
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @jit_in_place
@@ -102,7 +101,7 @@ class KeyIndex:
         bits = (4 * len(keys) + 1).bit_length()
         # Keys that all fit are their own hashes, and never collide.
         fit = keys.max(initial=0) < 2**bits
-        self._hash = (np.uint64(1), np.uint64(0)) if fit else (_MIXER, np.uint64(64 - bits))
+        self._hash = (np.uint64(1), np.uint64(0)) if fit else (_GOLDEN, np.uint64(64 - bits))
         self._keys, self._slots = keys.astype(np.int64), np.full(2**bits, -1, np.int32)
         _insert(self._keys, self._slots, *self._hash)
 
@@ -132,3 +131,31 @@ def _find(wanted: Array, keys: Array, slots: Array, mixer: np.uint64, shift: np.
             slot = (slot + np.uint64(1)) & mask
             places[i] = slots[slot]
     return places
+
+
+@jit
+def numbered(keys: Array) -> tuple[Array, Array]:
+    """Number the distinct keys as they appear. Gives each key's number, and each one's first row.
+
+    >>> [x.tolist() for x in numbered(np.array([7, 3, 7], np.int64))]
+    [[0, 1, 0], [0, 1]]
+    """
+    bits, count = 4, 0
+    while 1 << bits < 2 * len(keys):
+        bits += 1
+    shift, mask = np.uint64(64 - bits), np.uint64((1 << bits) - 1)
+    slots = np.zeros(1 << bits, np.int32)  # One more than a key's number, or 0 if empty
+    numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
+    distinct = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        coming = keys[min(i + 16, len(keys) - 1)]
+        prefetch(slots, np.int64(np.uint64(coming) * _GOLDEN >> shift))
+        slot = np.uint64(keys[i]) * _GOLDEN >> shift
+        while slots[slot] and distinct[slots[slot] - 1] != keys[i]:
+            slot = (slot + np.uint64(1)) & mask
+        if not slots[slot]:
+            distinct[count], firsts[count] = keys[i], i
+            count += 1
+            slots[slot] = count
+        numbers[i] = slots[slot] - 1
+    return numbers, firsts[:count]

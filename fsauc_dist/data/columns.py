@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from fsauc_dist.core import hashing
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.matching import TRUTH, plain_decimal
 from fsauc_dist.data.vectors import Vectors
@@ -340,21 +339,6 @@ def bytes_as_text(array: pa.Array) -> pa.Array:
         array.type
     )
     return array.cast(pa.large_binary()).view(pa.large_string()) if is_bytes else array
-
-
-def hash_text(array: pa.Array, by_value: bool = False) -> Array:
-    """A stable 64-bit hash of each string, or of what it spells. A missing one has the hash 0."""
-    if by_value and np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
-        array = pc.utf8_normalize(array, "NFKC")
-    _, offsets, data = array.buffers()
-    width = np.int64 if array.type == pa.large_string() else np.int32
-    bounds = np.frombuffer(
-        offsets or bytes(8), width, len(array) + 1, array.offset * width().nbytes
-    )
-    hashes = hashing.hash_text(bounds, np.frombuffer(data or b"", np.uint8), by_value)
-    if array.null_count:
-        hashes[array.is_null().to_numpy(zero_copy_only=False)] = 0
-    return hashes
 
 
 def without_dictionary(array: pa.Array) -> pa.Array:

@@ -4,21 +4,25 @@ A row's *owner* is its group or, with no groups, the row itself and its exact co
 `privacy.storable_levels` decides from these counts which levels a model may list.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, ColumnError, hash_text
+from fsauc_dist.core.hashing import numbered
+from fsauc_dist.core.jit import Array, jit
+from fsauc_dist.data.columns import Batch, ColumnError, Kind, kind_of
+from fsauc_dist.data.matching import hash_text
 from fsauc_dist.data.reader import Chunk, Reader, row_hashes
 
 SHARED = 0  # in place of a level's one owner
 MOST_COPIES = 20  # More equal rows than these are not one person's.
-_SCHEMA = pa.schema({"level": pa.large_string(), "rows": pa.int64(), "owner": pa.uint64()})
+_SCHEMA = pa.schema(
+    {"level": pa.large_string(), "hash": pa.int64(), "rows": pa.int64(), "owner": pa.uint64()}
+)
 
 
 @dataclass(frozen=True)
@@ -26,25 +30,37 @@ class LevelCounts:
     """One column's levels or tokens in some training rows. It is bounded in size, and merges."""
 
     most: int  # levels that a model would list
-    table: pa.Table = field(default_factory=_SCHEMA.empty_table)  # level, rows and owner
+    table: pa.Table = field(default_factory=_SCHEMA.empty_table)  # a row for each level
     values: int = 0  # Cells or tokens, for sizing a hashed table
     readable: bool = True  # False if the column holds bytes that are not text
 
     def __len__(self) -> int:
         return len(self.table)
 
+    def __iter__(self) -> Iterator[str | None]:
+        return iter(self.table["level"].to_pylist())
+
     def merge(self, *others: "LevelCounts") -> "LevelCounts":
-        """The commonest levels, first. Four times `most` stay, as later rows may reorder them."""
+        """Four times `most` levels stay, as later rows may change which are the commonest."""
         parts = self, *others
         joined = pa.concat_tables([part.table for part in parts])
-        levels = joined["level"].combine_chunks().dictionary_encode(null_encoding="encode")
-        codes, size = levels.indices.to_numpy(), len(levels.dictionary)
-        rows = np.bincount(codes, joined["rows"].to_numpy(), size).astype(np.int64)
-        owners = sole_owners(codes, joined["owner"].to_numpy(), size)
-        table = pa.table([levels.dictionary, rows, owners], schema=_SCHEMA)
-        table = table.take(np.argsort(-rows, kind="stable")[: 4 * self.most])
+        hashes, rows, owners = (joined[name].to_numpy() for name in ("hash", "rows", "owner"))
+        numbers, firsts = numbered(hashes)
+        rows = np.bincount(numbers, rows, len(firsts)).astype(np.int64)
+        columns = hashes[firsts], rows, sole_owners(numbers, owners, len(firsts))
+        table = pa.table([joined["level"].take(firsts), *columns], schema=_SCHEMA)
         values, readable = sum(p.values for p in parts), all(p.readable for p in parts)
-        return LevelCounts(self.most, table, values, readable)
+        return LevelCounts(self.most, table, values, readable).commonest(4 * self.most)
+
+    def commonest(self, count: int) -> "LevelCounts":
+        """Only so many of the levels, in their order. Of equally common ones, the first stay."""
+        if len(self) <= count:
+            return self
+        rows = self.table["rows"].to_numpy()
+        least = np.partition(rows, -count)[-count]
+        tied = rows == least
+        kept = (rows > least) | (tied & (np.cumsum(tied) <= count - np.count_nonzero(rows > least)))
+        return replace(self, table=self.table.filter(kept))
 
     @property
     def spelling(self) -> str:
@@ -58,54 +74,75 @@ def count_levels(
     chunk: Chunk, names: Iterable[str], reader: Reader, most: int
 ) -> dict[str, LevelCounts]:
     """These columns' levels in the chunk's training rows."""
-    counts, found, rare = {}, {}, np.zeros(len(chunk), bool)
+    counts, coded, rare = {}, {}, np.zeros(len(chunk), bool)
     for name in names:
         try:
-            levels, places, codes = _coded(chunk.batch, name, ~chunk.held_out)
+            coded[name] = column = _Coded.of(chunk.batch, name, ~chunk.held_out)
         except ColumnError:
             counts[name] = LevelCounts(most, readable=False)
             continue
-        rows = np.bincount(codes, minlength=len(levels))
-        found[name] = levels, places, codes, rows
-        if (few := rows <= MOST_COPIES)[rows > 0].any():
-            rare[places[few.take(codes)]] = True
-    owners, index = chunk.split_key + np.uint64(1), np.flatnonzero(rare)  # so that no key is SHARED
-    if reader.group is None and len(index):  # Only rare levels can be those of a row's copies.
-        owners[index] = row_hashes(chunk.take(index).batch, reader.features) + chunk.positive[index]
-    for name, (levels, places, codes, rows) in found.items():
-        judged: Any = slice(None) if reader.group else rare[places] if len(index) else index
-        sole = sole_owners(codes[judged], owners[places[judged]], len(rows))
-        table = pa.table([levels, rows, sole], schema=_SCHEMA).filter(rows > 0)
+        if (few := column.rows <= MOST_COPIES)[column.rows > 0].any():
+            rare[column.places.compress(few.take(column.codes))] = True
+    owners = chunk.split_key + np.uint64(1)  # so that no key is SHARED
+    if reader.group is None and rare.any():  # Only rare levels can be those of a row's copies.
+        index = np.flatnonzero(rare)
+        words = {name: c.words[index] for name, c in coded.items() if c.words is not None}
+        others = [name for name in reader.features if name not in words]
+        batch = replace(chunk.batch, table=chunk.batch.table.select(others).take(index))
+        owners[index] = row_hashes(batch, reader.features, words) + chunk.positive[index]
+    for name, column in coded.items():
+        sole = sole_owners(column.codes, owners[column.places], len(column.rows))
+        table = pa.table([column.levels, column.hashes, column.rows, sole], schema=_SCHEMA)
+        table = table if column.rows.all() else table.filter(column.rows > 0)
         counts[name] = LevelCounts(most, table, len(chunk.batch.flat(name)[1]))
     return counts
 
 
-def _coded(batch: Batch, name: str, wanted: Array) -> tuple[pa.Array, Array, Array]:
-    """The column's distinct levels, and the row and the level's number of each of its values.
+class _Coded(NamedTuple):
+    """A column's distinct levels, and its values as their numbers."""
 
-    A token counts once in a row, however often the row's list repeats it.
-    """
-    indptr, values = batch.flat(name)
-    values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
-    encoded = values.dictionary_encode()
-    codes = encoded.indices.cast(pa.int32()).fill_null(len(encoded.dictionary)).to_numpy()
-    met = np.flatnonzero(np.bincount(codes))
-    distinct = encoded.dictionary.take(pa.array(met, mask=met == len(encoded.dictionary)))
-    # Two values may have one spelling, as NaN and null do.
-    text = batch.text(name, distinct).cast(pa.large_string()).dictionary_encode("encode")
-    numbers = np.zeros(len(encoded.dictionary) + 1, np.int32)
-    numbers[met] = text.indices.to_numpy()
-    places, codes = np.arange(len(batch)), numbers.take(codes)
-    if indptr is not None:
-        pairs = np.unique(places.repeat(np.diff(indptr)) * len(numbers) + codes)
-        places, codes = np.divmod(pairs, len(numbers))
-    kept = slice(None) if wanted.all() else wanted[places]
-    return text.dictionary, places[kept], codes[kept]
+    levels: pa.Array
+    hashes: Array  # by level, like the next
+    rows: Array
+    places: Array  # By value, its row. A token counts once in a row, however often it is repeated.
+    codes: Array  # by value
+    words: Array | None  # For text, each row's hash, which `row_hashes` then need not make again
+
+    @classmethod
+    def of(cls, batch: Batch, name: str, wanted: Array) -> "_Coded":
+        indptr, values = batch.flat(name)
+        values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
+        is_text = kind_of(values.type) is Kind.TEXT
+        # A number is slow to spell, so each distinct one is spelled once.
+        values = values if is_text else values.dictionary_encode()
+        words = batch.map_text(name, values, hash_text, name if is_text else None)
+        codes, firsts = numbered(words.view(np.int64))
+        levels, places = batch.text(name, values.take(firsts)), np.arange(len(batch))
+        if indptr is not None:
+            pairs = np.unique(places.repeat(np.diff(indptr)) * len(firsts) + codes)
+            places, codes = np.divmod(pairs, max(len(firsts), 1))
+        if not wanted.all():
+            places, codes = places[wanted[places]], codes[wanted[places]]
+        hashes, rows = words[firsts].view(np.int64), np.bincount(codes, minlength=len(firsts))
+        by_row = words if is_text and indptr is None else None
+        return cls(levels.cast(pa.large_string()), hashes, rows, places, codes, by_row)
 
 
+def within_total(counts: Mapping[str, LevelCounts], total: int) -> dict[str, LevelCounts]:
+    """At most so many levels in all. Small columns keep theirs, and the others share the rest."""
+    most = total
+    for k, size in enumerate(sorted(map(len, counts.values()))):
+        if size > (most := total // (len(counts) - k)):
+            break
+        total -= size
+    return {name: column.commonest(most) for name, column in counts.items()}
+
+
+@jit
 def sole_owners(levels: Array, owners: Array, size: int) -> Array:
     """By level, the one owner of all its rows, or SHARED."""
-    sole = np.full(size, SHARED, np.uint64)
-    sole[levels] = owners
-    sole[levels[owners != sole[levels]]] = SHARED
+    sole, met = np.zeros(size, np.uint64), np.zeros(size, np.bool_)
+    for i in range(len(levels)):
+        differs = met[levels[i]] and sole[levels[i]] != owners[i]
+        sole[levels[i]], met[levels[i]] = np.uint64(SHARED) if differs else owners[i], True
     return sole

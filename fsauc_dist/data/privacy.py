@@ -5,6 +5,7 @@ would give that owner's label away, and a knot at the largest salary would give 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -22,8 +23,8 @@ _LARGE_WEIGHT = 20
 
 def storable_levels(
     name: str, counts: LevelCounts, sample: Sequence[Chunk], reader: Reader, counted: bool = False
-) -> dict[str | None, int]:
-    """The rows of each level or token that two owners had, and of missing, which is no one's.
+) -> LevelCounts:
+    """The counts of the levels or tokens that two owners had, and of missing, which is no one's.
 
     `sample` is of the training rows. With `counted` weights, a row stands for as many as it weighs.
     """
@@ -38,8 +39,7 @@ def storable_levels(
         heavy = chunk[chunk.weight > 1].batch
         levels = heavy.text(name, heavy.flat(name)[1]).cast(pa.large_string())
         private &= ~pc.is_in(table["level"], levels).to_numpy()
-    table = table.filter(~private)
-    return dict(zip(table["level"].to_pylist(), table["rows"].to_pylist(), strict=True))
+    return replace(counts, table=table.filter(~private))
 
 
 def _equal_by_chance(sample: Sequence[Chunk], features: list[str], name: str) -> bool:

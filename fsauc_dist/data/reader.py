@@ -1,6 +1,6 @@
 """Reading partitions as labelled, weighted rows, the same rows each time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Protocol
@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from fsauc_dist.core import hashing
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, Kind, bytes_as_text, hash_text, kind_of
+from fsauc_dist.data.columns import Batch, Kind, bytes_as_text, kind_of
 from fsauc_dist.data.labels import Labels
+from fsauc_dist.data.matching import hash_text
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.errors import FsaucError
@@ -158,10 +159,15 @@ def digest(batches: Iterable[Batch]) -> int:
     return sum(int(row_hashes(b, b.table.schema.names).sum()) for b in batches) % 2**63
 
 
-def row_hashes(batch: Batch, columns: Iterable[str]) -> Array:
-    hashes = np.zeros(len(batch), np.uint64)
+def row_hashes(
+    batch: Batch, columns: Iterable[str], known: Mapping[str, Array] | None = None
+) -> Array:
+    """A hash of each row's values. The hashes of some text columns may be `known` already."""
+    known = known or {}
+    hashes = np.zeros(max([len(batch), *map(len, known.values())]), np.uint64)
     for name in columns:
-        hashing.absorb(hashes, _words(batch, name, batch.table[name]))
+        words = known[name] if name in known else _words(batch, name, batch.table[name])
+        hashing.absorb(hashes, words)
     return hashes
 
 

@@ -34,7 +34,7 @@ class RowSample:
         taken, count = offered & (priority < self.rate), int(np.count_nonzero(offered))
         if not taken.any():
             return replace(self, offered=self.offered + count)
-        own = _compact(chunk.take(np.flatnonzero(taken)))
+        own = compact(chunk.take(np.flatnonzero(taken)))
         size = own.batch.table.get_total_buffer_size()
         return self.merge(RowSample(self.limit, self.rate, [own], [priority[taken]], count, size))
 
@@ -66,7 +66,7 @@ class RowSample:
         return RowSample(self.limit, rate, chunks, priorities, self.offered, size)
 
 
-def _compact(chunk: Chunk) -> Chunk:
+def compact(chunk: Chunk) -> Chunk:
     """Without the dictionary entries that its rows do not use."""
     table = chunk.batch.table.replace_schema_metadata()
     for k, dtype in enumerate([] if is_plain(table.schema) else table.schema.types):

@@ -9,7 +9,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.rows import Rows, near_bounds, no_terms
 from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.tables.gains import FOLDS
-from fsauc_dist.tables.sample import Piece
+from fsauc_dist.tables.sample import KeptRows
 from fsauc_dist.tables.shard import RECENCY, UNDATED, Shard
 from fsauc_dist.tables.split import Split
 from fsauc_dist.terms.binning import Binning
@@ -96,7 +96,7 @@ class Coder:
         return replace(self.unsplit, cuts=np.empty(0))
 
 
-def code_rows(coder: Coder, start: int, stop: int, *pieces: Piece) -> Shard:
+def code_rows(coder: Coder, start: int, stop: int, *pieces: KeptRows) -> Shard:
     """These rows, counted from the first piece's first."""
     parts = []
     for chunk in (chunk for piece in pieces for chunk in piece.chunks):

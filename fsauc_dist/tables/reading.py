@@ -1,23 +1,25 @@
 """From a data set to its shards, in one read of the features."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import islice, pairwise
+from itertools import pairwise
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.census import Census, count_labels
-from fsauc_dist.data.levels import LevelCounts
+from fsauc_dist.data.levels import LevelCounts, within_total
 from fsauc_dist.data.privacy import are_counts, storable_levels
 from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.engines.base import Handle
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.tables.coder import Coder, code_rows
-from fsauc_dist.tables.sample import Sampling, Survey, read_piece, survey_of
+from fsauc_dist.tables.sample import Sampling, Survey, read_partitions, survey_of
 from fsauc_dist.tables.store import Store, lane_of
 from fsauc_dist.terms.encoding import batch_rows
 from fsauc_dist.training.dataset import Partitioned
@@ -26,7 +28,8 @@ from fsauc_dist.training.run import Run
 SHARD_VALUES, MOST_ROWS, LEAST_ROWS = 64_000_000, 8_000_000, 20_000  # in all the shards
 _VALUES_A_SHARD, _MOST_SHARDS = 4_000_000, 256
 _SHOWN_VALUES, _VALIDATION_ROWS, _REFERENCE_ROWS = 2_000_000, 100_000, 10_000
-_MOST_PIECES = 1024
+MOST_LEVELS, SHARD_LEVELS = 2**22, 50_000  # in all the columns, and in a column of the shards
+_MOST_PIECES, _SURVEYS_A_TASK = 1024, 6
 
 
 def runs(count: int, most: int) -> list[range]:
@@ -104,10 +107,16 @@ class Reading:
         """Whether a row stands for as many as its weight."""
         return self.reader.group is None and are_counts(self.sample, self.sampling.columns)
 
-    def storable_levels(self, name: str, counts: LevelCounts) -> dict[str | None, int]:
-        """The rows of each level that the model may list, the commonest first."""
-        rows = storable_levels(name, counts, self.sample, self.reader, self.counted)
-        return dict(islice(rows.items(), self.sampling.most_levels))
+    def storable_levels(self, name: str, counts: LevelCounts) -> LevelCounts:
+        """The commonest of the levels that the model may list."""
+        storable = storable_levels(name, counts, self.sample, self.reader, self.counted)
+        return storable.commonest(self.sampling.most_levels)
+
+    @cached_property
+    def levels(self) -> dict[str, LevelCounts]:
+        """Those of each category, within the budget for all of them."""
+        counted = self.survey.levels.items()
+        return within_total({n: self.storable_levels(n, c) for n, c in counted}, MOST_LEVELS)
 
     @cached_property
     def owners(self) -> Array:
@@ -171,15 +180,19 @@ def _census(run: Run, data: Partitioned, reader: Reader) -> Census:
 
 
 def _read(run: Run, partitions: list[Any], sampling: Sampling) -> tuple[list[Handle], Survey]:
+    """The kept rows stay on the workers, which also merge their surveys a few at a time."""
     engine, groups = run.engine, runs(len(partitions), _MOST_PIECES)
     run.progress.phase("reading", len(groups), "parts")
-    shared, pieces = engine.share(sampling), []
+    shared, pieces = engine.share(sampling), list[Handle]()
 
-    def calls() -> Any:
-        for numbers in groups:
-            own = (partitions[k] for k in numbers)
-            pieces.append(engine.submit(read_piece, shared, list(numbers), *own))
-            yield (pieces[-1],)
-            run.progress.advance(1)
+    def calls() -> Iterator[tuple[Handle, ...]]:
+        for first in range(0, len(groups), _SURVEYS_A_TASK):
+            reads = [
+                engine.submit(read_partitions, shared, list(ks), *(partitions[k] for k in ks))
+                for ks in groups[first : first + _SURVEYS_A_TASK]
+            ]
+            pieces.extend(engine.submit(getitem, read, 0, urgent=True) for read in reads)
+            yield tuple(reads)
+            run.progress.advance(len(reads))
 
     return pieces, reduce(Survey.merge, engine.map(survey_of, calls()))

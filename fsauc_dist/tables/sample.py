@@ -1,16 +1,19 @@
 """The first read of a table model: what it learns of every row, and the rows that it keeps."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
-import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.levels import LevelCounts, count_levels
+from fsauc_dist.data.levels import LevelCounts, count_levels, within_total
 from fsauc_dist.data.reader import Chunk, Reader, fingerprint
-from fsauc_dist.data.row_sample import RowSample
+from fsauc_dist.data.row_sample import RowSample, compact
 from fsauc_dist.data.sources.base import Partition
+
+_COUNTED_LEVELS = 2**23  # in all the columns. Beyond this, the rarest are forgotten.
+_MERGED_AT_ONCE = 64  # batches
 
 
 @dataclass(frozen=True)
@@ -52,83 +55,65 @@ class Survey:
     digests: dict[int, int] = field(default_factory=dict)
     kept: Sequence[int] = ()  # rows, in each piece
 
-    def merge(self, other: "Survey") -> "Survey":
-        levels = {n: own.merge(other.levels[n]) for n, own in self.levels.items() if other.levels}
-        longest = sorted([*self.orders.items(), *other.orders.items()], key=lambda x: len(x[1]))
+    def merge(self, *others: "Survey") -> "Survey":
+        parts = self, *others
+        counted = [part.levels for part in parts if part.levels]
+        levels = {n: LevelCounts.merge(*(c[n] for c in counted)) for n in next(iter(counted), ())}
+        orders = sorted((x for part in parts for x in part.orders.items()), key=lambda x: len(x[1]))
         return Survey(
-            self.sample.merge(other.sample),
-            self.validation.merge(other.validation),
-            self.levels | other.levels | levels,
-            dict(longest),
-            self.weights + other.weights,
-            (self.fingerprint + other.fingerprint) % 2**63,
-            self.digests | other.digests,
-            [*self.kept, *other.kept],
+            reduce(RowSample.merge, (part.sample for part in parts)),
+            reduce(RowSample.merge, (part.validation for part in parts)),
+            within_total(levels, _COUNTED_LEVELS),
+            dict(orders),
+            np.sum([part.weights for part in parts], axis=0),
+            sum(part.fingerprint for part in parts) % 2**63,
+            {k: digest for part in parts for k, digest in part.digests.items()},
+            [rows for part in parts for rows in part.kept],
         )
 
 
 @dataclass(frozen=True)
-class Piece:
+class KeptRows:
     """The rows kept from some partitions. They wait on the worker until the codes are settled."""
 
     chunks: list[Chunk]
-    survey: Survey
 
-    def __sizeof__(self) -> int:
+    def __sizeof__(self) -> int:  # Dask spills by this.
         return sum(chunk.batch.table.nbytes + 26 * len(chunk) for chunk in self.chunks)
 
 
-def survey_of(piece: Piece) -> Survey:
-    return piece.survey
-
-
-def read_piece(sampling: Sampling, numbers: list[int], *partitions: Partition) -> Piece:
-    kept, total = [], Survey()
-    counts = {name: [LevelCounts(sampling.most_levels)] for name in sampling.categories}
+def read_partitions(
+    sampling: Sampling, numbers: list[int], *partitions: Partition
+) -> tuple[KeptRows, Survey]:
+    kept, surveys = [], [Survey()]
     for number, partition in zip(numbers, partitions, strict=True):
         for chunk in sampling.chunks(number, partition):
-            chunk, found = _surveyed(sampling, chunk)
-            total = total.merge(replace(found, levels={}))
-            for name, levels in found.levels.items():
-                counts[name].append(levels)
-                if sum(map(len, counts[name])) > 16 * sampling.most_levels + 2**16:
-                    counts[name] = [LevelCounts.merge(*counts[name])]
-            kept += [chunk] if len(chunk) else []
-    merged = {name: LevelCounts.merge(*own) for name, own in counts.items()}
-    return Piece(kept, replace(total, levels=merged, kept=[sum(map(len, kept))]))
+            chunk, survey = _surveyed(sampling, chunk)
+            kept += [compact(chunk)] if len(chunk) else []
+            surveys.append(survey)
+            if len(surveys) > _MERGED_AT_ONCE:
+                surveys = [Survey.merge(*surveys)]
+    return KeptRows(kept), replace(Survey.merge(*surveys), kept=[sum(map(len, kept))])
+
+
+def survey_of(*reads: tuple[KeptRows, Survey]) -> Survey:
+    return Survey.merge(*(survey for _, survey in reads)) if reads[1:] else reads[0][1]
 
 
 def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
     """The rows to keep, and what all of them show."""
-    found = Survey(
-        fingerprint=fingerprint(
-            chunk.batch, chunk.positive, sampling.reader.digested or sampling.columns
-        ),
-        digests=chunk.digests,
-    )
-    chunk, training = _with_dictionaries(chunk, sampling.categories), ~chunk.held_out
-    levels = count_levels(chunk, sampling.categories, sampling.reader, sampling.most_levels)
-    for name, counts in levels.items():
-        if (array := chunk.batch.table[name]).type.ordered and counts.readable:
-            found.orders[name] = chunk.batch.text(name, array.dictionary).to_pylist()
+    reader, batch, training = sampling.reader, chunk.batch, ~chunk.held_out
+    levels = count_levels(chunk, sampling.categories, reader, sampling.most_levels)
+    ordered = (n for n in levels if getattr(batch.table[n].type, "ordered", False))
     priority, cls = sampling.priority(chunk), chunk.positive.view(np.uint8)
-    weight = chunk.weight * training
-    found = replace(
-        found,
-        levels=levels,
-        sample=found.sample.add(chunk, priority / sampling.shown[cls], training),
-        validation=found.validation.add(chunk, priority / sampling.validated[cls], ~training),
-        weights=np.array([np.bincount(cls, weight, 2), np.bincount(cls, weight**2, 2)]),
+    weight, empty = chunk.weight * training, Survey()
+    survey = Survey(
+        empty.sample.add(chunk, priority / sampling.shown[cls], training),
+        empty.validation.add(chunk, priority / sampling.validated[cls], ~training),
+        levels,
+        {n: batch.text(n, batch.table[n].dictionary).to_pylist() for n in ordered if levels[n]},
+        np.array([np.bincount(cls, weight, 2), np.bincount(cls, weight**2, 2)]),
+        fingerprint(batch, chunk.positive, reader.digested or sampling.columns),
+        chunk.digests,
     )
-    return chunk[training & (priority < sampling.kept[cls])], found
-
-
-def _with_dictionaries(chunk: Chunk, names: Iterable[str]) -> Chunk:
-    """Their text is then kept, counted and matched once."""
-    table = chunk.batch.table
-    arrays = dict(zip(table.schema.names, table.columns, strict=True))
-    for name in names:
-        array = arrays[name]
-        array = array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
-        arrays[name] = array.dictionary_encode()
-    return replace(chunk, batch=replace(chunk.batch, table=pa.record_batch(arrays), memo=None))
+    return chunk[training & (priority < sampling.kept[cls])], survey

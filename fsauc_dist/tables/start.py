@@ -24,7 +24,7 @@ from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
 from fsauc_dist.tables.coder import Standardiser
 from fsauc_dist.tables.ladder import Ladder, curve_rungs, level_rungs
-from fsauc_dist.tables.reading import Reading
+from fsauc_dist.tables.reading import MOST_LEVELS, SHARD_LEVELS, Reading
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.binning import Binning, NumberBinning, spread
 from fsauc_dist.terms.calendar import Weekday
@@ -44,7 +44,7 @@ _MONOTONE_SEGMENTS = 16
 
 
 def most_levels(options: Options) -> int:
-    automatic = 200 if options.terms == "steps" else 50_000
+    automatic = 200 if options.terms == "steps" else MOST_LEVELS
     return automatic if options.max_levels == "auto" else int(options.max_levels)
 
 
@@ -105,7 +105,9 @@ def new_start(reading: Reading) -> Start:
 
     tokens = [name for name, kind in selection.categories.items() if kind == "tokens"]
     lists = selection.among([*tokens, *selection.vectors])
-    profile = profile_of(reading.sample, reading.reader, lists, most_levels(options))
+    profile = profile_of(
+        reading.sample, reading.reader, lists, min(most_levels(options), SHARD_LEVELS)
+    )
     listed = design(lists, profile, 0, partial(_hash_bits, options), reading.storable_levels)
     tables = [Table((axis,)) for axis in (*lines, *others)] + listed.tables
     tables.sort(key=lambda table: (table.form is not Form.DENSE, not table.axes[0].measured))
@@ -173,7 +175,8 @@ def _category(
         and not crossed
     ):
         return Hashed(name, _hash_bits(options, len(met)), False, met.spelling)
-    rows = reading.storable_levels(name, met)
+    listed = reading.levels[name].commonest(SHARD_LEVELS)
+    rows = dict(zip(listed, listed.table["rows"].to_pylist(), strict=True))
     known = Matcher(rows)
     grouped = (level for group in (options.bins or {}).get(name, ()) for level in group)
     if unmet := [level for level in grouped if known.find(level) < 0]:

@@ -1,6 +1,6 @@
 """From a profile of the columns to their encoding."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def design(
     profile: Profile,
     knots: int,
     hash_bits: Callable[[int], int],
-    storable: Callable[[str, LevelCounts], Collection[str | None]],
+    storable: Callable[[str, LevelCounts], LevelCounts],
 ) -> Encoding:
     """Columns that turn out to be unusable are added to `selection.left_out`.
 

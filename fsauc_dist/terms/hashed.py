@@ -10,7 +10,8 @@ from scipy import sparse as sp
 
 from fsauc_dist.core.hashing import buckets
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch, Kind, hash_text, is_missing, kind_of, without_dictionary
+from fsauc_dist.data.columns import Batch, Kind, is_missing, kind_of, without_dictionary
+from fsauc_dist.data.matching import hash_text
 from fsauc_dist.terms.axis import Axis, Form, Language, Marks, NotExportable, counted, mark
 
 

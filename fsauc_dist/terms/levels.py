@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse as sp
 
 from fsauc_dist.core.jit import Array
@@ -45,26 +44,13 @@ class Levels(Axis):
         return super().term_name(label) if label is None else f"{self.name}={label}"
 
     @cached_property
-    def _exact(self) -> pa.Array:
-        return pa.array(self.levels, pa.large_string())
-
-    @cached_property
     def _matcher(self) -> Matcher:
         return Matcher(self.levels)
 
     def with_levels(self, levels: Iterable[str | None]) -> Axis:
-        fresh = [level for level in in_order(levels) if self._matcher.find(level) < 0]
+        ordered = in_order(levels)
+        fresh = [*compress(ordered, self._matcher.places(pa.array(ordered, pa.large_string())) < 0)]
         return replace(self, levels=self.levels + fresh) if fresh else self
-
-    def _find(self, text: pa.Array) -> Array:
-        found = pc.index_in(text, value_set=self._exact, skip_nulls=False)
-        if not found.null_count:
-            return found.to_numpy()
-        cells = found.fill_null(-1).to_numpy().copy()
-        others = text.filter(cells < 0).dictionary_encode(null_encoding="encode")
-        matches = np.array([*map(self._matcher.find, others.dictionary.to_pylist())])
-        cells[cells < 0] = matches[others.indices.to_numpy()]
-        return cells
 
     def _cells(self, batch: Batch, marks: Marks) -> tuple[Array | None, Array]:
         indptr, values = batch.flat(self.column)
@@ -72,7 +58,10 @@ class Levels(Axis):
             raise batch.error(
                 self.column, "holds lists", "Give each row one value, as in training."
             )
-        cells, missing = batch.map_text(self.column, values, self._find, self), is_missing(values)
+        cells, missing = (
+            batch.map_text(self.column, values, self._matcher.places, self),
+            is_missing(values),
+        )
         mark(marks, self.column, "missing", missing, indptr)
         mark(marks, self.column, "unseen", (cells < 0) & ~missing, indptr)
         return indptr, cells
@@ -90,4 +79,5 @@ class Levels(Axis):
 
 
 def in_order(levels: Iterable[str | None]) -> list[str | None]:
-    return sorted(levels, key=lambda level: (level is None, level))
+    """Ascending, with missing last."""
+    return pa.array(list(levels), pa.large_string()).sort().to_pylist()

@@ -11,8 +11,9 @@ import pandas as pd
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import roc_in_memory
-from fsauc_dist.data.columns import Batch, hash_text, is_missing
+from fsauc_dist.data.columns import Batch, is_missing
 from fsauc_dist.data.levels import MOST_COPIES
+from fsauc_dist.data.matching import hash_text
 from fsauc_dist.data.privacy import is_shared
 from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.row_sample import column
