@@ -22,7 +22,7 @@ from benchmarks import synthetic
 from benchmarks.measure import in_fresh_process, peak_memory, print_row, timed
 from fsauc_dist.engines.dask import embedded_dask
 from fsauc_dist.engines.local import local_engine
-from fsauc_dist.linear.plan import make_plan
+from fsauc_dist.training.plan import make_plan
 
 ALONE = {"refine": 0, "passes": 1}
 

@@ -24,7 +24,7 @@ from fsauc_dist.model.scorer import Scorer
 from fsauc_dist.options import Location, Options
 from fsauc_dist.scoring.drift import psi_by_bin
 from fsauc_dist.storage import StorageOptions
-from fsauc_dist.tables.reading import SHARD_VALUES
+from fsauc_dist.tables.params import SHARD_VALUES
 from fsauc_dist.train import train
 from fsauc_dist.training.dataset import Dataset
 from fsauc_dist.training.run import Run, show_progress

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fsauc_dist
-from fsauc_dist.linear.plan import BOTH, make_plan
-from fsauc_dist.linear.windows import _ranks
+from fsauc_dist.training.plan import BOTH, make_plan
+from fsauc_dist.training.windows import _ranks
 from tests.helpers import assert_identical, numbers, write
 
 

@@ -26,9 +26,6 @@ VERSION_PROBE = (
     "__import__('importlib.util').util.find_spec('fsauc_dist')"
     " and __import__('fsauc_dist').__version__"
 )
-# The first partitions come back one by one, so that what they show can guide later tasks.
-_SINGLES = 64
-_FAN_IN = 8
 
 
 @dataclass(frozen=True)
@@ -154,11 +151,16 @@ class Engine(ABC):
         function: Callable[..., Any],
         calls: Iterable[tuple[Any, ...]],
         hints: Callable[[Any], tuple[Any, ...]] = lambda total: (),
+        *,
+        singles: int = 64,
+        fan_in: int = 8,
     ) -> Any:
         """Merge the calls' results with their `merge` method.
 
         Each call also gets the `hints` from the total so far, which is at first None. They come
-        at no fixed time, so they may save work but must not change the result.
+        at no fixed time, so they may save work but must not change the result. The first
+        `singles` results come back one by one, to give hints early. Workers merge the others, in
+        groups of `fan_in`.
 
         The tree's shape depends only on the number of calls, so that the total is the same, bit
         for bit, on any engine.
@@ -167,8 +169,8 @@ class Engine(ABC):
 
         def subtrees() -> Iterator[tuple[Handle, int]]:
             leaves = (self.submit(function, *args, *hints(total)) for args in calls)
-            yield from ((leaf, 1) for leaf in islice(leaves, _SINGLES))
-            while group := list(islice(leaves, _FAN_IN)):
+            yield from ((leaf, 1) for leaf in islice(leaves, singles))
+            while group := list(islice(leaves, fan_in)):
                 yield self.submit(_merge, *group, urgent=True), len(group)
 
         for part in self._in_order(subtrees()):

@@ -11,12 +11,12 @@ and a dual variable α. It takes m stages of n₀ rows each. Stage k makes prima
 
 One stage, from Parquet to weights, passes through these files:
 
-    plan.py     deals the partitions to stages, as windows
-    stages.py   sends each window to a worker
-    windows.py  decodes it and, in the first pass, measures it (statistics.py)
-    block.py    scales its rows (precondition.py), and shuffles them
-    solver.py   has the schedule of η and r, and averages the iterates
-    kernel.py   takes the steps
+    training/plan.py     deals the partitions to stages, as windows
+    stages.py            sends each window to a worker, which runs a task of windows.py
+    training/windows.py  reads its rows, which the first pass also measures (statistics.py)
+    block.py             scales them (precondition.py), and shuffles them
+    solver.py            has the schedule of η and r, and averages the iterates
+    kernel.py            takes the steps
 """
 
 import math

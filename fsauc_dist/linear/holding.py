@@ -12,8 +12,8 @@ from fsauc_dist.data.row_sample import coalesced
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.data.sources.memory import HeldPartition
 from fsauc_dist.engines.base import Engine, Handle
-from fsauc_dist.linear.plan import GOLDEN
 from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.training.plan import GOLDEN
 
 PILOT_BYTES = 128 * 2**20  # of decoded rows
 _MOST_PARTITIONS = 512

@@ -12,10 +12,11 @@ import numpy as np
 from fsauc_dist.engines.base import Handle
 from fsauc_dist.linear import windows
 from fsauc_dist.linear.fitting import Fitting
-from fsauc_dist.linear.plan import Round, Window, make_plan
 from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.settings import may_overfit
 from fsauc_dist.linear.solver import Solver
+from fsauc_dist.training.plan import Round, Window, make_plan
+from fsauc_dist.training.windows import WindowReader
 
 _LARGEST_PREPARED = 512 * 2**20  # A larger window is decoded by the task that steps through it.
 _MOST_AHEAD = 24  # The kernel cannot keep more decoders than this busy.
@@ -33,8 +34,8 @@ def run_stages(fit: Fitting) -> None:
         run.progress.note(f"For {why}, the stages read the data {reads:.2g} times.")
     run.progress.phase("training", sum(sizes), "rows", done=sum(sizes[: state.rounds]))
 
-    reading = pilot.reader(run.dataset.reader), pilot.measures, settings.block_rows
-    context = windows.Context(stepping, *reading, not pilot.measured, pilot.census.exact)
+    reader = WindowReader(pilot.reader(run.dataset.reader), settings.block_rows, pilot.census.exact)
+    context = windows.Context(stepping, reader, pilot.measures, not pilot.measured)
     tasks, clock = _ReadAhead(fit, plan, run.engine.share(context)), time.perf_counter()
     for number in range(state.rounds, len(plan)):
         # The driver keeps the state: a chain of futures would replay from row 0 if a worker died.

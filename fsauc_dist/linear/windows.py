@@ -1,20 +1,20 @@
 """A worker's share of a stage: decoding a window into blocks, and stepping through them."""
 
-import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.reader import Chunk, Reader, changed
+from fsauc_dist.data.reader import Chunk
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.linear.block import Block, BlockBuilder
-from fsauc_dist.linear.plan import BOTH, GOLDEN, Piece, Window
 from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.solver import Solver, StageResult
 from fsauc_dist.linear.statistics import Measures, Statistics, StatisticsBuilder, Thresholds
+from fsauc_dist.training.plan import Window
+from fsauc_dist.training.windows import WindowReader
 
 Advance = tuple[Any, list[StageResult], Statistics | None]
 
@@ -35,11 +35,9 @@ class Context:
     """What stays fixed through the stages. It is sent to each worker once."""
 
     stepping: Stepping
-    reader: Reader
+    windows: WindowReader
     measures: Measures
-    block_rows: int
     measuring: bool  # Whether the first pass measures the rows that it decodes
-    exact_counts: bool
 
 
 @dataclass(frozen=True)
@@ -72,87 +70,22 @@ def stream(context: Context, state: Any, task: Assignment, *parts: Partition) ->
 
 class _Decoder:
     def __init__(self, context: Context, task: Assignment, parts: Iterable[Partition]) -> None:
-        self._context, self._task, self._builder = context, task, None
-        self._parts = dict(zip(dict.fromkeys(task.window.partitions), parts, strict=True))
+        self._context, self._task, self._parts, self._builder = context, task, parts, None
         if context.measuring and task.window.first_pass:
-            self._builder = StatisticsBuilder(context.reader, context.measures, task.thresholds)
+            reader = context.windows.reader
+            self._builder = StatisticsBuilder(reader, context.measures, task.thresholds)
 
     def statistics(self) -> Statistics | None:
         return self._builder.finish() if self._builder else None
 
     def blocks(self) -> Iterator[Block]:
-        context, stepping, measurer = self._context, self._context.stepping, self._builder
-        rng = np.random.default_rng([context.reader.seed, self._task.key, 1])
-        strands = [_Strand([*map(self._open, pieces)]) for pieces in self._task.window.strands]
-        count = math.ceil(sum(strand.rows for strand in strands) / context.block_rows)
-        for k in range(count):
-            takes = [s.rows * (k + 1) // count - s.rows * k // count for s in strands]
-            builder = BlockBuilder(sum(takes), stepping.run, rng, stepping.coordinates)
-            for strand, rows in zip(strands, takes, strict=True):
-                for chunk in strand.take(rows):
-                    encoded = (
-                        measurer.add(chunk) if measurer else context.measures.rows(chunk.batch)
-                    )
-                    builder.add(encoded, chunk.positive, stepping.weights(chunk))
+        context, stepping = self._context, self._context.stepping
+        measure = self._builder.add if self._builder else None
+        rng = np.random.default_rng([context.windows.reader.seed, self._task.key, 1])
+        for rows, chunks in context.windows.blocks(self._task.window, self._parts, measure):
+            builder = BlockBuilder(rows, stepping.run, rng, stepping.coordinates)
+            for chunk in chunks:
+                encoded = measure(chunk) if measure else context.measures.rows(chunk.batch)
+                builder.add(encoded, chunk.positive, stepping.weights(chunk))
             yield builder.finish()
             del builder
-        for strand in strands:
-            strand.finish()
-
-    def _open(self, piece: Piece) -> tuple[int, Iterator[Chunk]]:
-        """The piece's rows, and their count."""
-        partition, first = self._parts[piece.partition], piece.start == 0
-        chunks: Iterable[Chunk] = self._context.reader.chunks(piece.partition, partition)
-        if not self._context.exact_counts:  # The piece is the same share of the true count.
-            chunks = list(chunks)
-            total = sum(int(np.count_nonzero(~chunk.held_out)) for chunk in chunks)
-            ends = {end: getattr(piece, end) * total // piece.total for end in ("start", "stop")}
-            piece = replace(piece, total=total, **ends)
-        return len(piece), self._rows(piece, chunks, first, partition.place)
-
-    def _rows(
-        self, piece: Piece, chunks: Iterable[Chunk], first: bool, place: str
-    ) -> Iterator[Chunk]:
-        seen = 0
-        for chunk in chunks:
-            of_class = (chunk.positive == piece.cls) | (piece.cls == BOTH)
-            wanted = of_class & ~chunk.held_out
-            if self._builder and first and (held := of_class & chunk.held_out).any():
-                self._builder.add(chunk[held])
-            before, seen = seen, seen + int(np.count_nonzero(wanted))
-            if seen > piece.total:
-                break
-            if len(piece) < piece.total:
-                rank = _ranks(before, seen, piece.total)
-                wanted[wanted] = (piece.start <= rank) & (rank < piece.stop)
-            if wanted.any():
-                yield chunk[wanted]
-        if seen != piece.total:
-            raise changed(place)
-
-
-class _Strand:
-    def __init__(self, pieces: list[tuple[int, Iterator[Chunk]]]) -> None:
-        self.rows = sum(rows for rows, _ in pieces)
-        self._chunks = (chunk for _, chunks in pieces for chunk in chunks)
-        self._left: Chunk | None = None
-
-    def take(self, rows: int) -> Iterator[Chunk]:
-        while rows:
-            chunk = self._left or next(self._chunks)
-            self._left = chunk[rows:] if len(chunk) > rows else None
-            yield chunk[:rows] if self._left else chunk
-            rows -= min(rows, len(chunk))
-
-    def finish(self) -> None:
-        """Run the checks that follow the last row."""
-        for _ in self._chunks:
-            pass
-
-
-def _ranks(first: int, stop: int, total: int) -> Array:
-    """Part of a permutation in which any range of ranks is spread evenly over the rows."""
-    stride = max(round(total * GOLDEN), 1)
-    while math.gcd(stride, total) != 1:
-        stride += 1
-    return (first * stride % total + np.arange(stop - first) * stride) % total

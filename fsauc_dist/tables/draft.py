@@ -16,23 +16,14 @@ from fsauc_dist.tables import sums
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.ladder import Ladder, joined, joined_basis
 from fsauc_dist.tables.lookup import CodedAxis, CodedTable
-from fsauc_dist.tables.metric import Metric
-from fsauc_dist.tables.ridges import tune_ridges, usual_noise
-from fsauc_dist.tables.store import Store
+from fsauc_dist.tables.metric import BlockPreconditioner
+from fsauc_dist.tables.ridges import tune_ridges, usual_dispersion
+from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
 
 _TUNED_PLAIN = 2**18
-
-
-def about_zero(excess: Array, w: Array) -> Array:
-    """G and H as they were at these weights, and any further sums as they are.
-
-    Where a sample overstates a cell's H, that is left: its steps are merely short.
-    """
-    bend = excess[1].clip(0)
-    return np.array([excess[0] + bend * w, bend, *excess[2:]])
 
 
 @dataclass(eq=False)
@@ -45,12 +36,12 @@ class Draft:
     intercept: float
     anchor: tuple[float, float]  # The first intercept, and any old rows' curvature behind it
     rare_rows: float  # The rarer class's weight
-    pull: float  # Σ|G| over the rows last fitted
+    size: float  # Σ|G| over the rows last fitted
     ridge: float | None = None  # for every parameter, if the user has fixed it
-    noise: float = 1.0  # φ, by which the rows are fewer facts than they seem
+    dispersion: float = 1.0  # φ, by which the rows are fewer facts than they seem
     scale: float = 0.5  # of L-BFGS's first step
-    _axes: dict[int, tuple[Axis, CodedAxis]] = field(default_factory=dict)
-    _shared: tuple[list[Table], sums.Tables, Handle] | None = None
+    _axes: dict[int, tuple[Axis, CodedAxis]] = field(default_factory=dict, init=False)
+    _shared: tuple[list[Table], sums.CodedTables, Handle] | None = field(default=None, init=False)
 
     @classmethod
     def of(
@@ -59,7 +50,7 @@ class Draft:
         coder: Coder,
         ladders: list[Ladder],
         anchor: tuple[float, float] | None,
-        shards: Store,
+        shards: ShardStore,
     ) -> "Draft":
         *weights, offsets = shards.total(sums.class_totals)[0].tolist()
         if not all(weights):
@@ -67,21 +58,21 @@ class Draft:
                 "A class has too few rows or groups for training. Split the data less."
             )
         anchor = anchor or (math.log(weights[1] / weights[0]) - offsets / sum(weights), 0.0)
-        pull = 2 * math.prod(weights) / sum(weights)
-        return cls(engine, coder, ladders, anchor[0], anchor, min(weights), pull)
+        size = 2 * math.prod(weights) / sum(weights)
+        return cls(engine, coder, ladders, anchor[0], anchor, min(weights), size)
 
     def record(self) -> dict[str, Any]:
         """What changes in training, for a journal."""
         return {
             "tables": Encoding([one.table for one in self.ladders]),
             "ladders": [vars(one) | {"table": None} for one in self.ladders],
-            "numbers": [self.intercept, self.pull, self.noise, self.scale],
+            "numbers": [self.intercept, self.size, self.dispersion, self.scale],
         }
 
     def restore(self, record: dict[str, Any]) -> None:
         pairs = zip(record["tables"].tables, record["ladders"], strict=True)
         self.ladders = [Ladder(**own | {"table": table}) for table, own in pairs]
-        self.intercept, self.pull, self.noise, self.scale = record["numbers"]
+        self.intercept, self.size, self.dispersion, self.scale = record["numbers"]
 
     @cached_property
     def columns(self) -> dict[str, int]:
@@ -99,7 +90,7 @@ class Draft:
             self._axes[id(axis)] = axis, CodedAxis(column, positions, axis.size, axis.smooth)
         return self._axes[id(axis)][1]
 
-    def arranged(self) -> tuple[sums.Tables, Handle]:
+    def arranged(self) -> tuple[sums.CodedTables, Handle]:
         """Put the ladders in the order of their cells, and share their tables if those changed."""
         plain = self.plain_count
         self.ladders[plain:] = sorted(self.ladders[plain:], key=_place)
@@ -107,7 +98,7 @@ class Draft:
         if not self._shared or [*map(id, tables)] != [*map(id, self._shared[0])]:
             coded = [CodedTable([*map(self.coded, t.axes)], t.kept, t.size) for t in tables]
             terms, tuned = self.coder.plain.terms, sum(map(_is_tuned, self.ladders[plain:]))
-            found = sums.Tables(coded, terms, tuned, terms <= _TUNED_PLAIN)
+            found = sums.CodedTables(coded, terms, tuned, terms <= _TUNED_PLAIN)
             self._shared = tables, found, self.engine.share(found)
         return self._shared[1:]
 
@@ -120,11 +111,11 @@ class Draft:
         """Values by cell, without the intercept's."""
         return np.split(cells, np.cumsum([1, *(one.table.size for one in self.ladders)]))[1:-1]
 
-    def support(self, store: Store) -> Array:
+    def support(self, store: ShardStore) -> Array:
         """By cell: G, H, the user's weights and, if they are counted, the positives'."""
         return np.array(store.total(sums.support, *self.current(), self.coder.counted))
 
-    def add(self, ladders: list[Ladder], store: Store) -> None:
+    def add(self, ladders: list[Ladder], store: ShardStore) -> None:
         """In an update, the old rows did without these tables, and so hold them near zero."""
         self.ladders += ladders
         if self.anchor[1]:
@@ -135,17 +126,16 @@ class Draft:
 
     def solve(
         self,
-        store: Store,
+        store: ShardStore,
         evaluations: int,
         enough: float,
         excess: Array | None = None,
-        doubt: float = 0.0,
     ) -> None:
-        """Fit all the weights together.
+        """Fit all the weights together, by L-BFGS with at most so many `evaluations`.
 
-        If the store's rows are a sample, `excess` is what the others add to the loss by cell, as G
-        and H about weights of zero. `doubt` is the share of each ridge that was due to the
-        sample's noise, and which now only holds the step back.
+        It minimises, in nats, Σ weight·logloss + ½ Σ ridge·θ² + ½ Σ memory·(w − base)², where w =
+        base + basis·θ. If the store's rows are a sample, `excess` is (2, cells): the gradient and
+        Hessian that the other rows add at today's weights.
         """
         shared, ladders = self.arranged()[1], self.ladders
         basis = joined_basis(ladders)
@@ -159,60 +149,65 @@ class Draft:
             joined(ladders, "base", self.anchor[0]),
             joined(ladders, "memory", self.anchor[1]),
         )
-        # Old rows and rows beyond the shards add ½ stiffness · m² − push · m, where m = w − base.
-        stiffness, push, centre = memory, np.zeros_like(memory), start * np.float32(0)
-        if excess is not None:
-            stiffness = memory + excess[1].astype(np.float32)
-            push, centre = (
-                (excess[0] - excess[1] * base).astype(np.float32),
-                start * np.float32(doubt),
+        # The old rows and the excess add ½ precision · m² − slope · m, where m = w − base.
+        precision, slope = memory, np.zeros_like(memory)
+        if excess is not None:  # Where the sample overstates a Hessian, its steps are merely short.
+            more = excess[1].clip(0).astype(np.float32)
+            precision, slope = (
+                memory + more,
+                (excess[0] + more * (basis @ start)).astype(np.float32),
             )
-        held = bool(stiffness.any() or push.any())
+        held = bool(precision.any() or slope.any())
         # Every table can move the old rows' mean score, so that is also held as a whole.
         shares = memory / (memory[0] or 1)
         shares[1 : 1 + self.coder.plain.measurements] = 0
 
-        def evaluate(point: Array, bend: bool = False) -> Any:
-            moved, pulled = basis @ point, penalties * (point - centre)
-            totals, descent, *rest = store.total(sums.gradient, shared, base + moved, bend)
-            loss, self.pull = totals[0] + _dot(pulled, point - centre) / 2, float(totals[1])
+        def evaluate(point: Array, with_hessian: bool = False) -> Any:
+            moved, penalty = basis @ point, penalties * point
+            totals, gradient, *rest = store.total(sums.gradient, shared, base + moved, with_hessian)
+            loss, self.size = totals[0] + _dot(penalty, point) / 2, float(totals[1])
             if held:
                 drift = _dot(shares, moved)
-                loss += _dot(moved, stiffness * moved / 2 - push) + memory[0] * drift**2 / 2
-                descent = descent + push - stiffness * moved - memory[0] * drift * shares
-            return float(loss), pulled - across @ descent, *rest
+                loss += _dot(moved, precision * moved / 2 - slope) + memory[0] * drift**2 / 2
+                gradient = gradient + slope - precision * moved - memory[0] * drift * shares
+            return float(loss), penalty - across @ gradient, *rest
 
-        *known, curvature = evaluate(start, bend=True)
-        means = (curvature + memory / 2) / (curvature[0] + stiffness[0] + np.float32(1e-3))
+        *known, hessian = evaluate(start, with_hessian=True)
+        means = (hessian + memory / 2) / (hessian[0] + precision[0] + np.float32(1e-3))
         means[: 1 + self.coder.plain.measurements] = 0
-        metric = Metric(ladders, basis, curvature + stiffness).inverse(penalties, across @ means)
+        preconditioner = BlockPreconditioner(ladders, basis, hessian + precision).inverse(
+            penalties, across @ means
+        )
         point, self.scale = descend(
-            evaluate, start, (known[0], known[1]), metric, self.scale, evaluations, enough
+            evaluate, start, (known[0], known[1]), preconditioner, self.scale, evaluations, enough
         )
         self.intercept = self.anchor[0] + float(point[0])
         parts = np.split(point, np.cumsum([1, *(len(one.parameters) for one in ladders)]))[1:-1]
-        for k, (own, bends) in enumerate(zip(parts, self.by_ladder(curvature), strict=True)):
-            ladders[k].parameters, ladders[k].curvature = own, bends
+        for k, (own, hessians) in enumerate(zip(parts, self.by_ladder(hessian), strict=True)):
+            ladders[k].parameters, ladders[k].curvature = own, hessians
             ladders[k] = ladders[k].tied() if ladders[k].sign else ladders[k]
 
-    def fold_sums(self, store: Store) -> tuple[list[Ladder], Array]:
+    def fold_sums(self, store: ShardStore) -> tuple[list[Ladder], Array]:
         """The ladders that are small enough, and G and H by fold for their cells."""
         tables, plain = self.arranged()[0], self.plain_count
         (found,) = store.total(sums.by_fold, *self.current())
         return self.ladders[0 if tables.plain_folded else plain : plain + tables.folded], found
 
-    def tune(self, store: Store, only: list[Ladder] | None = None) -> None:
+    def tune(self, store: ShardStore, only: list[Ladder] | None = None) -> None:
         if self.ridge is None and (found := self.fold_sums(store))[0]:
             ladders, by_fold = found
             tuned = [one in (only or ladders) for one in ladders]
             cells = np.repeat(tuned, [one.table.size for one in ladders])
-            tune_ridges([*compress(ladders, tuned)], by_fold[cells], self.noise)
+            tune_ridges([*compress(ladders, tuned)], by_fold[cells], self.dispersion)
 
-    def measure_noise(self, store: Store) -> None:
-        """Before any fit can hide it."""
-        self.noise = usual_noise(self.fold_sums(store)[1])
+    def measure_dispersion(self, store: ShardStore) -> None:
+        """Measure φ from the folds' gradients, and scale the first ridges by it.
+
+        This comes before the first fit, which would learn repeated rows by heart and so hide them.
+        """
+        self.dispersion = usual_dispersion(self.fold_sums(store)[1])
         for ladder in self.ladders:
-            ladder.ridges = ladder.ridges * self.noise
+            ladder.ridges = ladder.ridges * self.dispersion
 
 
 def _dot(a: Array, b: Array) -> float:

@@ -8,13 +8,13 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import logistic
 from fsauc_dist.tables.shard import Shard
 from fsauc_dist.tables.split import CHECK
-from fsauc_dist.tables.sums import Tables
+from fsauc_dist.tables.sums import CodedTables
 
 
 def draw(
     shard: Shard,
     number: int,
-    tables: Tables,
+    tables: CodedTables,
     w: Array,
     rate: float,
     seed: list[int],
@@ -27,8 +27,7 @@ def draw(
     rows are left out, unless they are asked for. With `periods`, those are the folds.
     """
     scores = tables.scores(shard, w)
-    pull = np.abs(logistic(scores, shard.positive, shard.weight)[1])
-    chance = np.minimum(rate * (pull + np.float32(pull.sum() / (10 * len(pull) + 1))), 1)
+    chance = draw_chances(shard, scores, rate)
     lots = np.random.default_rng([*seed, number]).random(len(shard), np.float32)
     index = np.flatnonzero((lots < chance) & (checks | (shard.fold != CHECK)))
     drawn = shard.take(index)
@@ -36,9 +35,15 @@ def draw(
     return replace(drawn, weight=drawn.weight / chance[index], score=scores[index])
 
 
+def draw_chances(shard: Shard, scores: Array, rate: float) -> Array:
+    """`rate` · (|G| + a tenth of its mean), and at most 1."""
+    sizes = np.abs(logistic(scores, shard.positive, shard.weight)[1])
+    return np.minimum(rate * (sizes + np.float32(sizes.sum() / (10 * len(sizes) + 1))), 1)
+
+
 def check_rows(shard: Shard, number: int) -> Shard:
     return shard.take(np.flatnonzero(shard.fold == CHECK))
 
 
-def scored(shard: Shard, number: int, tables: Tables, w: Array) -> tuple[Array, Array, Array]:
+def scored(shard: Shard, number: int, tables: CodedTables, w: Array) -> tuple[Array, Array, Array]:
     return tables.scores(shard, w), shard.positive, shard.weight

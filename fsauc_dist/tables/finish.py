@@ -1,5 +1,7 @@
 """The last touches to a fitted draft: what a value never met gets, and true probabilities."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
@@ -7,15 +9,27 @@ from scipy.special import expit
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import BIN_SCORES
-from fsauc_dist.tables import sums
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder, ordered_cells
-from fsauc_dist.tables.store import Store
+from fsauc_dist.tables.stages import Stages
 from fsauc_dist.terms.axis import Form
 from fsauc_dist.terms.quantity import Quantity
 
 _SLOPE_SPREAD = 0.05  # How far a well-regularised fit's slope is expected to be from 1
+_UNLISTED_ROWS = 30  # that say as much as the average row does
 _EVERY_ROW = 0.9999  # A share, but for rounding
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A draft whose weights are final, and whose ladders' `earlier` count all the rows."""
+
+    draft: Draft
+    total: float  # rows, as those count them
+    slope: float  # by which its scores are still to be multiplied
+    scores: Array  # (2, bins): each class's weight by score, from which the intercept is set
+    stages: Stages | None = None  # if the weights are the streams'
+    forgotten: int = 0  # cells, for the budget
 
 
 def held_out_slope(scores: Array, positive: Array, weight: Array) -> float:
@@ -29,13 +43,14 @@ def held_out_slope(scores: Array, positive: Array, weight: Array) -> float:
     return float(1 + (slope - 1) * precision / (precision + _SLOPE_SPREAD**-2))
 
 
-def centre(draft: Draft, rows: list[Array], total: float) -> None:
+def centre(draft: Draft, total: float) -> None:
     """Let a value that training never met score as the average row does.
 
     It adds nothing from any cross, so its column's own table also makes up for their means. Rows
     that have a cell keep their scores.
     """
     ladders, lost = draft.ladders, dict[str, float]()
+    rows = [ladder.earlier[:, 0] for ladder in ladders]
     for ladder, own in zip(ladders, rows, strict=True):
         if len(ladder.table.axes) > 1 and len(ladder.parameters):
             mean = ladder.weights @ own / total
@@ -50,6 +65,8 @@ def centre(draft: Draft, rows: list[Array], total: float) -> None:
         if learnt and own.any():
             mean = ladder.weights @ own / own.sum()
             mean += lost.get(axis.name, 0) * (own.sum() > _EVERY_ROW * total)
+            # Rows with a level too rare to list have already shown what an unseen one should get.
+            mean *= _UNLISTED_ROWS / (_UNLISTED_ROWS + max(_EVERY_ROW * total - own.sum(), 0))
             unmet = (own == 0) & (ladder.memory == 0)
             if ladder.sign or isinstance(axis, Quantity):  # Cells with no rows keep their place.
                 unmet[ordered_cells(table)] = False
@@ -61,10 +78,10 @@ def _shift(draft: Draft, ladder: Ladder, by_cell: Array, mean: float) -> None:
     draft.intercept += float(mean)
 
 
-def calibrated_intercept(draft: Draft, shards: Store, slope: float) -> float:
+def calibrated_intercept(fitted: Fitted) -> float:
     """With it the mean probability is the class rate."""
-    scales = draft.coder.class_scales
-    counts = shards.total(sums.score_histograms, *draft.current())[0] / scales[:, None]
+    draft, slope, scales = fitted.draft, fitted.slope, fitted.draft.coder.class_scales
+    counts = fitted.scores / scales[:, None]
     scores = BIN_SCORES - np.log(scales[1] / scales[0])
     rare = int(counts.sum(axis=1).argmin())
 

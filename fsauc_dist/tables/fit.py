@@ -1,35 +1,34 @@
-"""A model made of tables: read → shards → rounds → all the shards' rows → stages → calibrate."""
+"""The fit of a model made of tables, phase by phase. docs/method.md has the method.
+
+1. One read counts the levels, and keeps a bounded sample of the rows on the workers: the shards.
+2. Rounds on the shards choose the tables and their ridges, and fit them by L-BFGS.
+3. If the shards hold every row and level, one last fit on them ends the training.
+4. Otherwise stages of streams learn every weight from all the rows. Where the shards are a small
+   share of the data, more rounds first search for crosses in what the streams read.
+"""
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.core.losses import BIN_SCORES
 from fsauc_dist.core.roc import roc_in_memory
-from fsauc_dist.tables import draws, finish, prune, stages
-from fsauc_dist.tables.draft import Draft, about_zero
+from fsauc_dist.tables import draws, finish, params, prune, sums
+from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.grow import Grower
-from fsauc_dist.tables.ladder import Ladder, cross_rungs
 from fsauc_dist.tables.model import finished_model
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.shard import Shard
+from fsauc_dist.tables.stages import Stages, Streamed, stage_bounds
 from fsauc_dist.tables.steps import Stepper
-from fsauc_dist.tables.store import Store
+from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.training.run import History, Run, Trained
 
-_ROUNDS = 3  # The first fits each column's own table. A fourth would add little for its time.
-# A draw has `_RATE` rows for each unit of Σ|G|, which is about twice the rare class, and some more.
-_RATE, _MORE_ROWS = 2.5, 30_000
-_TUNINGS, _EVALUATIONS = 3, 4  # of the first round's ridges, and of the loss between them
-_MOST_EVALUATIONS = 100
-# In nats, for each unit of Σ|G|: a step that ends a fit, and a cross's least gain on random
-# folds and on periods, which are a sterner test
-_ENOUGH, _LEAST_GAIN, _DATED_GAIN = 2e-4, 8e-5, 2e-5
-_UPDATE_GAIN = 4.0  # nats. Each update is another chance for a cross to gain by luck.
-_A_KNOT = 0.02  # nats
 # The other columns of every model's history
 _UNMEASURED = "held_out_auc", "validation_auc", "step_size", "radius", "loss", "gap"
 
@@ -39,16 +38,15 @@ def fit_tables(run: Run) -> Trained:
 
 
 @dataclass
-class State:
-    """With the draft, it is enough to resume."""
+class Position:
+    """How far the fit has come. With the draft and the streams' sums, it is enough to resume."""
 
-    rounds: int = 0  # finished
-    grown: bool = False
-    settled: bool = False  # Whether the tables are final, and fitted to all the shards' rows
+    rounds: int = 0  # finished on the shards
+    grown: bool = False  # Whether that was the last of them
+    settled: bool = False  # Whether the shards' last fit is done
     slope: float = 1.0  # of the check rows' labels on their scores
-    support: Array | None = None  # of the final tables, over the shards
-    stages: int = 0  # finished
-    excess: list[Array] = field(default_factory=list)  # The stages' sums
+    support: Array | None = None  # See `Draft.support`. It is of the shards' last fit.
+    searches: int | None = None  # The rounds finished on the streams, once those have begun
     history: History = field(default_factory=list)
 
 
@@ -63,187 +61,239 @@ class Trainer:
         self.draft = Draft.of(run.engine, coder, start.ladders, start.anchor, self.shards)
         if options.l2 != "auto":
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
-        size = self.draft.pull
-        self.enough = _ENOUGH * size
+        self.enough = params.ENOUGH * self.draft.size
         # Gains are divided by the dispersion, so they are in nats of the sample. So is their bar.
-        sample_size = size / prepared.reading.ratio
-        self.least_gain = max(0.5, sample_size * (_DATED_GAIN if self.dated else _LEAST_GAIN))
-        self.rate = _RATE + _MORE_ROWS / size
-        held = [coder.undated(chunk) for chunk in prepared.reading.validation]
-        self.validation = Shard.concatenate(held) if held else None
+        share = params.LEAST_DATED_GAIN if self.dated else params.LEAST_GAIN
+        self.least_gain = max(0.5, share * self.draft.size / prepared.reading.ratio)
+        self.rate = params.DRAW_RATE + params.MORE_DRAWN_ROWS / self.draft.size
         order = {"tables": 5, "pairs": 2}.get(options.terms, 1)
-        self.max_order = (
-            order if options.max_order == "auto" or order == 1 else int(options.max_order)
-        )
+        chosen = options.max_order != "auto" and order > 1
+        self.max_order = int(options.max_order) if chosen else order
         self.cutting = options.terms == "steps" and not run.dataset.init
-        self.rounds = _ROUNDS if self.cutting or self.max_order > 1 else 1
-        self.stages = stages.planned(prepared.reading)
-        self.state, self._clock = State(), time.perf_counter()
+        self.rounds = params.ROUNDS if self.cutting or self.max_order > 1 else 1
+        self.stages = Stages(prepared.reading, prepared.wide_coder) if prepared.streams else None
+        sparse = self.max_order > 1 and prepared.reading.ratio >= params.SEARCHED_RATIO
+        self.searches = params.STREAMED_ROUNDS * sparse
+        self.at, self._clock = Position(), time.perf_counter()
+        self.streamed: Streamed | None = None
 
     def train(self) -> Trained:
-        run, draft = self.run, self.draft
+        run, reading = self.run, self.prepared.reading
         if saved := run.journal.load("journal"):
-            self.state = State(**saved["state"])
-            draft.restore(saved["draft"])
-        state = self.state
-        run.progress.phase("growing tables", self.rounds, "rounds", done=state.rounds)
-        while not state.grown:
+            self._restore(saved)
+        at = self.at
+        done = at.rounds + (at.searches or 0)
+        run.progress.phase("growing tables", self.rounds + self.searches, "rounds", done=done)
+        while not at.grown:
             gained = self._round()
-            state.rounds += 1
-            state.grown = state.rounds == self.rounds or not gained
-            if gained:
-                self._record({"round": state.rounds})
-                row = state.history[-1]
-                run.progress.note(
-                    f"Round {state.rounds}: {row['tables']:,} tables of {row['cells']:,} cells, "
-                    f"held-out AUC {row['held_out_auc']:.4f}"
-                )
-            self._save()
-            run.progress.advance(1)
-        if not state.settled:
+            at.rounds += 1
+            at.grown = at.rounds == self.rounds or not gained
+            self._end_round(self.draft if gained else None, self._checked())
+        if not at.settled:
             self._settle()
-            state.settled = True
+            at.settled = True
             self._save()
-        if self.stages:
-            run.progress.phase("streaming all the rows", self.stages, "stages", done=state.stages)
-        while state.stages < self.stages:
-            stages.run_stage(
-                draft,
-                self.prepared.reading,
-                self.shards,
-                state.excess,
-                state.stages,
-                self.enough,
-            )
-            state.stages += 1
-            self._record({})
-            self._save()
-            run.progress.advance(1)
-        model = finished_model(run, self.prepared, draft, state.slope, self._rows(), state.history)
-        reading = self.prepared.reading
+        fitted = self._stream(self.stages) if self.stages else self._on_shards()
+        model = finished_model(run, self.prepared, fitted, at.history)
         held_rows, fingerprint = reading.survey.validation.offered, reading.survey.fingerprint
         return Trained(model, reading.reference, reading.validation, held_rows, fingerprint)
 
-    def _rows(self) -> Array:
-        """By cell, the user's weights, and for steps the positives'."""
-        assert self.state.support is not None
-        beyond = [own[2:] for own in self.state.excess if len(own) > 2]
-        return np.sum([self.state.support[2:], *beyond], axis=0).clip(0)
+    def _draw(self, last: bool = False, periods: bool = False) -> ShardStore:
+        """A sample of the shards for one round. The `last` has the check rows too.
 
-    def _draw(self, last: bool = False, periods: bool = False) -> Store:
-        """Periods judge the crosses. The first round measures how far rows repeat each other."""
-        draft, number = self.draft, self.state.rounds
+        After the first round, the folds of dated rows are `periods`.
+        """
+        draft, number = self.draft, self.at.rounds
         most = max(self.prepared.reading.limit / 4, 200_000)
-        rate = min(self.rate, most / max(draft.pull, 1e-9))
+        rate = min(self.rate, most / max(draft.size, 1e-9))
         seed = [self.run.options.seed, number + last]
         periods |= self.dated and number > 0
         return self.shards.map(draws.draw, *draft.current(), rate, seed, last, periods)
 
-    def _round(self) -> bool:
-        """Say whether it found anything."""
-        draft, options, number = self.draft, self.run.options, self.state.rounds
-        drawn = self._draw()
-        if self.cutting:
-            stepper = Stepper(
-                draft,
-                self.shards,
-                options,
-                self.prepared.start.ordered,
-                self.prepared.reading.ratio,
-            )
-            (stepper.exchange if number else stepper.add)(drawn, self.enough)
-            return True
-        least_gain = max(self.least_gain, _UPDATE_GAIN if self.run.dataset.init else 0)
-        limits = self.max_order, least_gain, self.dated
-        grower = Grower(draft, self._crossable(), *limits, options.seed)
-        if not number:
-            self._first_round(drawn, grower)
-        elif found := grower.searched(drawn, number):
-            draft.add([Ladder.of(x.table, cross_rungs(x.table, x.ridge)) for x in found], drawn)
-            draft.solve(drawn, 6, self.enough)
-        else:
-            return False
-        prune.drop_idle(draft, self.least_gain * draft.noise / 2)
-        return True
-
-    def _first_round(self, drawn: Store, grower: Grower) -> None:
-        """Each column's own table with its ridges, and the crosses that the user named."""
-        draft, options = self.draft, self.run.options
-        if self.run.dataset.init:  # What the old model gets wrong would be taken for noise.
-            draft.solve(drawn, _MOST_EVALUATIONS, self.enough)
-        draft.measure_noise(drawn)
-        # Ridges tuned on an unfinished fit come out too high, which only later rounds make up for.
-        draft.solve(drawn, _EVALUATIONS * (4 if self.rounds == 1 else 1), self.enough)
-        if options.crosses and not self.run.dataset.init:
-            named = [[draft.columns[name] for name in cross] for cross in options.crosses]
-            found = grower.named(self._draw(), named)
-            draft.ladders += [Ladder.of(own.table, own.ridge, named=True) for own in found]
-            draft.solve(drawn, _EVALUATIONS, self.enough)
-        for _ in range(_TUNINGS):
-            # Where old rows count, changes are small, and ridges would rise until none was learnt.
-            if options.terms != "steps" and not (self.run.dataset.init and options.decay):
-                draft.tune(drawn)
-            draft.solve(drawn, _EVALUATIONS, self.enough)
-        season = [one for one in draft.ladders if one.table.name == f"{options.time}.yearday"]
-        if season and self.dated and not self.run.dataset.init:
-            # On random folds, one year's incident would pass for a season.
-            draft.tune(self._draw(periods=True), season)
-            draft.solve(drawn, _EVALUATIONS, self.enough)
-
-    def _crossable(self) -> Array:
+    def _grower(self, draft: Draft) -> Grower:
         """In a cross, a monotone column could turn back, and a frozen one could move."""
         options, dates = self.run.options, self.run.dataset.selection.times
         barred = {*self.prepared.ids, *(options.monotone or ()), *(options.frozen or ())}
         if not self.dated:  # With others these would tell the date, and no fold would show it.
             barred |= {f"{name}.{part}" for name in dates for part in ("monthday", "yearday")}
-        return np.array([own.name not in barred for own in self.draft.coder.binnings], bool)
+        crossable = np.array([own.name not in barred for own in draft.coder.binnings], bool)
+        least_gain = max(self.least_gain, params.UPDATE_GAIN if self.run.dataset.init else 0)
+        limits = crossable, self.max_order, least_gain, self.dated, options.seed
+        return Grower(draft, self._sample, *limits)
+
+    def _round(self) -> bool:
+        """One round on the shards. Returns whether it found anything."""
+        draft, number, drawn = self.draft, self.at.rounds, self._draw()
+        if self.cutting:
+            ordered, ratio = self.prepared.start.ordered, self.prepared.reading.ratio
+            stepper = Stepper(draft, self.shards, self.run.options, ordered, ratio)
+            (stepper.exchange if number else stepper.add)(drawn, self.enough)
+            return True
+        if not number:
+            self._first_round(drawn)
+        elif ladders := self._grower(draft).searched(drawn, number):
+            draft.add(ladders, drawn)
+            draft.solve(drawn, 6, self.enough)
+        else:
+            return False
+        prune.drop_idle(draft, self.least_gain * draft.dispersion / 2)
+        return True
+
+    def _first_round(self, drawn: ShardStore) -> None:
+        """Each column's own table with its ridges, and the crosses that the user named."""
+        draft, options, updating = self.draft, self.run.options, self.run.dataset.init
+        if updating:  # What the old model gets wrong would be taken for noise.
+            draft.solve(drawn, 100, self.enough)
+        draft.measure_dispersion(drawn)
+        # Ridges tuned on an unfinished fit come out too high, which only later rounds make up for.
+        draft.solve(drawn, params.EVALUATIONS * (4 if self.rounds == 1 else 1), self.enough)
+        if options.crosses and not updating:
+            named = [[draft.columns[name] for name in cross] for cross in options.crosses]
+            draft.ladders += self._grower(draft).named(self._draw(), named)
+            draft.solve(drawn, params.EVALUATIONS, self.enough)
+        for _ in range(params.TUNINGS):
+            # Where old rows count, changes are small, and ridges would rise until none was learnt.
+            if options.terms != "steps" and not (updating and options.decay):
+                draft.tune(drawn)
+            draft.solve(drawn, params.EVALUATIONS, self.enough)
+        season = [one for one in draft.ladders if one.table.name == f"{options.time}.yearday"]
+        if season and self.dated and not updating:
+            # On random folds, one year's incident would pass for a season.
+            draft.tune(self._draw(periods=True), season)
+            draft.solve(drawn, params.EVALUATIONS, self.enough)
 
     def _settle(self) -> None:
-        """Cut the model down, and fit it to all the shards' rows, the check rows too."""
-        draft, options, plain = self.draft, self.run.options, self.draft.plain_count
-        # Stages refit the weights on far more rows, after which this slope would not be theirs.
-        refitted = self.stages or self.run.dataset.init
-        if options.offset is None and not refitted and draft.ridge is None:
-            self.state.slope = finish.held_out_slope(*self._checked())
+        """Cut the model down to its budget, and fit it to all the shards' rows, check rows too."""
+        draft, options = self.draft, self.run.options
+        if not self.stages:
+            self.at.slope = self._slope(*self._checked())
         drawn = self._draw(last=True)
-        if not options.knots:
-            draft.ladders[plain:] = [prune.simplified(x, _A_KNOT) for x in draft.ladders[plain:]]
+        if not self.stages:  # The streams may yet find use for every knot and level.
+            prune.simplify(draft, keep_knots=bool(options.knots))
         while prune.within_budget(draft, options.max_tables, options.max_cells):
-            draft.solve(drawn, _EVALUATIONS, self.enough)
-        # The draw takes the steps, and one sum over all the rows puts right what it lacks.
+            draft.solve(drawn, params.EVALUATIONS, self.enough)
+        # The draw takes the steps, and one sum over all the shards puts right what it lacks.
         draft.solve(drawn, 3, self.enough)
-        self.state.support = draft.support(self.shards)
-        excess = about_zero(self.state.support - draft.support(drawn), draft.current()[1])
-        draft.solve(drawn, 5, self.enough / 4, excess)
+        self.at.support = draft.support(self.shards)
+        draft.solve(drawn, 5, self.enough / 4, self.at.support - draft.support(drawn))
+
+    def _on_shards(self) -> finish.Fitted:
+        draft, reading = self.draft, self.prepared.reading
+        assert self.at.support is not None
+        counts = self.at.support[2:].clip(0)[[0, -1]].T * reading.weight_scale
+        for ladder, own in zip(draft.ladders, draft.by_ladder(counts), strict=True):
+            ladder.earlier = ladder.earlier + own
+        finish.centre(draft, total := counts[0, 0] + self.prepared.old_rows)
+        scores = self.shards.total(sums.score_histograms, *draft.current())[0]
+        return finish.Fitted(draft, total, self.at.slope, scores)
+
+    def _stream(self, stages: Stages) -> finish.Fitted:
+        at, options, progress = self.at, self.run.options, self.run.progress
+        if at.searches is None:
+            self.draft, at.searches, at.support = stages.widened(self.draft), 0, None
+        while at.searches < self.searches:
+            at.searches += 1
+            self._search(stages, at.searches)
+
+        streamed = self.streamed = self.streamed or stages.start(self.draft)
+        rows = sum(window.rows for window in stages.windows)
+        progress.phase("streaming all the rows", rows, "rows", done=streamed.rows)
+        for stage_rows, _ in stages.run(self.draft, streamed, stages.windows, stages.passes):
+            row = {"tables": len(streamed.posteriors) - 1, "cells": streamed.cells}
+            self._record(row, stages.fitted(self.draft, streamed) if self._validation else None)
+            self._save()
+            progress.advance(stage_rows)
+
+        draft, self.streamed = stages.fitted(self.draft, streamed), None
+        prune.drop_idle(draft, self.least_gain / 2)
+        prune.simplify(draft, keep_knots=bool(options.knots))
+        while prune.within_budget(draft, options.max_tables, options.max_cells):
+            pass
+        prune.drop_idle_levels(draft)
+        finish.centre(draft, total := streamed.total + self.prepared.old_rows)
+        positive, bins = np.nonzero(streamed.scores)
+        unseen = BIN_SCORES[bins], positive > 0, streamed.scores[positive, bins]
+        slope = self._slope(*unseen) if stages.passes == 1 else 1.0
+        return finish.Fitted(draft, total, slope, streamed.scores, stages, streamed.forgotten)
+
+    def _search(self, stages: Stages, number: int) -> None:
+        """One round on the streams: judge the crosses so far on more rows, and look for others."""
+        draft, seed = self.draft, self.rounds + number
+        streamed, windows = stages.start(draft), stages.searched_windows(number)
+        starts = self._grower(draft).starts(seed)
+        *_, (_, drawn) = stages.run(draft, streamed, windows, starts=starts)
+        fitted = stages.fitted(draft, streamed)
+        for ladder, tuned in zip(draft.ladders, fitted.ladders, strict=True):
+            ladder.ridges = tuned.ridges / fitted.dispersion
+        draft.ladders += self._grower(fitted).searched_in_cells(starts, drawn, seed)
+        positive, bins = np.nonzero(streamed.scores)
+        self._end_round(fitted, (BIN_SCORES[bins], positive > 0, streamed.scores[positive, bins]))
+
+    def _slope(self, scores: Array, positive: Array, weight: Array) -> float:
+        """An offset, a ridge that the user chose and an old model's rows each fix it at 1."""
+        fixed = self.run.options.offset or self.run.dataset.init or self.draft.ridge
+        return 1.0 if fixed else finish.held_out_slope(scores, positive, weight)
 
     def _checked(self) -> tuple[Array, Array, Array]:
-        found = self.checks.map(draws.scored, *self.draft.current()).fetched()
-        scores, positive, weight = map(np.concatenate, zip(*found, strict=True))
+        """The check rows' scores, classes and weights."""
+        parts = self.checks.map(draws.scored, *self.draft.current()).fetched()
+        scores, positive, weight = map(np.concatenate, zip(*parts, strict=True))
         return scores, positive, weight
 
-    def _record(self, row: dict[str, Any]) -> None:
-        draft, held, options = self.draft, self.validation, self.run.options
-        row |= {"tables": len(draft.ladders), "cells": sum(x.table.size for x in draft.ladders)}
-        rows, positives = self.prepared.reading.counts.sum(), self.prepared.reading.counts[1]
-        row |= {"rows": int(rows), "positives": int(positives)} | dict.fromkeys(
-            _UNMEASURED, math.nan
-        )
-        if not self.state.settled:
-            scores, positive, weight = self._checked()
-            if 0 < positive.sum() < len(positive):
-                row["held_out_auc"] = float(
-                    roc_in_memory(scores, positive, weight.astype(float)).auc
-                )
-        if held is not None:
-            scores = draft.arranged()[0].scores(held, draft.current()[1])
-            roc = roc_in_memory(
-                scores, held.positive, held.weight.astype(float), options.max_fpr or 1.0
+    def _end_round(self, draft: Draft | None, held_out: tuple[Array, Array, Array]) -> None:
+        """A round that found nothing has no draft, and no line in the history."""
+        if draft:
+            scores, positive, weight = held_out
+            both = 0 < positive.sum() < len(positive)
+            auc = roc_in_memory(scores, positive, weight.astype(float)).auc if both else math.nan
+            number = len(self.at.history) + 1
+            tables, cells = len(draft.ladders), sum(one.table.size for one in draft.ladders)
+            row = {"round": number, "tables": tables, "cells": cells, "held_out_auc": float(auc)}
+            self._record(row, draft)
+            self.run.progress.note(
+                f"Round {number}: {tables:,} tables of {cells:,} cells, held-out AUC {auc:.4f}"
             )
+        self._save()
+        self.run.progress.advance(1)
+
+    @cached_property
+    def _sample(self) -> Array:
+        """The codes of some training rows, (columns, rows)."""
+        coder = self.prepared.coder.undated
+        return np.hstack([coder(chunk).codes for chunk in self.prepared.reading.reference])
+
+    @cached_property
+    def _validation(self) -> Shard | None:
+        coder = self.prepared.wide_coder.undated
+        held = [*map(coder, self.prepared.reading.validation)]
+        return Shard.concatenate(held) if held else None
+
+    def _record(self, row: dict[str, Any], draft: Draft | None) -> None:
+        counts, max_fpr = self.prepared.reading.counts, self.run.options.max_fpr
+        row |= {"rows": int(counts.sum()), "positives": int(counts[1])}
+        row |= {name: row.get(name, math.nan) for name in _UNMEASURED}
+        if draft and (held := self._validation):
+            draft = replace(draft, coder=self.prepared.wide_coder)
+            scores = draft.arranged()[0].scores(held, draft.current()[1])
+            roc = roc_in_memory(scores, held.positive, held.weight.astype(float), max_fpr or 1.0)
             row["validation_auc"] = roc.auc
-            row |= {"validation_partial_auc": roc.partial_auc} if options.max_fpr else {}
+            row |= {"validation_partial_auc": roc.partial_auc} if max_fpr else {}
         before, self._clock = self._clock, time.perf_counter()
-        self.state.history.append(row | {"seconds": self._clock - before})
+        self.at.history.append(row | {"seconds": self._clock - before})
 
     def _save(self) -> None:
-        record = {"state": vars(self.state), "draft": self.draft.record()}
-        self.run.journal.update(record, self.state.history, self.rounds + self.stages)
+        record: dict[str, Any] = {"state": vars(self.at), "draft": self.draft.record()}
+        record["streamed"] = self.streamed and self.streamed.record()
+        stages = len(stage_bounds(len(self.stages.windows))) if self.stages else 0
+        self.run.journal.update(record, self.at.history, self.rounds + self.searches + stages)
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        state = saved["state"]
+        if stages := state.pop("stages", 0):  # Format 3 had stages of another kind.
+            del state["history"][-stages:]
+        state.pop("excess", None)
+        self.at = Position(**state)
+        if self.at.searches is not None:
+            self.draft = replace(self.draft, coder=self.prepared.wide_coder)
+        self.draft.restore(saved["draft"])
+        self.streamed = saved.get("streamed") and Streamed.restored(saved["streamed"])

@@ -1,78 +1,111 @@
 """One round's search for tables: where the workers' chains start, and which finds are kept."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fsauc_dist.core.hashing import numbered
 from fsauc_dist.core.jit import Array
 from fsauc_dist.tables.draft import Draft
-from fsauc_dist.tables.ladder import Ladder
-from fsauc_dist.tables.search import Brief, Cuts, Proposal, named_cross, search
-from fsauc_dist.tables.store import Store
+from fsauc_dist.tables.ladder import Ladder, cross_rungs
+from fsauc_dist.tables.search import Brief, Proposal, first_cells, named_cross, search
+from fsauc_dist.tables.store import ShardStore
+from fsauc_dist.tables.whole_cells import CellDraw, Cuts
+from fsauc_dist.terms.table import Table
 
 _SEARCHES = 4  # tasks, however many workers there are
 # Chains in each. With many rare rows they run long, so there is only about one for each column.
 _CHAINS, _LONG_CHAINS, _MANY_ROWS = 6, (2, 4), 30_000
+_SAME_CELLS = 0.02  # The share of its cells by which a table may differ from its twin
 _MOST_TABLES, _LEAST_SHARE = 48, 0.02  # in a round, and of its best gain
 
 
 @dataclass(frozen=True)
 class Grower:
     draft: Draft
+    sample: Array  # (columns, rows): some codes, on which tables are compared
     crossable: Array  # by column
     max_order: int
     least_gain: float
     dated: bool
     seed: int
 
-    def named(self, draws: Store, crosses: list[list[int]]) -> list[Proposal]:
-        return self._proposals(draws, named_cross, crosses, 0)
+    def named(self, draws: ShardStore, crosses: list[list[int]]) -> list[Ladder]:
+        proposals = self._proposals(named_cross, [(c, *draws.handles) for c in crosses], 0)
+        return [Ladder.of(x.table, x.ridge, named=True) for x in proposals]
 
-    def searched(self, draws: Store, number: int) -> list[Proposal]:
+    def starts(self, number: int) -> list[Cuts | None]:
         """Half of the chains start from a column, and half from a table, each by its worth."""
         if np.count_nonzero(self.crossable) < 2:
             return []
         rng, worths = np.random.default_rng([self.seed, number]), self._worths()
         parents = [(one, worth) for one, worth in worths.items() if len(one.table.axes) > 1]
-        columns = self._chances(worths)
         starts: list[Cuts | None] = [None]
         long = int(np.clip(np.count_nonzero(self.crossable) // _SEARCHES, *_LONG_CHAINS))
-        count = _SEARCHES * (_CHAINS if self.draft.pull < _MANY_ROWS else long) - 1
-        bare = _drawn(rng, columns, round(count / 2) if parents else count)
-        starts += [{int(column): np.empty(0)} for column in bare]
-        for k in _drawn(rng, np.sqrt([worth for _, worth in parents]), count - len(bare)):
+        count = _SEARCHES * (_CHAINS if self.draft.size < _MANY_ROWS else long) - 1
+        bare = _drawn(rng, self._chances(worths), round(count / 2) if parents else count)
+        for column in bare.tolist():
+            starts.append({column: first_cells(self.draft.coder.binnings[column], rng)})
+        for k in _drawn(rng, np.sqrt([worth + 1 for _, worth in parents]), count - len(bare)):
             axes = [*map(self.draft.coded, parents[k][0].table.axes)]
             axes = [axes[j] for j in rng.permutation(len(axes))[: self.max_order - 1]]
             starts.append({a.column: _cells(a.positions, a.size, a.smooth) for a in axes})
-        shares = [starts[k::_SEARCHES] for k in range(_SEARCHES)]
-        found = sorted(self._proposals(draws, search, shares, number), key=lambda p: p.gain)
-        found = list({proposal.table.name: proposal for proposal in found}.values())
-        return [p for p in found[::-1] if p.gain > _LEAST_SHARE * found[-1].gain][:_MOST_TABLES]
+        return starts
+
+    def searched(self, draws: ShardStore, number: int) -> list[Ladder]:
+        """On the shards, every chain has the whole draw."""
+        starts = self.starts(number)
+        calls = [(starts[k::_SEARCHES], *draws.handles) for k in range(_SEARCHES) if starts]
+        proposals = self._best(self._proposals(search, calls, number))
+        return [Ladder.of(x.table, cross_rungs(x.table, x.ridge)) for x in proposals]
+
+    def searched_in_cells(
+        self, starts: list[Cuts | None], draws: list[CellDraw], number: int
+    ) -> list[Ladder]:
+        """On the streams, each chain is a task, with whole cells of its own start."""
+        rows = (replace(x.rows, fold=x.rows.period) if self.dated else x.rows for x in draws)
+        pairs = zip(starts, rows, strict=True)
+        calls = [([start], self.draft.engine.share(own)) for start, own in pairs if len(own)]
+        proposals = self._best(self._proposals(search, calls, number))
+        return [Ladder.of(x.table, x.ridge / self.draft.dispersion) for x in proposals]
 
     def _proposals(
-        self, draws: Store, task: Callable[..., list[Proposal]], each: list[Any], number: int
+        self, task: Callable[..., list[Proposal]], calls: list[tuple[Any, ...]], number: int
     ) -> list[Proposal]:
+        """Each call is what its task looks for, and then its rows."""
         draft, engine = self.draft, self.draft.engine
-        chances = self._chances(self._worths())
-        brief = Brief(
-            chances, self.max_order, self.least_gain, self.dated, draft.ridge, draft.noise
-        )
+        limits = self.max_order, self.least_gain, self.dated, draft.ridge, draft.dispersion
+        brief = Brief(self._chances(self._worths()), *limits)
         binnings = engine.share(draft.coder.binnings)
-        calls = [
+        handles = [
             engine.submit(
-                task,
-                binnings,
-                brief,
-                own,
-                [self.seed, number, k],
-                *draws.handles,
-                lane=k % engine.workers,
+                task, binnings, brief, own, [self.seed, number, k], *rows, lane=k % engine.workers
             )
-            for k, own in enumerate(each)
+            for k, (own, *rows) in enumerate(calls)
         ]
-        return [proposal for call in calls for proposal in engine.result(call)]
+        return [proposal for handle in handles for proposal in engine.result(handle)]
+
+    def _best(self, proposals: list[Proposal]) -> list[Proposal]:
+        """The best for each set of columns, in order of gain. None has another table's cells."""
+        best = {p.table.name: p for p in sorted(proposals, key=lambda p: p.gain)}.values()
+        cells = [self._cells_of(one.table) for one in self.draft.ladders[self.draft.plain_count :]]
+        chosen = list[Proposal]()
+        for proposal in sorted(best, key=lambda p: -p.gain):
+            own = self._cells_of(proposal.table)
+            large = not chosen or proposal.gain > _LEAST_SHARE * chosen[0].gain
+            if large and not any(own.same_as(other) for other in cells):
+                chosen.append(proposal)
+                cells.append(own)
+        return chosen[:_MOST_TABLES]
+
+    def _cells_of(self, table: Table) -> "_Cells":
+        keys, outside = np.zeros(self.sample.shape[1], np.int64), False
+        for axis in map(self.draft.coded, table.axes):
+            cells = axis.positions.take(self.sample[axis.column]).astype(np.int64)
+            keys, outside = keys * axis.size + cells, outside | (cells < 0)
+        return _Cells.of(np.where(outside, -1 - np.arange(len(keys)), keys))
 
     def _worths(self) -> dict[Ladder, float]:
         """Of the tables whose columns may all be crossed."""
@@ -89,6 +122,26 @@ class Grower:
             for axis in ladder.table.axes:
                 totals[self.draft.columns[axis.name]] += worth / len(ladder.table.axes)
         return self.crossable * np.sqrt(totals + totals.mean() / 100 + 1)
+
+
+class _Cells(NamedTuple):
+    """How a table groups some rows. `ad` and `ad × advertiser` do it alike."""
+
+    numbers: Array  # of each row's cell
+    repeats: int  # The rows that share a cell with an earlier one
+
+    @classmethod
+    def of(cls, keys: Array) -> "_Cells":
+        numbers, firsts = numbered(keys)
+        return cls(numbers, len(keys) - len(firsts))
+
+    def same_as(self, other: "_Cells") -> bool:
+        """Whether each has nearly as many cells as the two together."""
+        rows, most = len(self.numbers), max(self.repeats, other.repeats)
+        least = most - _SAME_CELLS * min(most, rows - most)
+        if min(self.repeats, other.repeats) < max(least, 30):
+            return False
+        return _Cells.of(self.numbers * np.int64(rows) + other.numbers).repeats >= least
 
 
 def _drawn(rng: np.random.Generator, chances: Array, count: int) -> Array:

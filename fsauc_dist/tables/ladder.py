@@ -63,6 +63,12 @@ class Ladder:
         return self.base + (self.parameters if self.basis is None else self.basis @ self.parameters)
 
     @property
+    def coarse_weights(self) -> Array:
+        """Without the finest rung."""
+        coarse = self.parameters * (np.arange(len(self.parameters)) < self.ends[:-1].max(initial=0))
+        return replace(self, parameters=coarse).weights
+
+    @property
     def sizes(self) -> Array:
         """Of the rungs, in parameters."""
         return self.ends - np.concatenate([[0], self.ends])[:-1]

@@ -11,7 +11,7 @@ from fsauc_dist.tables.ladder import Ladder
 _BLOCK = 28  # parameters
 
 
-class Metric:
+class BlockPreconditioner:
     """Diagonal, but for the two things that would make that slow.
 
     A table's coarse rungs overlap, so they are inverted together. And every table can move all the

@@ -7,10 +7,11 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Support, Training
-from fsauc_dist.tables import finish, names, stages
+from fsauc_dist.tables import finish, names, params
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.prepared import Prepared
-from fsauc_dist.tables.prior import frozen_gifts
+from fsauc_dist.tables.prior import frozen_transfers
+from fsauc_dist.tables.stages import stage_bounds
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.number import Offset
@@ -18,50 +19,26 @@ from fsauc_dist.terms.table import Table
 from fsauc_dist.training.run import History, Run
 
 
-def finished_model(
-    run: Run,
-    prepared: Prepared,
-    draft: Draft,
-    slope: float,
-    by_cell: Array,
-    history: History,
-) -> Model:
-    options, reading, init = run.options, prepared.reading, run.dataset.init
-    if not reading.counted:  # Rows are counted with weights of mean 1.
-        by_cell = by_cell * (reading.counts.sum() / reading.survey.weights[0].sum())
-    counts, old = reading.counts, np.zeros(2)
-    if init:
-        old = options.decay * np.array(
-            [init.training.rows - init.training.positives, init.training.positives]
-        )
-    rows = draft.by_ladder(by_cell[[0, -1]].T)
-    rows = [own + ladder.earlier for own, ladder in zip(rows, draft.ladders, strict=True)]
-    total = by_cell[0, 0] + (options.decay * init.purified.total if init else 0)
-
-    finish.centre(draft, [own[:, 0] for own in rows], total)
-    intercept = (
-        draft.intercept if init else finish.calibrated_intercept(draft, prepared.shards, slope)
-    )
-    encoding, w, intercept, support = _in_users_units(draft, rows, total, slope, intercept)
+def finished_model(run: Run, prepared: Prepared, fitted: finish.Fitted, history: History) -> Model:
+    options, reading, init, draft = run.options, prepared.reading, run.dataset.init, fitted.draft
+    intercept = draft.intercept if init else finish.calibrated_intercept(fitted)
+    encoding, w, intercept, support = _in_users_units(draft, fitted.total, fitted.slope, intercept)
     run.warn(names.exceeded_budgets(options, encoding))
-    counts = np.array([counts.sum() + round(old.sum()), round(counts[1] + old[1])])
+    old = options.decay * np.array(
+        [init.training.rows, init.training.positives] if init else [0, 0]
+    )
     ridges = [ridge for one in draft.ladders for ridge in one.ridges] or [0.0]
-    passes = stages.passes(reading)
-    on = f"{sum(reading.survey.kept):,} rows, and corrected by all" if passes else "every row"
+    stages = fitted.stages
     training = Training(
         options=replace(options, label=reading.census.labels.column, positive=None).to_dict(),
-        rows=int(counts[0]),
-        positives=int(counts[1]),
+        rows=int(reading.counts.sum() + round(old[0])),
+        positives=round(reading.counts[1] + old[1]),
         l2=float(draft.ridge or np.median(ridges)) / draft.rare_rows,
-        passes=max(passes, 1),
-        streams=1,
-        reads=1.0 + passes + run.dataset.training.computed,
-        kept=f"tables {'updated' if init else 'fitted'} on {on}, by L-BFGS on the logistic loss",
-        validation_auc=None,
-        validation_partial_auc=None,
+        passes=stages.passes if stages else 1,
+        streams=max(b - a for a, b in stage_bounds(len(stages.windows))) if stages else 1,
+        reads=round(1.0 + (stages.reads if stages else 0) + run.dataset.training.computed, 6),
+        kept=_how(prepared, fitted),
         left_out=init.training.left_out if init else _left_out(prepared, encoding),
-        warnings=list(run.said),
-        effects=[],
         history=history,
     )
     support = support if options.terms == "steps" else replace(support, positives=None)
@@ -69,8 +46,22 @@ def finished_model(
     labels = reading.census.labels
     model = Model(encoding, w, intercept, labels, training, support, pinned=pinned)
     if pinned:  # Or a cross would move a frozen column's effect after all.
-        model = replace(model, w=w - frozen_gifts(model, options.frozen)[1])
+        model = replace(model, w=w - frozen_transfers(model, options.frozen)[1])
     return model
+
+
+def _how(prepared: Prepared, fitted: finish.Fitted) -> str:
+    reading = prepared.reading
+    method = "in stages of streams" if fitted.stages else "by L-BFGS"
+    action = "updated" if reading.run.dataset.init else "fitted"
+    words = [f"tables {action} on all the training rows, {method}, on the logistic loss"]
+    if fitted.forgotten:
+        words.append(
+            f"The crosses filled their budget, and {fitted.forgotten:,} cells were dropped"
+        )
+    if sum(map(len, reading.levels.values())) > 0.99 * params.MOST_LEVELS:
+        words.append(f"Only the {params.MOST_LEVELS:,} commonest levels could have a weight")
+    return ". ".join(words)
 
 
 def _left_out(prepared: Prepared, encoding: Encoding) -> dict[str, str]:
@@ -80,7 +71,7 @@ def _left_out(prepared: Prepared, encoding: Encoding) -> dict[str, str]:
 
 
 def _in_users_units(
-    draft: Draft, rows: list[Array], total: float, slope: float, intercept: float
+    draft: Draft, total: float, slope: float, intercept: float
 ) -> tuple[Encoding, Array, float, Support]:
     """Each column's own table comes first, and then the crosses by their worth."""
     coder, plain, ladders = draft.coder, draft.plain_count, draft.ladders
@@ -92,8 +83,8 @@ def _in_users_units(
     order = [*range(plain), *sorted(range(plain, len(ladders)), key=place)]
     by_term = np.hstack(
         [
-            [ladders[k].weights * slope, ladders[k].curvature + ladders[k].memory, *rows[k].T]
-            for k in order
+            [one.weights * slope, one.curvature + one.memory, *one.earlier.T]
+            for one in map(ladders.__getitem__, order)
         ]
     )
     d, units = coder.plain.dense_terms, coder.standardiser

@@ -1,19 +1,21 @@
 """A data set, read and coded."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from fsauc_dist.tables import names
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.gains import FOLDS
+from fsauc_dist.tables.params import SHARD_LEVELS
 from fsauc_dist.tables.prior import frozen_spans, updated_start
 from fsauc_dist.tables.reading import Reading
 from fsauc_dist.tables.shard import Shard
 from fsauc_dist.tables.split import Split
 from fsauc_dist.tables.start import Start, most_levels, new_start
-from fsauc_dist.tables.store import Store
-from fsauc_dist.terms.binning import NumberBinning
+from fsauc_dist.tables.store import ShardStore
+from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.training.checks import inspect_columns
 from fsauc_dist.training.dataset import check_usable
 from fsauc_dist.training.run import Run
@@ -24,7 +26,7 @@ class Prepared:
     reading: Reading
     start: Start
     coder: Coder
-    shards: Store
+    shards: ShardStore
     ids: list[str]  # Columns that were warned of as ids, which are never crossed
 
     @classmethod
@@ -69,3 +71,28 @@ class Prepared:
         split = Split.of(sample, reading.counts, kept, grouped, reading.counted)
         coder = replace(coder, split=split)
         return cls(reading, start, coder, reading.shards(coder), found.ids)
+
+    @cached_property
+    def wide_coder(self) -> Coder:
+        """With the levels that are too rare for the shards. The others keep their codes."""
+        options, binnings = self.reading.run.options, []
+        for binning in self.coder.binnings:
+            levels = self.reading.levels.get(binning.name, ())
+            free = options.terms != "steps" and binning.name not in (options.monotone or ())
+            if len(levels) > SHARD_LEVELS and free and not self.reading.run.dataset.init:
+                axis = binning.axis.with_levels(levels)
+                binning = Binning(axis, np.pad(binning.rows, (0, axis.size - binning.axis.size)))
+            binnings.append(binning)
+        return replace(self.coder, binnings=binnings, stands_for=np.ones(2))
+
+    @property
+    def streams(self) -> bool:
+        """Whether the data has rows or levels that the shards lack."""
+        pairs = zip(self.coder.binnings, self.wide_coder.binnings, strict=True)
+        return bool((self.reading.sampling.kept < 1).any()) or any(a is not b for a, b in pairs)
+
+    @property
+    def old_rows(self) -> float:
+        """Those of an updated model that still count."""
+        run = self.reading.run
+        return run.options.decay * run.dataset.init.purified.total if run.dataset.init else 0.0

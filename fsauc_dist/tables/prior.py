@@ -47,7 +47,7 @@ def updated_start(reading: Reading, model: Model) -> Start:
     assert support is not None
     frozen = frozen_spans(model, options.frozen)
     encoding = _widened(reading, old, frozen)
-    taken, given = frozen_gifts(model, options.frozen)  # A frozen table keeps them as its own.
+    taken, given = frozen_transfers(model, options.frozen)  # A frozen table keeps them as its own.
     by_term = np.zeros((4, encoding.terms))
     positives = support.rows * 0 if support.positives is None else support.positives
     by_term[:, term_places(old, encoding)] = (
@@ -98,16 +98,16 @@ def updated_start(reading: Reading, model: Model) -> Start:
     return start
 
 
-def frozen_gifts(model: Model, names: Any) -> Array:
+def frozen_transfers(model: Model, names: Any) -> Array:
     """By term, what purifying adds and what it takes away, where either table is one of these."""
-    gifts, starts = np.zeros((2, len(model.w))), frozen_spans(model, names)
+    transfers, starts = np.zeros((2, len(model.w))), frozen_spans(model, names)
     for part in model.purified.parts.values() if starts else ():
         table, span = part.spans[0]
-        for a, ((_, host), gift) in part.taken.items():
-            if host.start in starts or span.start in starts:
-                gifts[0, host] += gift
-                gifts[1, span] += part.moved[a][table.cells(np.arange(table.size))[a]]
-    return gifts
+        for a, ((_, receiver), transfer) in part.taken.items():
+            if receiver.start in starts or span.start in starts:
+                transfers[0, receiver] += transfer
+                transfers[1, span] += part.moved[a][table.cells(np.arange(table.size))[a]]
+    return transfers
 
 
 def _widened(reading: Reading, old: Encoding, frozen: set[int]) -> Encoding:

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.tables import params
 from fsauc_dist.tables.bases import diagonal, hats, identity
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder
+from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.table import Table
@@ -26,20 +29,18 @@ def drop_idle(draft: Draft, least_worth: float) -> None:
     """
     kept = []
     for ladder in draft.ladders:
-        if len(ladder.table.axes) > 1 and len(ladder.parameters) and not ladder.named:
+        if len(ladder.table.axes) > 1 and len(ladder.ridges) and not ladder.named:
             worths = _by_slice(ladder)
             if worths.sum() < least_worth:
                 continue
             if ladder.table.kept is not None and not ladder.memory.any():
-                order = np.argsort(worths, kind="stable")
-                idle = np.searchsorted(np.cumsum(worths[order]), _IDLE_SHARE * worths.sum())
-                ladder = _with_slices(ladder, np.sort(order[idle:]))
+                ladder = _with_slices(ladder, _busy(worths))
         kept.append(ladder)
     draft.ladders = kept
 
 
 def _by_slice(ladder: Ladder) -> Array:
-    return ladder.worths().reshape(ladder.table.shape[0], -1).sum(axis=1)
+    return ladder.worths().reshape(-1, math.prod(ladder.table.shape[1:])).sum(axis=1)
 
 
 def _with_slices(ladder: Ladder, slices: Array) -> Ladder:
@@ -54,7 +55,53 @@ def _with_slices(ladder: Ladder, slices: Array) -> Ladder:
     return ladder.within(smaller, (slices[:, None] * grid + np.arange(grid)).ravel())
 
 
-def simplified(ladder: Ladder, tolerance: float) -> Ladder:
+def drop_idle_levels(draft: Draft) -> None:
+    """Of a column of very many levels, those that no cross uses and that add next to nothing."""
+    for axis in Encoding([one.table for one in draft.ladders]).axes:
+        users = [one for one in draft.ladders if any(a is axis for a in one.table.axes)]
+        if type(axis) is not Levels or axis.size <= params.SHARD_LEVELS or axis.kind == "tokens":
+            continue
+        used = np.zeros(axis.size, bool)
+        for one in users:
+            if len(one.table.axes) > 1 or not len(one.parameters):
+                used[_levels_by_slice(one.table, axis)] = True
+            else:
+                used[_busy(one.worths())] = True
+        smaller = replace(axis, levels=[*compress(axis.levels, used)])
+        for one in users:
+            table, kept = one.table, _levels_by_slice(one.table, axis)
+            new = Table(tuple(smaller if a is axis else a for a in table.axes))
+            if len(table.axes) > 1:
+                sizes, k = [a.size for a in table.discrete], table.discrete.index(axis)
+                cells = [*np.unravel_index(_keys(table), sizes)]
+                cells[k], sizes[k] = np.cumsum(used)[kept] - 1, smaller.size
+                one.table = new.keeping(np.ravel_multi_index(cells, sizes))
+            else:
+                draft.ladders[draft.ladders.index(one)] = one.within(new, np.flatnonzero(used))
+
+
+def _keys(table: Table) -> Array:
+    return np.arange(table.shape[0]) if table.kept is None else table.kept
+
+
+def _levels_by_slice(table: Table, axis: Levels) -> Array:
+    cells = np.unravel_index(_keys(table), [a.size for a in table.discrete])
+    return cells[table.discrete.index(axis)]
+
+
+def _busy(worths: Array) -> Array:
+    """The ascending places of all but the least, which together have a tiny share of the worth."""
+    order = np.argsort(worths, kind="stable")
+    return np.sort(order[np.searchsorted(np.cumsum(worths[order]), _IDLE_SHARE * worths.sum()) :])
+
+
+def simplify(draft: Draft, keep_knots: bool) -> None:
+    if not keep_knots:
+        plain = draft.plain_count
+        draft.ladders[plain:] = [_simplified(x, params.A_KNOT) for x in draft.ladders[plain:]]
+
+
+def _simplified(ladder: Ladder, tolerance: float) -> Ladder:
     """A one-column table without the knots, or the rare levels, that are each worth less."""
     axis = ladder.table.axes[0]
     if len(ladder.table.axes) > 1 or not len(ladder.parameters):

@@ -9,6 +9,7 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.census import Census, count_labels
@@ -18,17 +19,16 @@ from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.engines.base import Handle
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder, code_rows
 from fsauc_dist.tables.sample import Sampling, Survey, read_partitions, survey_of
-from fsauc_dist.tables.store import Store, lane_of
+from fsauc_dist.tables.store import ShardStore, lane_of
 from fsauc_dist.terms.encoding import batch_rows
 from fsauc_dist.training.dataset import Partitioned
 from fsauc_dist.training.run import Run
 
-SHARD_VALUES, MOST_ROWS, LEAST_ROWS = 64_000_000, 8_000_000, 20_000  # in all the shards
 _VALUES_A_SHARD, _MOST_SHARDS = 4_000_000, 256
 _SHOWN_VALUES, _VALIDATION_ROWS, _REFERENCE_ROWS = 2_000_000, 100_000, 10_000
-MOST_LEVELS, SHARD_LEVELS = 2**22, 50_000  # in all the columns, and in a column of the shards
 _MOST_PIECES, _SURVEYS_A_TASK = 1024, 6
 
 
@@ -46,6 +46,7 @@ class Reading:
     survey: Survey
     limit: int  # rows in the shards
     pieces: list[Handle]  # Emptied once they are coded
+    levels: dict[str, LevelCounts]  # By category, those that may be listed, within the budget
 
     @classmethod
     def of(cls, run: Run, most_levels: int) -> "Reading":
@@ -59,7 +60,9 @@ class Reading:
             )
         width = len(columns) + 256 * len(selection.vectors)
         limit = run.options.shard_rows
-        limit = np.clip(SHARD_VALUES // width, LEAST_ROWS, MOST_ROWS) if limit == "auto" else limit
+        if limit == "auto":
+            bounds = params.LEAST_SHARD_ROWS, params.MOST_SHARD_ROWS
+            limit = np.clip(params.SHARD_VALUES // width, *bounds)
         shown = np.clip(_SHOWN_VALUES // width, 2 * _REFERENCE_ROWS, 100_000)
         sampling = Sampling(
             replace(dataset.reader, labels=census.labels, batch_rows=batch_rows(width / 4)),
@@ -85,7 +88,9 @@ class Reading:
         survey = replace(
             survey, sample=survey.sample.finish(), validation=survey.validation.finish()
         )
-        return cls(run, census, sampling, survey, int(limit), pieces)
+        reading = cls(run, census, sampling, survey, int(limit), pieces, {})
+        storable = {name: reading.storable_levels(name, c) for name, c in survey.levels.items()}
+        return replace(reading, levels=within_total(storable, params.MOST_LEVELS))
 
     @property
     def counts(self) -> Array:
@@ -107,16 +112,15 @@ class Reading:
         """Whether a row stands for as many as its weight."""
         return self.reader.group is None and are_counts(self.sample, self.sampling.columns)
 
+    @property
+    def weight_scale(self) -> float:
+        """Unless they are counts, weights are scaled to a mean of 1 in a table's `rows`."""
+        return 1.0 if self.counted else float(self.counts.sum() / self.survey.weights[0].sum())
+
     def storable_levels(self, name: str, counts: LevelCounts) -> LevelCounts:
         """The commonest of the levels that the model may list."""
         storable = storable_levels(name, counts, self.sample, self.reader, self.counted)
         return storable.commonest(self.sampling.most_levels)
-
-    @cached_property
-    def levels(self) -> dict[str, LevelCounts]:
-        """Those of each category, within the budget for all of them."""
-        counted = self.survey.levels.items()
-        return within_total({n: self.storable_levels(n, c) for n, c in counted}, MOST_LEVELS)
 
     @cached_property
     def owners(self) -> Array:
@@ -150,7 +154,7 @@ class Reading:
             raise FsaucError("The validation rows do not have both classes. Hold out more rows.")
         return chunks
 
-    def shards(self, coder: Coder) -> Store:
+    def shards(self, coder: Coder) -> ShardStore:
         """Their bounds depend on the rows alone, never on the workers."""
         engine, ends = self.run.engine, np.cumsum([0, *self.survey.kept])
         values = ends[-1] * max(len(coder.binnings) + coder.plain.width, 4)
@@ -165,7 +169,11 @@ class Reading:
                 engine.submit(code_rows, shared, *span, *self.pieces[first:stop], lane=lane)
             )
         self.pieces.clear()
-        return Store(engine, handles)
+        self.survey.levels.clear()  # They may be millions, of which `levels` has those that matter.
+        for handle in handles:
+            engine.wait(handle)
+        pa.default_memory_pool().release_unused()  # NumPy cannot use what Arrow's pool keeps.
+        return ShardStore(engine, handles)
 
 
 def _rates(counts: Array, rows: int) -> Array:

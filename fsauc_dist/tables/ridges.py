@@ -10,7 +10,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.tables.gains import FOLDS
 from fsauc_dist.tables.ladder import LOOSE_RIDGE, Ladder, joined, joined_basis
-from fsauc_dist.tables.metric import Metric
+from fsauc_dist.tables.metric import BlockPreconditioner
 
 _LEAST_RIDGE, _MOST_RIDGE = 0.1, 1e7
 _TURNS = 4
@@ -31,7 +31,7 @@ def fold_noise(g: Array, h: Array) -> tuple[Array, Array, Array]:
     return np.sum((g - shares * g.sum(axis=1)[:, None]) ** 2, axis=1), bend * crossing, crossing
 
 
-def usual_noise(by_fold: Array) -> float:
+def usual_dispersion(by_fold: Array) -> float:
     """φ over these cells together."""
     apart, expected, _ = fold_noise(by_fold[:, :FOLDS], by_fold[:, FOLDS:])
     per_bend = 1 / (by_fold[:, FOLDS:].sum(axis=1) + 3)
@@ -42,7 +42,9 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
     """`by_fold` has G and H for these ladders' cells, at their fitted weights. `usual` is a φ."""
     basis, theta = joined_basis(ladders), joined(ladders, "parameters")
     penalties, ridges = joined(ladders, "penalties"), joined(ladders, "ridges", 1.0)
-    metric = Metric(ladders, basis, joined(ladders, "curvature") + joined(ladders, "memory"))
+    metric = BlockPreconditioner(
+        ladders, basis, joined(ladders, "curvature") + joined(ladders, "memory")
+    )
     owner = np.repeat(np.arange(len(ladders) + 1), [1, *(len(one.ends) for one in ladders)])
     sizes = np.concatenate([[1], *(one.sizes for one in ladders)])
     rung, squares = np.repeat(np.arange(len(sizes)), sizes), basis[1:].power(2).T

@@ -7,6 +7,7 @@ held-out folds, takes a Newton step on the product, and goes on from there.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,13 @@ from fsauc_dist.errors import FsaucError
 from fsauc_dist.tables.gains import gains_of_split, merged_codes, split, step
 from fsauc_dist.tables.lookup import MAX_COMBINATIONS, MAX_SMOOTH
 from fsauc_dist.tables.shard import Shard
+from fsauc_dist.tables.whole_cells import Cuts
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.terms.table import Table
 
 MAX_CELLS = 2**21  # in a cross
 WHOLE_CELLS = 2**10  # A larger cross keeps only the slices that have rows.
-Cuts = dict[int, Array]  # A table of steps: by column, each code's cell or −1
 _Child = tuple[float, float, int, Array]  # The gain and ridge of one more column, with these cells
 
 _FIRST_CELLS = 4, 8  # along a number that starts a chain
@@ -55,7 +56,7 @@ class Brief:
     least_gain: float
     dated: bool  # Whether the folds are periods: a stern test, which needs no further caution
     ridge: float | None  # if the user has fixed it
-    noise: float  # G and H are divided by it, so that gains and ridges are those of separate facts.
+    dispersion: float  # G and H are divided by it, so that gains are those of separate facts.
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def search(
     binnings: list[Binning], brief: Brief, starts: list[Cuts | None], seed: list[int], *draws: Shard
 ) -> list[Proposal]:
     """A chain from each start. None starts from the column that a screen of all pairs favours."""
-    rows = _Rows(binnings, brief, Shard.concatenate(draws), seed)
+    rows = _Searcher(binnings, brief, Shard.concatenate(draws), seed)
     return [proposal for start in starts for proposal in rows.chain(start)]
 
 
@@ -77,7 +78,7 @@ def named_cross(
     binnings: list[Binning], brief: Brief, columns: list[int], seed: list[int], *draws: Shard
 ) -> list[Proposal]:
     """The table of these columns, as fine as gains most."""
-    rows, found = _Rows(binnings, brief, Shard.concatenate(draws), seed), []
+    rows, found = _Searcher(binnings, brief, Shard.concatenate(draws), seed), []
     name = " × ".join(binnings[column].name for column in columns)
     for cells in 4, 8, 16, 32, 64:
         cuts = {column: rows.cut(column, cells, 0.0) for column in columns}
@@ -87,7 +88,7 @@ def named_cross(
             gain, ridge = rows.weigh(parent, rows.in_order(parent), *last)
             table = rows.table(rows.child(parent, *last), always_smooth=True)
             if table.size <= MAX_CELLS:
-                found.append(Proposal(table, gain, min(ridge, 100.0) * brief.noise))
+                found.append(Proposal(table, gain, min(ridge, 100.0) * brief.dispersion))
     if not found:
         raise FsaucError(
             f"The cross {name!r} would have over {MAX_CELLS:,} terms, which is the limit. "
@@ -96,24 +97,24 @@ def named_cross(
     return [max(found, key=lambda proposal: max(proposal.gain, 1))]
 
 
-class _Rows:
+class _Searcher:
     def __init__(self, binnings: list[Binning], brief: Brief, rows: Shard, seed: list[int]) -> None:
         self._binnings, self._brief, self._rows = binnings, brief, rows
         self._rng = np.random.default_rng(seed)
         g, h = _beyond_the_rate(rows)
-        self._sums = np.column_stack([g / brief.noise, h / brief.noise, rows.fold])
-        tried = _RIDGES if brief.ridge is None else np.array([brief.ridge / brief.noise])
+        self._sums = np.column_stack([g / brief.dispersion, h / brief.dispersion, rows.fold])
+        tried = _RIDGES if brief.ridge is None else np.array([brief.ridge / brief.dispersion])
         finest = np.clip(math.sqrt(len(rows) / _ROWS_A_CELL), 8, _MOST_CELLS)
         self._sizes = np.geomspace(_LEAST_CELLS, int(finest), 3).astype(int).tolist()
         self._ridges = tried.astype(np.float32)
-        self._whole = [*map(_own_cells, binnings)]
+        self._whole = cache(lambda column: _own_cells(binnings[column]))
         self._cuts: dict[tuple[int, int], Array] = {}
 
     def cut(self, column: int, cells: int, shift: float | None = None) -> Array:
         """Its edges are shifted at random, so tables over one column do not share their steps."""
         binning = self._binnings[column]
         if not isinstance(binning, NumberBinning) or len(binning.ranks) <= cells:
-            return self._whole[column]
+            return self._whole(column)
         if (column, cells) not in self._cuts:
             shift = self._rng.uniform(-0.5, 0.5) if shift is None else shift
             self._cuts[column, cells] = merged_codes(binning.ranks, binning.apart, cells, shift)
@@ -146,13 +147,8 @@ class _Rows:
         self._cuts, partners = {}, list[int]()
         if start is None:
             first, *partners = self._screened()
-            start = {first: np.empty(0)}
-        bare = {
-            c: self.cut(c, self._rng.choice(_FIRST_CELLS))
-            for c, own in start.items()
-            if not len(own)
-        }
-        parent = self.parent(start | bare)
+            start = {first: first_cells(self._binnings[first], self._rng)}
+        parent = self.parent(start)
         sums, least = self.in_order(parent), self._brief.least_gain
         for _ in range(self._brief.max_order + 1):
             weighed = sorted(self._children(parent, sums, partners), key=lambda x: -x[0])
@@ -178,7 +174,7 @@ class _Rows:
 
     def _proposal(self, table: Table, gain: float, ridge: float) -> Proposal:
         ridge *= (1 if self._brief.dated else _RAISE) * _A_CURVE ** len(table.smooth)
-        return Proposal(table, gain, ridge * self._brief.noise)
+        return Proposal(table, gain, ridge * self._brief.dispersion)
 
     def _children(self, parent: _Parent, sums: Array, partners: list[int]) -> Iterator[_Child]:
         chances = self._brief.chances.copy()
@@ -250,6 +246,14 @@ class _Rows:
         table, keys = Table(tuple(axes)), np.sort(keys)
         whole = table.size <= WHOLE_CELLS or not table.discrete
         return table if whole else table.keeping(keys[np.diff(keys, prepend=-1) > 0])
+
+
+def first_cells(binning: Binning, rng: np.random.Generator) -> Array:
+    """By code, the cells of a column that starts a chain."""
+    cells, shift = rng.choice(_FIRST_CELLS), rng.uniform(-0.5, 0.5)
+    if isinstance(binning, NumberBinning) and len(binning.ranks) > cells:
+        return merged_codes(binning.ranks, binning.apart, cells, shift)
+    return _own_cells(binning)
 
 
 def _beyond_the_rate(rows: Shard) -> tuple[Array, Array]:

@@ -1,95 +1,283 @@
-"""The rows beyond the shards: partitions are dealt to stages, and each stage streams its own.
+"""Learning every weight from all the rows, in stages of parallel streams.
 
-A stage sums G and H over its rows, less what the shards' weighted rows already say of them. The
-shards then refit the weights with that correction. So the gradient is that of all the rows so far,
-the order of the rows does not matter, and every worker takes part.
+The plan deals the partitions to windows. A stage has as many windows as all the stages before it,
+up to a limit, and each window is one stream's task: see `stream.py`. After each stage the driver
+adds up what the streams learnt, chooses each ridge again, and forgets the cells of least worth.
+The stages depend only on the rows, so the model is the same on any number of workers.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.tables import sums
+from fsauc_dist.core.losses import BINS
+from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder
-from fsauc_dist.tables.draft import Draft, about_zero
-from fsauc_dist.tables.reading import Reading, runs
-from fsauc_dist.tables.sample import Sampling
-from fsauc_dist.tables.store import Store
+from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.ladder import Ladder
+from fsauc_dist.tables.posterior import CELL, Posterior, Slices, within_budget
+from fsauc_dist.tables.reading import Reading
+from fsauc_dist.tables.stream import Inputs, Learnt, Stage, run_stream
+from fsauc_dist.tables.whole_cells import CellDraw, CellSampler, Cuts
+from fsauc_dist.terms.axis import Form
+from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.reshape import places, with_axes
+from fsauc_dist.terms.table import Table
+from fsauc_dist.training.plan import Window, cut_window, make_plan
+from fsauc_dist.training.windows import WindowReader
 
-_MOST_STAGES = 4
-_TASKS = 256  # in a stage, at most
-_EVALUATIONS = 4
-
-
-@dataclass(frozen=True)
-class Excess:
-    """Sums by cell over some partitions' rows, less the shards' estimate of them."""
-
-    by_cell: Array  # G and H, and for steps the rows and positives
-
-    def merge(self, other: "Excess") -> "Excess":
-        return Excess(self.by_cell + other.by_cell)
+_FIXED = 1e30  # The ridge of a table that must not move
+_USUAL_CELLS = 10.0  # that speak for the dispersion of all the tables, beside a table's own
 
 
-def passes(reading: Reading) -> int:
-    """There are none if the shards hold every row."""
-    asked = reading.run.options.passes
-    return (1 if asked == "auto" else int(asked)) * bool((reading.sampling.kept < 1).any())
+@dataclass
+class Streamed:
+    """How far a run of stages has come. It is enough to resume."""
+
+    posteriors: list[Posterior]
+    windows: int = 0  # finished
+    rows: int = 0
+    # Each class's weight by its rows' scores before they were learnt, in the later half of the rows
+    scores: Array = field(default_factory=lambda: np.zeros((2, BINS)))
+    dispersions: list[float] = field(default_factory=list)  # by table
+    forgotten: int = 0  # cells, for the budget
+
+    @property
+    def cells(self) -> int:
+        return sum(posterior.slices.cells.size for posterior in self.posteriors[1:])
+
+    @property
+    def total(self) -> float:
+        """The rows' weight, as a table's `rows` count it."""
+        return float(self.posteriors[0].slices.cells["rows"][0, 0])
+
+    def record(self) -> dict[str, Any]:
+        tables = Encoding([p.table for p in self.posteriors[1:]])
+        own = [[p.slices.keys, p.slices.cells, p.ridge, p.first_ridge] for p in self.posteriors]
+        return vars(self) | {"posteriors": own, "tables": tables}
+
+    @classmethod
+    def restored(cls, record: dict[str, Any]) -> "Streamed":
+        pairs = zip([Table(()), *record.pop("tables").tables], record["posteriors"], strict=True)
+        posteriors = [Posterior(table, Slices(*own[:2]), *own[2:]) for table, own in pairs]
+        return cls(posteriors, **{k: v for k, v in record.items() if k != "posteriors"})
 
 
-def _in_a_pass(reading: Reading) -> int:
-    """One for each factor of four by which the rows outnumber the shards'."""
-    factors = math.ceil(math.log(reading.counts.sum() / reading.limit, 4))
-    return min(max(factors, 1), _MOST_STAGES, len(reading.run.dataset.training.partitions))
+class Stages:
+    """The `coder` has every level, and so does each draft that these methods take."""
+
+    def __init__(self, reading: Reading, coder: Coder) -> None:
+        self._run, self._coder, self._census = reading.run, coder, reading.census
+        self._limit, self._width = reading.limit, len(coder.binnings) + coder.plain.width + 12
+        self._block_rows = int(params.BLOCK_VALUES / self._width) + 1
+        self._counted = reading.weight_scale * np.array([[1, 1], [0, 1]]) / coder.class_scales
+        # By then the streams have seen as much as the shards, so a true cross has shown itself.
+        self._enough_rows = reading.counts.sum() / min(reading.ratio, 4)
+        asked = self._run.options.passes
+        self.passes = 1 if asked == "auto" else int(asked)
+        self.windows = self._plan(self.passes)
+        self.reads = self._reads(self.windows)
+
+    def _plan(self, passes: int, salt: int = 0) -> list[Window]:
+        """Few partitions are each split among several windows, to keep the first stages short."""
+        census = self._census
+        plan = make_plan(
+            census.counts,
+            stages=2,
+            passes=passes,
+            streams=1,
+            block_rows=min(self._block_rows, int(census.counts.sum()) // 8 + 1),
+            uneven=census.uneven,
+            drifting=True,
+            seed=self._coder.reader.seed + salt,
+        )
+        windows = [window for step in plan for window in step.windows if window and window.rows]
+        # Each block is a stream, and the first stages must have few, however large a partition is.
+        while (rows := windows[0].rows) > self._block_rows:
+            windows[:1] = cut_window(windows[0], rows // 2)
+        return windows
+
+    def _reads(self, windows: list[Window]) -> float:
+        rows = self._census.counts.sum(axis=1)
+        return float(sum(rows[window.partitions].sum() for window in windows) / rows.sum())
+
+    def searched_windows(self, number: int) -> list[Window]:
+        """Those of one round of the search: all the rows if they are few, and else a share."""
+        windows, rows = self._plan(1, number), self._census.counts.sum()
+        wanted = max(params.SEARCHED_VALUES / self._width, params.SEARCHED_SHARE * rows)
+        windows = windows[: np.searchsorted(np.cumsum([w.rows for w in windows]), wanted) + 1]
+        self.reads += self._reads(windows)
+        return windows
+
+    def widened(self, draft: Draft) -> Draft:
+        """The shards' draft with every level, as the streams start from it.
+
+        They meet the shards' rows again, and those must not count twice where they matter. So only
+        a cell that the shards know well keeps its weight, with its Hessian as a prior precision.
+        Any other cell starts from the coarse rungs, with none.
+        """
+        draft.arranged()
+        wider = {
+            id(axis): new.axis
+            for old, new in zip(draft.coder.binnings, self._coder.binnings, strict=True)
+            for axis in Encoding([one.table for one in draft.ladders]).axes
+            if old is not new and axis == old.axis
+        }
+        ladders = []
+        for old in draft.ladders:
+            table = with_axes(old.table, wider)
+            ridge: Any = float(old.ridges[-1] / draft.dispersion) if len(old.parameters) else []
+            new = Ladder.of(table, ridge, sign=old.sign, named=old.named)
+            cells, hessian = places(old.table, table), old.curvature / draft.dispersion
+            known = (hessian >= params.KNOWN_CELL) | (table.form is Form.DENSE)
+            new.base[cells] = np.where(known, old.weights, old.coarse_weights)
+            new.curvature[cells], new.memory[cells] = hessian * known, old.memory
+            new.earlier[cells] = old.earlier
+            ladders.append(new)
+        return replace(draft, coder=self._coder, ladders=ladders, dispersion=1.0)
+
+    def start(self, draft: Draft) -> Streamed:
+        tuned = not (draft.ridge or self._run.dataset.init or self._run.options.terms == "steps")
+        cells = np.zeros((1, 1), CELL)
+        cells["base"], cells["prior"] = draft.intercept, draft.anchor[1]
+        intercept = Posterior(Table(()), Slices(np.zeros(1, np.int64), cells), 1.0, None)
+        return Streamed([intercept, *(_first(x, draft.ridge, tuned) for x in draft.ladders)])
+
+    def run(
+        self,
+        draft: Draft,
+        streamed: Streamed,
+        windows: list[Window],
+        passes: int = 1,
+        starts: Sequence[Cuts | None] = (),
+    ) -> Iterator[tuple[int, list[CellDraw]]]:
+        """Go on from `streamed`, which changes in place, and pause after each stage with its rows.
+
+        For each of the chains' `starts`, it also gives a draw from the later half of the windows.
+        """
+        engine, partitions = self._run.engine, self._run.dataset.training.partitions
+        # A row that is met in several passes counts for as much as once in all.
+        coder = replace(self._coder, stands_for=np.ones(2) / passes)
+        reader = WindowReader(coder.reader, self._block_rows)
+        inputs, draws = engine.share(Inputs(reader, coder, self._counted, passes)), list[CellDraw]()
+        most, later = min(self._limit, params.CELL_DRAW_ROWS), len(windows) // 2
+        samplers = [
+            CellSampler(start or {}, coder.reader.seed + k, most, len(windows) - later)
+            for k, start in enumerate(starts)
+        ]
+        for first, stop in stage_bounds(len(windows)):
+            if first < streamed.windows:
+                continue
+            rows, late = sum(w.rows for w in windows[first:stop]), stop > later
+            growth = rows / max(streamed.rows, 1) * passes
+            axes = [[*map(draft.coded, x.table.axes)] for x in draft.ladders[draft.plain_count :]]
+            blocks = sum(math.ceil(w.rows / self._block_rows) for w in windows[first:stop])
+            stage = engine.share(
+                Stage(streamed.posteriors, axes, blocks, growth, samplers if late else ())
+            )
+            calls = (
+                (inputs, stage, w, k, *(partitions[p] for p in dict.fromkeys(w.partitions)))
+                for k, w in enumerate(windows[first:stop], first)
+            )
+            learnt: Learnt = engine.reduce(run_stream, calls, singles=0, fan_in=2)
+            stage = None  # Its memory is needed.
+            self._absorb(streamed, learnt.slices)
+            streamed.windows, streamed.rows = stop, streamed.rows + rows
+            if streamed.rows >= self._enough_rows or stop == len(windows):
+                self._confirm(draft, streamed)
+            streamed.scores = streamed.scores + learnt.scores * late
+            draws = [*map(CellDraw.merge, draws, learnt.draws)] or learnt.draws
+            yield rows, draws
+
+    def _absorb(self, streamed: Streamed, sums: list[Slices]) -> None:
+        posteriors = streamed.posteriors = list(streamed.posteriors)
+        for k, posterior in enumerate(posteriors):
+            posteriors[k] = posterior.updated(sums.pop(0))
+        noises = np.array([posterior.noise() for posterior in posteriors])
+        usual = np.divide(*(noises.sum(axis=0) + _USUAL_CELLS))
+        found = (noises[:, 0] + _USUAL_CELLS * usual) / (noises[:, 1] + _USUAL_CELLS)
+        streamed.dispersions = found.clip(1).tolist()
+        posteriors[:] = map(Posterior.tuned, posteriors, streamed.dispersions)
+
+        sparse = [k for k, p in enumerate(posteriors) if p.table.kept is not None]
+        budget = max(params.MOST_CELLS, self._run.options.max_cells or 0)
+        slices = [posteriors[k].slices for k in sparse]
+        if sum(part.cells.size for part in slices) > budget:
+            kept = within_budget(slices, [posteriors[k].promise() for k in sparse], budget)
+            for k, before, after in zip(sparse, slices, kept, strict=True):
+                posteriors[k] = replace(posteriors[k], slices=after)
+                streamed.forgotten += before.cells.size - after.cells.size
+
+    def fitted(self, draft: Draft, streamed: Streamed) -> Draft:
+        """The draft with the streams' weights. Its ladders' `earlier` count all the rows."""
+        intercept, *posteriors = streamed.posteriors
+        ladders = [*map(_as_ladder, posteriors, draft.ladders)]
+        base = float(intercept.weights(intercept.slices.cells)[0, 0])
+        dispersion = float(np.median(streamed.dispersions))
+        return replace(draft, ladders=ladders, intercept=base, dispersion=dispersion)
+
+    def _confirm(self, draft: Draft, streamed: Streamed) -> None:
+        """Drop each chosen cross for which these rows give too little evidence."""
+        kept, judged = [True], zip(streamed.posteriors[1:], streamed.dispersions[1:], strict=True)
+        for ladder, (posterior, dispersion) in zip(draft.ladders, judged, strict=True):
+            gain = math.inf
+            if posterior.first_ridge and len(ladder.table.axes) > 1 and not ladder.named:
+                gain = posterior.evidence(np.array([posterior.ridge]), dispersion)[0]
+                gain += ladder.worths().sum()  # of the cells that started at the shards' weights
+            kept.append(gain >= params.LEAST_EVIDENCE)
+        draft.ladders = [*compress(draft.ladders, kept[1:])]
+        streamed.posteriors = [*compress(streamed.posteriors, kept)]
+        streamed.dispersions = [*compress(streamed.dispersions, kept)]
 
 
-def planned(reading: Reading) -> int:
-    return passes(reading) * _in_a_pass(reading)
+def stage_bounds(windows: int) -> list[tuple[int, int]]:
+    """Each stage's first window, and the next stage's.
+
+    >>> stage_bounds(20)[:5]
+    [(0, 1), (1, 2), (2, 4), (4, 8), (8, 12)]
+    """
+    most, bounds = int(np.clip(windows // params.LEAST_STAGES, 4, params.MOST_STREAMS)), [(0, 1)]
+    while (done := bounds[-1][1]) < windows:
+        bounds.append((done, min(done + min(done, most), windows)))
+    return bounds
 
 
-def run_stage(
-    draft: Draft,
-    reading: Reading,
-    shards: Store,
-    done: list[Array],
-    stage: int,
-    enough: float,
-) -> None:
-    """`done` has each earlier stage's sums, about zero weights. A later pass replaces them."""
-    run, count = reading.run, _in_a_pass(reading)
-    own = list(enumerate(run.dataset.training.partitions))[stage % count :: count]
-    shared, w = draft.current()
-    task = draft.engine.share((draft.coder, replace(reading.sampling, reader=reading.reader), w))
-
-    def calls() -> Iterator[tuple[Any, ...]]:
-        for places in runs(len(own), _TASKS):
-            numbers, partitions = zip(*(own[k] for k in places), strict=True)
-            yield task, shared, numbers, *partitions
-
-    found = about_zero(draft.engine.reduce(_excess, calls()).by_cell, w)
-    done[stage % count : stage % count + 1] = [found]
-    noise = 1 + len(done) / count * (float(np.mean(1 / reading.sampling.kept)) - 1)
-    draft.solve(shards, _EVALUATIONS, enough, np.sum(done, axis=0), 1 - 1 / noise)
+def _first(ladder: Ladder, fixed_ridge: float | None, tuned: bool) -> Posterior:
+    """Of a ladder as `Stages.widened` gives it."""
+    table, learns = ladder.table, len(ladder.ridges) > 0
+    cells = np.zeros(table.size, CELL)
+    cells["base"], cells["memory"] = ladder.base, ladder.memory
+    cells["prior"] = ladder.memory + ladder.curvature
+    cells["rows"], cells["positives"] = ladder.earlier.T
+    keys = np.arange(table.shape[0]) if table.kept is None else table.kept
+    slices = Slices(keys, cells.reshape(len(keys), math.prod(table.shape[1:])))
+    if table.kept is not None:
+        said = (slices.cells["prior"] + np.abs(slices.cells["base"])).sum(axis=1) > 0
+        slices, table = slices.where(said), table.keeping(keys[:0])
+    ridge = float(fixed_ridge or ladder.ridges[-1]) if learns else _FIXED
+    if tuned and table.form is not Form.DENSE:
+        ridge = min(ridge, params.MOST_FIRST_RIDGE)
+        return Posterior(table, slices, ridge, ridge)
+    return Posterior(table, slices, ridge, None)
 
 
-def _excess(
-    task: tuple[Coder, Sampling, Array],
-    tables: sums.Tables,
-    numbers: list[int],
-    *partitions: Partition,
-) -> Excess:
-    coder, sampling, w = task
-    counted = coder.counted[: 2 * coder.counts_positives]
-    total = np.zeros((2 + len(counted), len(w)))
-    for number, partition in zip(numbers, partitions, strict=True):
-        for chunk in sampling.chunks(number, partition):
-            rate = sampling.kept[chunk.positive.view(np.uint8)]
-            excess = 1 - (sampling.priority(chunk) < rate) / rate
-            shard = coder.unsplit(replace(chunk, weight=chunk.weight * excess * ~chunk.held_out))
-            total += sums.support(shard, tables, w, counted)
-    return Excess(total)
+def _as_ladder(posterior: Posterior, old: Ladder) -> Ladder:
+    """A cross keeps a slice only if two rows have it, or an earlier model had it."""
+    table, slices, learns = posterior.table, posterior.slices, posterior.ridge < _FIXED
+    if table.kept is not None:
+        sums = slices.cells
+        kept = (sums["count"].sum(axis=1) > 1.5) | sums["memory"].any(axis=1)
+        slices = slices.where(kept if learns else np.isin(slices.keys, np.asarray(old.table.kept)))
+        table, cells = table.keeping(slices.keys), slices.cells.ravel()
+    else:
+        cells = slices.at(np.arange(table.shape[0])).ravel()
+    ladder = Ladder.of(table, posterior.ridge if learns else [], sign=old.sign, named=old.named)
+    ladder.base, ladder.memory = posterior.weights(cells), cells["memory"]
+    ladder.curvature = cells["hessian"]
+    ladder.earlier = np.column_stack([cells["rows"], cells["positives"]])
+    return ladder.tied() if ladder.sign else ladder

@@ -24,7 +24,8 @@ from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
 from fsauc_dist.tables.coder import Standardiser
 from fsauc_dist.tables.ladder import Ladder, curve_rungs, level_rungs
-from fsauc_dist.tables.reading import MOST_LEVELS, SHARD_LEVELS, Reading
+from fsauc_dist.tables.params import MOST_LEVELS, SHARD_LEVELS
+from fsauc_dist.tables.reading import Reading
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.binning import Binning, NumberBinning, spread
 from fsauc_dist.terms.calendar import Weekday

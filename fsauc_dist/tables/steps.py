@@ -16,9 +16,9 @@ from fsauc_dist.options import Options
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.gains import FOLDS, held_out_gains
 from fsauc_dist.tables.ladder import Ladder
-from fsauc_dist.tables.ridges import usual_noise
+from fsauc_dist.tables.ridges import usual_dispersion
 from fsauc_dist.tables.runs import best_runs
-from fsauc_dist.tables.store import Store
+from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.terms.calendar import Weekday
@@ -33,7 +33,7 @@ _TURNS = 12  # reductions in which the tables are added, or exchanged
 
 
 @dataclass(frozen=True)
-class _Column:
+class _StepColumn:
     binning: Binning
     rows: Array  # by code, as shares of all
     options: Options
@@ -64,7 +64,7 @@ class _Column:
             by_fold[:, FOLDS:].sum(axis=1, dtype=float),
         )
         g -= h * g.sum() / (h.sum() + _RIDGE)
-        g, charge = g / math.sqrt(usual_noise(by_fold)), 0.0
+        g, charge = g / math.sqrt(usual_dispersion(by_fold)), 0.0
         if not self.ordered:  # The freedom to choose an order has its price.
             own = own[np.argsort(g[own] / (h[own] + 5), kind="stable")]
             charge = np.sum(h / (h + 5)) / 4
@@ -136,7 +136,7 @@ def _roundness(edge: float) -> float:
 
 class Stepper:
     def __init__(
-        self, draft: Draft, shards: Store, options: Options, ordered: list[str], ratio: float
+        self, draft: Draft, shards: ShardStore, options: Options, ordered: list[str], ratio: float
     ) -> None:
         """`ratio` is that of all the rows to the shards', whose nats the costs are in."""
         self._draft, self._options = draft, options
@@ -144,9 +144,9 @@ class Stepper:
         probing = self._probing()
         rows = probing.support(shards)[2]
         by_code = probing.by_ladder(rows / rows[0])[draft.plain_count :]
-        digit_cost = _A_DIGIT * max(draft.pull / ratio / 10_000, 1)
+        digit_cost = _A_DIGIT * max(draft.size / ratio / 10_000, 1)
         self._columns = {
-            b.name: _Column(
+            b.name: _StepColumn(
                 b, own, options, isinstance(b, NumberBinning) or b.name in ordered, digit_cost
             )
             for b, own in zip(draft.coder.binnings, by_code, strict=False)
@@ -157,14 +157,14 @@ class Stepper:
         ladders, plain = self._draft.ladders, self._draft.plain_count
         return replace(self._draft, ladders=[*ladders[:plain], *self._probes, *ladders[plain:]])
 
-    def _sums(self, draws: Store) -> dict[str, Array]:
+    def _sums(self, draws: ShardStore) -> dict[str, Array]:
         ladders, by_fold = self._probing().fold_sums(draws)
         parts = np.split(by_fold, np.cumsum([one.table.size for one in ladders]))
         return {
             x.table.name: own for x, own in zip(ladders, parts, strict=False) if x in self._probes
         }
 
-    def add(self, draws: Store, enough: float) -> None:
+    def add(self, draws: ShardStore, enough: float) -> None:
         """The named crosses, and then the best columns one by one."""
         draft, options = self._draft, self._options
         found = self._sums(draws) if options.crosses else {}
@@ -177,7 +177,7 @@ class Stepper:
         while self._add_best(draws, min(batch, most - len(draft.ladders)), enough):
             pass
 
-    def exchange(self, draws: Store, enough: float) -> None:
+    def exchange(self, draws: ShardStore, enough: float) -> None:
         """Take each table out, and put the best column back in, cut afresh."""
         draft = self._draft
         own = [one.table for one in draft.ladders[draft.plain_count :] if len(one.table.axes) == 1]
@@ -187,7 +187,7 @@ class Stepper:
             draft.ladders = [one for one in draft.ladders if id(one.table) not in going]
             self._add_best(draws, len(going), enough)
 
-    def _add_best(self, draws: Store, count: int, enough: float) -> bool:
+    def _add_best(self, draws: ShardStore, count: int, enough: float) -> bool:
         draft, options = self._draft, self._options
         present, given = {one.table.name for one in draft.ladders}, options.bins or {}
         absent = self._sums(draws).items() if count > 0 else ()

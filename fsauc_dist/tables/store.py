@@ -16,18 +16,18 @@ def lane_of(number: int, count: int, engine: Engine) -> int:
 
 
 @dataclass(frozen=True)
-class Store:
+class ShardStore:
     engine: Engine
     handles: list[Handle]
 
-    def map(self, function: Callable[..., Any], *args: Any) -> "Store":
+    def map(self, function: Callable[..., Any], *args: Any) -> "ShardStore":
         """function(shard, its number, *args) for each. The results stay where the shards are."""
         engine, count = self.engine, len(self.handles)
         handles = [
             engine.submit(function, handle, k, *args, lane=lane_of(k, count, engine))
             for k, handle in enumerate(self.handles)
         ]
-        return Store(engine, handles)
+        return ShardStore(engine, handles)
 
     def fetched(self) -> list[Any]:
         return [self.engine.result(handle) for handle in self.handles]

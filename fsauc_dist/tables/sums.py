@@ -34,7 +34,7 @@ class _Tile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tables:
+class CodedTables:
     coded: list[CodedTable]
     plain: int  # terms
     # The first coded tables, and perhaps the plain terms, are few enough for sums by fold.
@@ -148,7 +148,7 @@ def _plain_sums(shard: Shard, values: Array, squared: bool) -> Array:
     return np.concatenate(parts)
 
 
-def gradient(shard: Shard, tables: Tables, w: Array, bend: bool) -> list[Array]:
+def gradient(shard: Shard, tables: CodedTables, w: Array, bend: bool) -> list[Array]:
     """The loss and Σ|G|, then G by cell and, with `bend`, H."""
     totals = np.zeros(2)
 
@@ -160,11 +160,11 @@ def gradient(shard: Shard, tables: Tables, w: Array, bend: bool) -> list[Array]:
     return [totals, *tables.sums(shard, w, values, (False, True)[: 1 + bend], np.float32)]
 
 
-def by_fold(shard: Shard, tables: Tables, w: Array) -> list[Array]:
+def by_fold(shard: Shard, tables: CodedTables, w: Array) -> list[Array]:
     return [tables.fold_sums(shard, w)]
 
 
-def support(shard: Shard, tables: Tables, w: Array, scales: Array) -> list[Array]:
+def support(shard: Shard, tables: CodedTables, w: Array, scales: Array) -> list[Array]:
     """By cell: G and H, and then the weight with each row of `scales` as the classes' factors."""
 
     def values(rows: slice, scores: Array) -> Sequence[Array]:
@@ -177,7 +177,7 @@ def support(shard: Shard, tables: Tables, w: Array, scales: Array) -> list[Array
     return tables.sums(shard, w, values, [False, True] + [False] * len(scales), float)
 
 
-def score_histograms(shard: Shard, tables: Tables, w: Array) -> list[Array]:
+def score_histograms(shard: Shard, tables: CodedTables, w: Array) -> list[Array]:
     return [histograms(tables.scores(shard, w), shard.positive, shard.weight)]
 
 

@@ -1,5 +1,6 @@
 """Moving the values of terms between tables that differ in their levels, slices or knots."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -33,7 +34,7 @@ def places(old: Table, new: Table) -> Array:
     """Where each old term stands in a table with more levels or slices."""
     if old is new or not old.discrete:
         return np.arange(old.size)
-    grid = old.size // old.shape[0]
+    grid = math.prod(old.shape[1:])
     return (new.slices(_rekeyed(old, new))[:, None] * grid + np.arange(grid)).ravel()
 
 
@@ -51,18 +52,21 @@ def occurring(tables: list[Table], batch: Batch) -> list[Array]:
     return [keys[keys >= 0] for keys in found]
 
 
+def with_axes(old: Table, wider: Mapping[int, Axis]) -> Table:
+    """The table over axes that have more levels at their ends, given by the old axes' `id`."""
+    table = replace(old, axes=tuple(wider.get(id(axis), axis) for axis in old.axes))
+    if old.kept is not None or (len(old.axes) > 1 and table.size > max(old.size, WHOLE_TABLE)):
+        return table.keeping(_rekeyed(old, table))
+    return table
+
+
 def with_levels(encoding: Encoding, levels: Mapping[str, Any], gaps: Collection[str]) -> Encoding:
     """The same tables with room for more levels, and a gap's indicator for more columns."""
     axes = {
         id(a): a if isinstance(a, Groups) else a.with_levels(levels.get(a.column) or ())
         for a in encoding.axes
     }
-    tables = []
-    for old in encoding.tables:
-        table = replace(old, axes=tuple(axes[id(axis)] for axis in old.axes))
-        if old.kept is not None or (len(old.axes) > 1 and table.size > max(old.size, WHOLE_TABLE)):
-            table = table.keeping(_rekeyed(old, table))
-        tables.append(table)
+    tables = [with_axes(table, axes) for table in encoding.tables]
     added: list[Axis] = [Gap(name) for name in sorted(gaps) if name in encoding.without_missing]
     dense = sum(table.form is Form.DENSE for table in tables)
     tables[dense:dense] = [Table((axis,)) for axis in added]

@@ -157,7 +157,7 @@ def _deal(windows: list[Window], stages: int, streams: int) -> Iterator[Round]:
             while position < target - (slack if cell < cells else 0):
                 window = waiting.popleft()
                 if position + window.rows > target + slack:
-                    window, rest = _cut(window, target - position)
+                    window, rest = cut_window(window, target - position)
                     waiting.appendleft(rest)
                 run.append(window)
                 position += window.rows
@@ -166,7 +166,8 @@ def _deal(windows: list[Window], stages: int, streams: int) -> Iterator[Round]:
             yield Round(chosen, ends_stage=number == len(rounds))
 
 
-def _cut(window: Window, rows: int) -> tuple[Window, Window]:
+def cut_window(window: Window, rows: int) -> tuple[Window, Window]:
+    """The window's first so many rows, and the rest. Each part has its share of each strand."""
     head, rest, before = [], [], 0
     for cursor in map(_Cursor, window.strands):
         share = (before + cursor.total) * rows // window.rows - before * rows // window.rows

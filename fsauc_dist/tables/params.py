@@ -1,0 +1,52 @@
+"""The constants that steer the training of tables, with their units and reasons.
+
+A *nat* is a unit of log-likelihood. Ridges are precisions, in nats for each squared unit of
+log-odds. The *size* of some rows is Σ|gradient|, which is about twice the rarer class.
+"""
+
+# Limits on memory
+SHARD_VALUES = 64_000_000  # in all the shards, at two to four bytes each
+LEAST_SHARD_ROWS, MOST_SHARD_ROWS = 20_000, 8_000_000
+SHARD_LEVELS = 50_000  # in a column of the shards. The streams learn the rarer ones.
+MOST_LEVELS = 2**22  # in all the columns together
+MOST_CELLS = 2**22  # in the crosses that keep only some slices, unless `max_cells` is larger
+BLOCK_VALUES = 2**24  # that a stream holds and shuffles at a time
+
+# Ridges
+FIRST_RIDGE = 3.0  # A weight of about ±0.6, until the rows say otherwise
+LEAST_RIDGE, MOST_RIDGE = 0.1, 1e7
+MOST_FIRST_RIDGE = (
+    1000.0  # in the streams. The shards' rows are too few to show that more is right.
+)
+RIDGE_SPREAD = 3.0  # The factor, as a power of e, by which the shards' ridge may well be wrong
+RIDGE_CELLS = 20_000  # from which the streams choose a table's ridge
+
+# Stages
+MOST_STREAMS = 64  # in a stage
+LEAST_STAGES = 10  # Once stages stop doubling, none has more than this share of the rows.
+KNOWN_CELL = 30.0  # The Hessian, in the shards, from which the streams start at a cell's weight
+
+# Draws for the search
+DRAW_RATE = 2.5  # rows for each unit of size
+CELLS_IN_A_DRAW = 16  # at least, so that a chain does not follow one cell's quirks
+CELL_DRAW_ROWS = 100_000  # for one chain, at most
+MORE_DRAWN_ROWS = 30_000  # on top of that rate, so that small data is taken nearly whole
+
+# Rounds
+ROUNDS = 3  # on the shards. The first fits each column's table. A fourth adds little for its time.
+STREAMED_ROUNDS = 2
+SEARCHED_RATIO = (
+    8.0  # They run if the shards' gradients are this many times noisier than all rows'.
+)
+SEARCHED_VALUES, SEARCHED_SHARE = 2**26, 1 / 16  # Each reads this much of the data, if it is more.
+TUNINGS = 3  # of the first round's ridges
+EVALUATIONS = 4  # of the loss, between two changes to the tables or their ridges
+
+# Bars, in nats for each unit of size
+ENOUGH = 2e-4  # Two steps of L-BFGS that gain less than this end a fit.
+LEAST_GAIN, LEAST_DATED_GAIN = 8e-5, 2e-5  # of a cross. Periods are sterner folds than random ones.
+
+# Bars, in nats
+UPDATE_GAIN = 4.0  # of a cross in an update, since each update is another chance to gain by luck
+LEAST_EVIDENCE = 5.0  # of a cross on the streams
+A_KNOT = 0.02  # A knot that is worth less is replaced by a straight line.
