@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fsauc_dist.data.columns import Kind, kind_of, level_kind, number_kind
+from fsauc_dist.data.columns import Kind, is_list, kind_of, level_kind, number_kind
 from fsauc_dist.data.levels import LevelCounts
 from fsauc_dist.data.sources.base import Partition, Source
 from fsauc_dist.engines.base import Engine
@@ -119,10 +119,15 @@ def select_features(
             leave_out(selection, name, source.flaws.get(name, reason))
             if name in source.flaws:
                 warn(f"{source.flaws[name]} It is left out.")
-        elif kind is Kind.VECTOR:
-            if name in categorical:
-                raise FsaucError(f"Column {name!r} is {kind.value}, so it cannot be categorical.")
+        elif kind is Kind.VECTOR and name not in categorical:
             selection.vectors.append(name)
+        elif kind is Kind.VECTOR:
+            if not (is_list(dtype) and pa.types.is_integer(dtype.value_type)):
+                raise FsaucError(
+                    f"Column {name!r} is {kind.value} that are not integers, so it cannot be "
+                    "categorical. If they are ids, cast them to integers or to text."
+                )
+            selection.categories[name] = "tokens"
         elif kind is Kind.NUMBER and name not in categorical and not pa.types.is_dictionary(dtype):
             selection.numbers.append(name)
             if number_kind(dtype) != "number":

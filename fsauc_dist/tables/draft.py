@@ -19,6 +19,7 @@ from fsauc_dist.tables.lookup import CodedAxis, CodedTable
 from fsauc_dist.tables.metric import BlockPreconditioner
 from fsauc_dist.tables.ridges import tune_ridges, usual_dispersion
 from fsauc_dist.tables.store import ShardStore
+from fsauc_dist.tables.straight import Straight
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
@@ -40,6 +41,8 @@ class Draft:
     ridge: float | None = None  # for every parameter, if the user has fixed it
     dispersion: float = 1.0  # φ, by which the rows are fewer facts than they seem
     scale: float = 0.5  # of L-BFGS's first step
+    hessian: float = 0.0  # of all the rows last fitted
+    straight: Straight = field(default_factory=lambda: Straight.of([], [], np.empty((0, 1), int)))
     _axes: dict[int, tuple[Axis, CodedAxis]] = field(default_factory=dict, init=False)
     _shared: tuple[list[Table], sums.CodedTables, Handle] | None = field(default=None, init=False)
 
@@ -67,12 +70,16 @@ class Draft:
             "tables": Encoding([one.table for one in self.ladders]),
             "ladders": [vars(one) | {"table": None} for one in self.ladders],
             "numbers": [self.intercept, self.size, self.dispersion, self.scale],
+            "straight": [self.straight.theta, self.straight.ridge],
         }
 
     def restore(self, record: dict[str, Any]) -> None:
         pairs = zip(record["tables"].tables, record["ladders"], strict=True)
         self.ladders = [Ladder(**own | {"table": table}) for table, own in pairs]
         self.intercept, self.size, self.dispersion, self.scale = record["numbers"]
+        self.straight.theta, self.straight.ridge = record.get(
+            "straight", (self.straight.theta, 3.0)
+        )
 
     @cached_property
     def columns(self) -> dict[str, int]:
@@ -125,66 +132,77 @@ class Draft:
                     ladder.memory = own * (self.anchor[1] / bends[0])
 
     def solve(
-        self,
-        store: ShardStore,
-        evaluations: int,
-        enough: float,
-        excess: Array | None = None,
+        self, store: ShardStore, evaluations: int, enough: float, excess: Array | None = None
     ) -> None:
         """Fit all the weights together, by L-BFGS with at most so many `evaluations`.
 
-        It minimises, in nats, Σ weight·logloss + ½ Σ ridge·θ² + ½ Σ memory·(w − base)², where w =
-        base + basis·θ. If the store's rows are a sample, `excess` is (2, cells): the gradient and
-        Hessian that the other rows add at today's weights.
+        It minimises Σ weight·logloss + ½ Σ ridge·θ² + ½ Σ memory·(w − base)², in nats, where θ is
+        the parameters and w the weights. If the store's rows are a sample, `excess` is (2, cells):
+        the gradient and Hessian that the other rows add at today's weights.
         """
-        shared, ladders = self.arranged()[1], self.ladders
-        basis = joined_basis(ladders)
-        across = basis.T
-
-        start = joined(ladders, "parameters", self.intercept - self.anchor[0])
-        penalties = joined(ladders, "penalties")
+        shared, ladders, straight = self.arranged()[1], self.ladders, self.straight
+        basis, lines = joined_basis(ladders), straight.lines(ladders)
+        across, n = basis.T, basis.shape[1]  # The straight lines' parameters follow the first n.
+        start = np.r_[
+            joined(ladders, "parameters", self.intercept - self.anchor[0]), straight.theta
+        ]
+        penalties = np.r_[
+            joined(ladders, "penalties"), np.full(len(straight.theta), straight.ridge)
+        ]
+        start, penalties = start.astype(np.float32), penalties.astype(np.float32)
         if self.ridge is not None:
             penalties[1:] = self.ridge
-        base, memory = (
-            joined(ladders, "base", self.anchor[0]),
-            joined(ladders, "memory", self.anchor[1]),
-        )
+        base = joined(ladders, "base", self.anchor[0])
+        memory = joined(ladders, "memory", self.anchor[1])
+
+        def sloped(point: Array) -> Any:
+            turn = point[n:] - start[n:]
+            return (lines @ (straight.slopes @ turn)).astype(np.float32) if len(turn) else 0
+
         # The old rows and the excess add ½ precision · m² − slope · m, where m = w − base.
         precision, slope = memory, np.zeros_like(memory)
         if excess is not None:  # Where the sample overstates a Hessian, its steps are merely short.
-            more = excess[1].clip(0).astype(np.float32)
-            precision, slope = (
-                memory + more,
-                (excess[0] + more * (basis @ start)).astype(np.float32),
-            )
+            more, slope = excess[1].clip(0).astype(np.float32), excess[0].astype(np.float32)
+            precision, slope = memory + more, slope + more * (basis @ start[:n])
         held = bool(precision.any() or slope.any())
         # Every table can move the old rows' mean score, so that is also held as a whole.
         shares = memory / (memory[0] or 1)
         shares[1 : 1 + self.coder.plain.measurements] = 0
 
         def evaluate(point: Array, with_hessian: bool = False) -> Any:
-            moved, penalty = basis @ point, penalties * point
-            totals, gradient, *rest = store.total(sums.gradient, shared, base + moved, with_hessian)
+            moved, penalty = basis @ point[:n] + sloped(point), penalties * point
+            totals, descent, *rest = store.total(sums.gradient, shared, base + moved, with_hessian)
             loss, self.size = totals[0] + _dot(penalty, point) / 2, float(totals[1])
             if held:
                 drift = _dot(shares, moved)
                 loss += _dot(moved, precision * moved / 2 - slope) + memory[0] * drift**2 / 2
-                gradient = gradient + slope - precision * moved - memory[0] * drift * shares
-            return float(loss), penalty - across @ gradient, *rest
+                descent = descent + slope - precision * moved - memory[0] * drift * shares
+            penalty[:n] -= across @ descent
+            penalty[n:] -= (descent @ lines) @ straight.slopes if len(straight.theta) else 0
+            return float(loss), penalty, *rest
 
-        *known, hessian = evaluate(start, with_hessian=True)
+        loss, gradient, hessian = evaluate(start, with_hessian=True)
         means = (hessian + memory / 2) / (hessian[0] + precision[0] + np.float32(1e-3))
         means[: 1 + self.coder.plain.measurements] = 0
-        preconditioner = BlockPreconditioner(ladders, basis, hessian + precision).inverse(
-            penalties, across @ means
-        )
+        blocks = BlockPreconditioner(ladders, basis, hessian + precision)
+        inverse = blocks.inverse(penalties[:n], across @ means)
+        along = hessian[0] + straight.ridge + precision @ lines.power(2) @ straight.slopes**2
+
+        def preconditioned(gradient: Array) -> Array:
+            return np.concatenate([inverse(gradient[:n]), gradient[n:] / along], dtype=np.float32)
+
         point, self.scale = descend(
-            evaluate, start, (known[0], known[1]), preconditioner, self.scale, evaluations, enough
+            evaluate, start, (loss, gradient), preconditioned, self.scale, evaluations, enough
         )
-        self.intercept = self.anchor[0] + float(point[0])
+        self.intercept, self.hessian = self.anchor[0] + float(point[0]), float(hessian[0])
+        straight.theta = point[n:].astype(float)
         parts = np.split(point, np.cumsum([1, *(len(one.parameters) for one in ladders)]))[1:-1]
-        for k, (own, hessians) in enumerate(zip(parts, self.by_ladder(hessian), strict=True)):
-            ladders[k].parameters, ladders[k].curvature = own, hessians
+        by_ladder = zip(
+            parts, *map(self.by_ladder, (hessian, 0 * base + sloped(point))), strict=True
+        )
+        for k, by_cell in enumerate(by_ladder):
+            ladders[k].parameters, ladders[k].curvature, lined = by_cell
+            ladders[k].base = ladders[k].base + lined if len(straight.theta) else ladders[k].base
             ladders[k] = ladders[k].tied() if ladders[k].sign else ladders[k]
 
     def fold_sums(self, store: ShardStore) -> tuple[list[Ladder], Array]:
@@ -199,6 +217,8 @@ class Draft:
             tuned = [one in (only or ladders) for one in ladders]
             cells = np.repeat(tuned, [one.table.size for one in ladders])
             tune_ridges([*compress(ladders, tuned)], by_fold[cells], self.dispersion)
+            if not only:
+                self.straight.tune(self.hessian, self.dispersion)
 
     def measure_dispersion(self, store: ShardStore) -> None:
         """Measure φ from the folds' gradients, and scale the first ridges by it.

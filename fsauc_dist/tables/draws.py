@@ -6,6 +6,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import logistic
+from fsauc_dist.tables.lookup import CodedAxis, reached_slices
 from fsauc_dist.tables.shard import Shard
 from fsauc_dist.tables.split import CHECK
 from fsauc_dist.tables.sums import CodedTables
@@ -47,3 +48,10 @@ def check_rows(shard: Shard, number: int) -> Shard:
 
 def scored(shard: Shard, number: int, tables: CodedTables, w: Array) -> tuple[Array, Array, Array]:
     return tables.scores(shard, w), shard.positive, shard.weight
+
+
+def slice_counts(shard: Shard, number: int, axes: list[CodedAxis]) -> tuple[Array, Array]:
+    """The keys of a table's slices that have rows, and how many each has."""
+    keys, places = reached_slices(axes, shard.codes)
+    assert places is not None
+    return keys, np.bincount(places.astype(int) + 1, minlength=len(keys) + 1)[1:]

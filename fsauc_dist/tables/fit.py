@@ -27,6 +27,7 @@ from fsauc_dist.tables.shard import Shard
 from fsauc_dist.tables.stages import Stages, Streamed, stage_bounds
 from fsauc_dist.tables.steps import Stepper
 from fsauc_dist.tables.store import ShardStore
+from fsauc_dist.tables.straight import Straight
 from fsauc_dist.training.run import History, Run, Trained
 
 # The other columns of every model's history
@@ -61,6 +62,8 @@ class Trainer:
         self.draft = Draft.of(run.engine, coder, start.ladders, start.anchor, self.shards)
         if options.l2 != "auto":
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
+        elif not run.dataset.init:
+            self.draft.straight = Straight.of(start.ladders, coder.binnings, self._sample)
         self.enough = params.ENOUGH * self.draft.size
         # Gains are divided by the dispersion, so they are in nats of the sample. So is their bar.
         share = params.LEAST_DATED_GAIN if self.dated else params.LEAST_GAIN
@@ -131,7 +134,9 @@ class Trainer:
             return True
         if not number:
             self._first_round(drawn)
-        elif ladders := self._grower(draft).searched(drawn, number):
+        elif ladders := self._grower(draft).searched(
+            None if self.stages else self.shards, drawn, number
+        ):
             draft.add(ladders, drawn)
             draft.solve(drawn, 6, self.enough)
         else:
@@ -223,8 +228,8 @@ class Trainer:
         starts = self._grower(draft).starts(seed)
         *_, (_, drawn) = stages.run(draft, streamed, windows, starts=starts)
         fitted = stages.fitted(draft, streamed)
-        for ladder, tuned in zip(draft.ladders, fitted.ladders, strict=True):
-            ladder.ridges = tuned.ridges / fitted.dispersion
+        for ladder, posterior in zip(draft.ladders, streamed.posteriors[1:], strict=True):
+            ladder.ridges[:] = posterior.ridge / fitted.dispersion
         draft.ladders += self._grower(fitted).searched_in_cells(starts, drawn, seed)
         positive, bins = np.nonzero(streamed.scores)
         self._end_round(fitted, (BIN_SCORES[bins], positive > 0, streamed.scores[positive, bins]))

@@ -9,6 +9,7 @@ import numpy as np
 from fsauc_dist.core.hashing import numbered
 from fsauc_dist.core.jit import Array
 from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.draws import slice_counts
 from fsauc_dist.tables.ladder import Ladder, cross_rungs
 from fsauc_dist.tables.search import Brief, Proposal, first_cells, named_cross, search
 from fsauc_dist.tables.store import ShardStore
@@ -54,12 +55,23 @@ class Grower:
             starts.append({a.column: _cells(a.positions, a.size, a.smooth) for a in axes})
         return starts
 
-    def searched(self, draws: ShardStore, number: int) -> list[Ladder]:
-        """On the shards, every chain has the whole draw."""
+    def searched(self, shards: ShardStore | None, draws: ShardStore, number: int) -> list[Ladder]:
+        """Every chain has the whole draw. `shards` are given only if they hold every row."""
         starts = self.starts(number)
         calls = [(starts[k::_SEARCHES], *draws.handles) for k in range(_SEARCHES) if starts]
         proposals = self._best(self._proposals(search, calls, number))
-        return [Ladder.of(x.table, cross_rungs(x.table, x.ridge)) for x in proposals]
+        ladders = []
+        for proposal in proposals:
+            table, rows = proposal.table, None
+            if shards and table.kept is not None and all(axis.known for axis in table.axes):
+                # The draw favours the rare class, so which cells it has would give labels away.
+                counted = shards.map(slice_counts, [*map(self.draft.coded, table.axes)])
+                keys, counts = map(np.concatenate, zip(*counted.fetched(), strict=True))
+                keys, places = np.unique(keys, return_inverse=True)
+                rows = np.bincount(places, counts)
+                table, rows = table.keeping(keys[rows > 1]), rows[rows > 1]
+            ladders.append(Ladder.of(table, cross_rungs(table, proposal.ridge, rows)))
+        return ladders
 
     def searched_in_cells(
         self, starts: list[Cuts | None], draws: list[CellDraw], number: int

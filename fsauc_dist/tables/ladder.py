@@ -42,6 +42,7 @@ class Ladder:
     earlier: Array  # (cells, 2): the earlier rows that still count, and their positives
     sign: int = 0  # of a monotone table
     named: bool = False  # The user asked for it, so it is never dropped.
+    coarse: bool = False  # In the streams, it corrects the curve before it, and then joins that.
 
     @classmethod
     def of(cls, table: Table, rungs: Sequence[Rung] | float, **rest: Any) -> "Ladder":
@@ -145,8 +146,13 @@ def level_rungs(rows: Array) -> list[Rung]:
     return [(hats(sizes, knots), 3.0), (identity(len(rows)), 3.0)]
 
 
-def cross_rungs(table: Table, ridge: float) -> list[Rung] | float:
-    """A small cross of curves also has a rung of few knots, as most effects bend slowly."""
+def cross_rungs(table: Table, ridge: float, rows: Array | None) -> list[Rung] | float:
+    """A large cross of categories has a curve over how common its cells are, given their `rows`.
+
+    A small cross of curves has a rung of few knots, as most effects change slowly.
+    """
+    if rows is not None:
+        return [level_rungs(rows)[0], (identity(table.size), ridge)]
     if not table.smooth or table.size > _SMALL_CROSS:
         return ridge
     coarse: Array = np.ones((1, 1))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fsauc_dist.core.hashing import numbered
 from fsauc_dist.core.jit import Array, jit, jit_in_place, widest_vectors
 
 MAX_SMOOTH = 2  # axes in a table
@@ -219,3 +220,26 @@ def scatter(
                 flat[k + sa] += near * x[i]
                 flat[k + sb] += far - far * x[i]
                 flat[k + sa + sb] += far * x[i]
+
+
+def reached_slices(axes: list[CodedAxis], codes: Array) -> tuple[Array, Array | None]:
+    """The ascending keys of the slices that have rows, and each row's place among them, or −1."""
+    discrete = [axis for axis in axes if not axis.smooth]
+    if not discrete:
+        return np.zeros(1, np.int64), None
+    keys = np.zeros(codes.shape[1], np.int64)
+    for axis in discrete:
+        _extend(keys, codes[axis.column], axis.positions, axis.size)
+    numbers, firsts = numbered(keys)
+    order = np.argsort(keys[firsts])
+    distinct, places = keys[firsts[order]], np.empty(len(order), np.float32)
+    outside = int(distinct[0] < 0)
+    places[order] = np.arange(len(order)) - outside
+    return distinct[outside:], places.take(numbers)
+
+
+@jit_in_place
+def _extend(keys: Array, codes: Array, cells: Array, size: int) -> None:
+    for i in range(len(keys)):
+        cell = np.int64(cells[codes[i]])
+        keys[i] = -1 if (keys[i] < 0) | (cell < 0) else keys[i] * size + cell

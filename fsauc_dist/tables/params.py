@@ -24,6 +24,7 @@ RIDGE_CELLS = 20_000  # from which the streams choose a table's ridge
 # Stages
 MOST_STREAMS = 64  # in a stage
 LEAST_STAGES = 10  # Once stages stop doubling, none has more than this share of the rows.
+LONG_LIST = 100  # tokens. L-BFGS is too slow to learn from such lists, so the streams do.
 KNOWN_CELL = 30.0  # The Hessian, in the shards, from which the streams start at a cell's weight
 
 # Draws for the search
@@ -50,3 +51,9 @@ LEAST_GAIN, LEAST_DATED_GAIN = 8e-5, 2e-5  # of a cross. Periods are sterner fol
 UPDATE_GAIN = 4.0  # of a cross in an update, since each update is another chance to gain by luck
 LEAST_EVIDENCE = 5.0  # of a cross on the streams
 A_KNOT = 0.02  # A knot that is worth less is replaced by a straight line.
+
+# Straight lines. Variances are those of a direction among standardised numbers.
+LEAST_VARIANCE = 1e-5  # Below this, the codes of the numbers are too coarse to follow it.
+WEAK_VARIANCE = 0.5  # Above this, the curves find it by themselves.
+MOST_WHITENED = 1000  # columns
+COARSE_KNOTS = 8  # of the second curve, by which the streams correct a curve's broad shape

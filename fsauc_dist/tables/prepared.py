@@ -8,7 +8,7 @@ import numpy as np
 from fsauc_dist.tables import names
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.gains import FOLDS
-from fsauc_dist.tables.params import SHARD_LEVELS
+from fsauc_dist.tables.params import LONG_LIST, SHARD_LEVELS
 from fsauc_dist.tables.prior import frozen_spans, updated_start
 from fsauc_dist.tables.reading import Reading
 from fsauc_dist.tables.shard import Shard
@@ -28,6 +28,7 @@ class Prepared:
     coder: Coder
     shards: ShardStore
     ids: list[str]  # Columns that were warned of as ids, which are never crossed
+    long_lists: bool
 
     @classmethod
     def of(cls, run: Run) -> "Prepared":
@@ -70,7 +71,8 @@ class Prepared:
         kept, grouped = max(sum(reading.survey.kept), 1), options.group is not None
         split = Split.of(sample, reading.counts, kept, grouped, reading.counted)
         coder = replace(coder, split=split)
-        return cls(reading, start, coder, reading.shards(coder), found.ids)
+        long_lists = bool(sample.plain.sparse.power(2).sum(axis=1).max() > LONG_LIST)
+        return cls(reading, start, coder, reading.shards(coder), found.ids, long_lists)
 
     @cached_property
     def wide_coder(self) -> Coder:
@@ -87,9 +89,10 @@ class Prepared:
 
     @property
     def streams(self) -> bool:
-        """Whether the data has rows or levels that the shards lack."""
+        """Whether the data has rows or levels that the shards lack, or long lists."""
         pairs = zip(self.coder.binnings, self.wide_coder.binnings, strict=True)
-        return bool((self.reading.sampling.kept < 1).any()) or any(a is not b for a, b in pairs)
+        more_rows = bool((self.reading.sampling.kept < 1).any())
+        return more_rows or any(a is not b for a, b in pairs) or self.long_lists
 
     @property
     def old_rows(self) -> float:

@@ -20,6 +20,7 @@ from fsauc_dist.terms.table import Table
 _IDLE_SHARE = 0.003  # Of a table's worth. Its least cells, up to this much, go.
 # A slice costs this power of its cells. Knots share rows, so they seem worth more than they are.
 _BULK = 1.5
+_Changes = dict[Ladder, Ladder | None]  # What takes each one's place, if anything
 
 
 def drop_idle(draft: Draft, least_worth: float) -> None:
@@ -33,7 +34,9 @@ def drop_idle(draft: Draft, least_worth: float) -> None:
             worths = _by_slice(ladder)
             if worths.sum() < least_worth:
                 continue
-            if ladder.table.kept is not None and not ladder.memory.any():
+            # Which slices stayed would tell a curve over their commonness about the labels.
+            by_rows = len(ladder.ridges) > 1 and not ladder.table.smooth
+            if ladder.table.kept is not None and not (by_rows or ladder.memory.any()):
                 ladder = _with_slices(ladder, _busy(worths))
         kept.append(ladder)
     draft.ladders = kept
@@ -107,13 +110,15 @@ def _simplified(ladder: Ladder, tolerance: float) -> Ladder:
     if len(ladder.table.axes) > 1 or not len(ladder.parameters):
         return ladder
     if type(axis) is Levels:
-        worths, bend = ladder.worths(), ladder.curvature + ladder.memory
+        worths, hessian = ladder.worths(), ladder.curvature + ladder.memory
         if worths.sum() < 1 and not ladder.sign:  # Then its levels could only give rows away.
-            return _with_slices(ladder, np.flatnonzero(bend >= min(bend.sum() / 500, bend.max())))
+            return _with_slices(
+                ladder, np.flatnonzero(hessian >= min(hessian.sum() / 500, hessian.max()))
+            )
     if not isinstance(axis, Knots):
         return ladder
     apart, knots = len(axis.apart), np.array(axis.knots)
-    w, bend = ladder.weights[apart:], (ladder.curvature + ladder.memory)[apart:]
+    w, hessian = ladder.weights[apart:], (ladder.curvature + ladder.memory)[apart:]
     kept = np.arange(len(knots))
     counts = [-1, -1]  # of the knots, at each turn
     while len(kept) > 2 and len(kept) != counts[-2]:
@@ -121,7 +126,7 @@ def _simplified(ladder: Ladder, tolerance: float) -> Ladder:
         tried = np.arange(1 + len(counts) % 2, len(kept) - 1, 2)
         counts.append(len(kept))
         others = np.delete(kept, tried)
-        errors = np.cumsum((w - np.interp(knots, knots[others], w[others])) ** 2 * bend)
+        errors = np.cumsum((w - np.interp(knots, knots[others], w[others])) ** 2 * hessian)
         idle = errors[kept[tried + 1]] - errors[kept[tried - 1]] < 2 * tolerance
         kept = np.delete(kept, tried[idle])
     if len(kept) == len(knots):
@@ -142,15 +147,20 @@ def within_budget(draft: Draft, most_tables: int | None, most_cells: int | None)
         going = sorted(free, key=lambda one: one.worths().sum())[: (tables - most_tables + 1) // 2]
         draft.ladders = [one for one in ladders if one not in going]
     elif free and most_cells is not None and cells > most_cells:
-        left = _without_cells(free, cells - max(most_cells, cells // 3))
+        excess = cells - max(most_cells, cells // 3)
+        left, worth = _without_cells(free, excess)
+        left = _thinner(free, excess, worth) or left
         draft.ladders = [kept for one in ladders if (kept := left.get(one, one))]
     if not draft.ladders:
         raise FsaucError(f"No table fits in max_cells={most_cells}. Raise it.")
     return draft.ladders is not ladders
 
 
-def _without_cells(ladders: list[Ladder], count: int) -> dict[Ladder, Ladder | None]:
-    """Slices go by their worth a cell. A table of steps, or of one curve, goes whole."""
+def _without_cells(ladders: list[Ladder], count: int) -> tuple[_Changes, float]:
+    """Slices go by their worth a cell. A table of steps, or of one curve, goes whole.
+
+    Also gives the most that any cell which goes is worth, in nats.
+    """
     worths, costs = list[Array](), list[Array]()
     for one in ladders:
         divisible = len(one.table.axes) > 1 or type(one.table.axes[0]) is Levels
@@ -158,11 +168,21 @@ def _without_cells(ladders: list[Ladder], count: int) -> dict[Ladder, Ladder | N
         costs.append(np.full(len(worths[-1]), one.table.size // len(worths[-1])))
     cost = np.concatenate(costs)
     order = np.argsort(np.concatenate(worths) / cost**_BULK, kind="stable")
-    stays = np.ones(len(order), bool)
-    stays[order[: np.searchsorted(np.cumsum(cost[order]), count) + 1]] = False
+    stays, going = np.ones(len(order), bool), np.searchsorted(np.cumsum(cost[order]), count) + 1
+    stays[order[:going]] = False
     parts = zip(ladders, np.split(stays, np.cumsum([*map(len, worths)])[:-1]), strict=True)
-    return {
+    changes = {
         one: _with_slices(one, np.flatnonzero(own)) if own.any() else None
         for one, own in parts
         if not own.all()
     }
+    return changes, float((np.concatenate(worths) / cost)[~stays].max())
+
+
+def _thinner(ladders: list[Ladder], count: int, worth: float) -> _Changes:
+    """The curves without about so many knots, as far as each is worth less than `worth` nats."""
+    curves = [one for one in ladders if len(one.table.axes) == 1 and one.table.smooth]
+    tolerance, thin = params.A_KNOT, dict(zip(curves, curves, strict=True))
+    while sum(a.table.size - b.table.size for a, b in thin.items()) < count and tolerance < worth:
+        thin, tolerance = {one: _simplified(one, tolerance) for one in curves}, 2 * tolerance
+    return {one: new for one, new in thin.items() if new is not one}

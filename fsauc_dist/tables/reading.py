@@ -110,7 +110,9 @@ class Reading:
     @cached_property
     def counted(self) -> bool:
         """Whether a row stands for as many as its weight."""
-        return self.reader.group is None and are_counts(self.sample, self.sampling.columns)
+        patterns = self.survey.patterns.finish()
+        whole = patterns.offered == self.counts.sum()  # Only whole weights were offered.
+        return bool(whole) and are_counts(patterns.chunks, self.sampling.columns)
 
     @property
     def weight_scale(self) -> float:

@@ -8,11 +8,12 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.levels import LevelCounts, count_levels, within_total
-from fsauc_dist.data.reader import Chunk, Reader, fingerprint
+from fsauc_dist.data.reader import Chunk, Reader, fingerprint, row_hashes
 from fsauc_dist.data.row_sample import RowSample, compact
 from fsauc_dist.data.sources.base import Partition
 
 _COUNTED_LEVELS = 2**23  # in all the columns. Beyond this, the rarest are forgotten.
+_PATTERNS = 5000
 _MERGED_AT_ONCE = 64  # batches
 
 
@@ -54,6 +55,8 @@ class Survey:
     fingerprint: int = 0
     digests: dict[int, int] = field(default_factory=dict)
     kept: Sequence[int] = ()  # rows, in each piece
+    # Weighted rows, taken by a hash of their features, so that a pattern's two classes both are
+    patterns: RowSample = field(default_factory=lambda: RowSample(_PATTERNS))
 
     def merge(self, *others: "Survey") -> "Survey":
         parts = self, *others
@@ -69,6 +72,7 @@ class Survey:
             sum(part.fingerprint for part in parts) % 2**63,
             {k: digest for part in parts for k, digest in part.digests.items()},
             [rows for part in parts for rows in part.kept],
+            reduce(RowSample.merge, (part.patterns for part in parts)),
         )
 
 
@@ -116,4 +120,7 @@ def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
         fingerprint(batch, chunk.positive, reader.digested or sampling.columns),
         chunk.digests,
     )
+    if reader.weight and not reader.group and np.array_equal(weight, np.round(weight)):
+        lots = reader.draw(row_hashes(batch, sampling.columns), "check")
+        survey = replace(survey, patterns=empty.patterns.add(chunk, lots, training).finish())
     return chunk[training & (priority < sampling.kept[cls])], survey

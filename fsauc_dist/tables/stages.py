@@ -26,7 +26,8 @@ from fsauc_dist.tables.stream import Inputs, Learnt, Stage, run_stream
 from fsauc_dist.tables.whole_cells import CellDraw, CellSampler, Cuts
 from fsauc_dist.terms.axis import Form
 from fsauc_dist.terms.encoding import Encoding
-from fsauc_dist.terms.reshape import places, with_axes
+from fsauc_dist.terms.knots import Knots
+from fsauc_dist.terms.reshape import interpolated, places, with_axes
 from fsauc_dist.terms.table import Table
 from fsauc_dist.training.plan import Window, cut_window, make_plan
 from fsauc_dist.training.windows import WindowReader
@@ -132,6 +133,8 @@ class Stages:
         for old in draft.ladders:
             table = with_axes(old.table, wider)
             ridge: Any = float(old.ridges[-1] / draft.dispersion) if len(old.parameters) else []
+            if table.form is Form.BAG and ridge and not old.memory.any():
+                ridge, old = params.FIRST_RIDGE * 3, replace(old, curvature=0 * old.curvature)
             new = Ladder.of(table, ridge, sign=old.sign, named=old.named)
             cells, hessian = places(old.table, table), old.curvature / draft.dispersion
             known = (hessian >= params.KNOWN_CELL) | (table.form is Form.DENSE)
@@ -139,6 +142,12 @@ class Stages:
             new.curvature[cells], new.memory[cells] = hessian * known, old.memory
             new.earlier[cells] = old.earlier
             ladders.append(new)
+            # A curve of few knots beside it learns a broad change from far fewer rows.
+            axis, free = table.axes[0], len(new.ridges) and not (draft.ridge or table.axes[1:])
+            if free and isinstance(axis, Knots) and len(axis.knots) > 2 * params.COARSE_KNOTS:
+                few = np.linspace(0, len(axis.knots) - 1, params.COARSE_KNOTS).round().astype(int)
+                coarse = Table((replace(axis, knots=np.take(axis.knots, few).tolist()),))
+                ladders.append(Ladder.of(coarse, params.MOST_FIRST_RIDGE / 10, coarse=True))
         return replace(draft, coder=self._coder, ladders=ladders, dispersion=1.0)
 
     def start(self, draft: Draft) -> Streamed:
@@ -188,8 +197,8 @@ class Stages:
             stage = None  # Its memory is needed.
             self._absorb(streamed, learnt.slices)
             streamed.windows, streamed.rows = stop, streamed.rows + rows
-            if streamed.rows >= self._enough_rows or stop == len(windows):
-                self._confirm(draft, streamed)
+            if streamed.rows >= self._enough_rows * passes or stop == len(windows):
+                self._confirm(draft, streamed, params.LEAST_EVIDENCE * stop / len(windows))
             streamed.scores = streamed.scores + learnt.scores * late
             draws = [*map(CellDraw.merge, draws, learnt.draws)] or learnt.draws
             yield rows, draws
@@ -216,20 +225,26 @@ class Stages:
     def fitted(self, draft: Draft, streamed: Streamed) -> Draft:
         """The draft with the streams' weights. Its ladders' `earlier` count all the rows."""
         intercept, *posteriors = streamed.posteriors
-        ladders = [*map(_as_ladder, posteriors, draft.ladders)]
+        ladders = list[Ladder]()
+        for ladder in map(_as_ladder, posteriors, draft.ladders):
+            if ladder.coarse:
+                ladders[-1].base += interpolated(ladder.base, ladder.table, ladders[-1].table)
+            else:
+                ladders.append(ladder)
+        ladders = [one.tied() if one.sign else one for one in ladders]
         base = float(intercept.weights(intercept.slices.cells)[0, 0])
         dispersion = float(np.median(streamed.dispersions))
         return replace(draft, ladders=ladders, intercept=base, dispersion=dispersion)
 
-    def _confirm(self, draft: Draft, streamed: Streamed) -> None:
-        """Drop each chosen cross for which these rows give too little evidence."""
+    def _confirm(self, draft: Draft, streamed: Streamed, least: float) -> None:
+        """Drop each chosen cross for which these rows give less evidence, in nats."""
         kept, judged = [True], zip(streamed.posteriors[1:], streamed.dispersions[1:], strict=True)
         for ladder, (posterior, dispersion) in zip(draft.ladders, judged, strict=True):
             gain = math.inf
             if posterior.first_ridge and len(ladder.table.axes) > 1 and not ladder.named:
                 gain = posterior.evidence(np.array([posterior.ridge]), dispersion)[0]
                 gain += ladder.worths().sum()  # of the cells that started at the shards' weights
-            kept.append(gain >= params.LEAST_EVIDENCE)
+            kept.append(gain >= least)
         draft.ladders = [*compress(draft.ladders, kept[1:])]
         streamed.posteriors = [*compress(streamed.posteriors, kept)]
         streamed.dispersions = [*compress(streamed.dispersions, kept)]
@@ -277,7 +292,8 @@ def _as_ladder(posterior: Posterior, old: Ladder) -> Ladder:
     else:
         cells = slices.at(np.arange(table.shape[0])).ravel()
     ladder = Ladder.of(table, posterior.ridge if learns else [], sign=old.sign, named=old.named)
+    ladder.coarse = old.coarse
     ladder.base, ladder.memory = posterior.weights(cells), cells["memory"]
     ladder.curvature = cells["hessian"]
     ladder.earlier = np.column_stack([cells["rows"], cells["positives"]])
-    return ladder.tied() if ladder.sign else ladder
+    return ladder

@@ -20,14 +20,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse as sp
 
-from fsauc_dist.core.hashing import numbered
 from fsauc_dist.core.jit import Array, jit_in_place, prefetch
 from fsauc_dist.core.layout import Layout, assemble
 from fsauc_dist.core.losses import histograms
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder
-from fsauc_dist.tables.lookup import CodedAxis
+from fsauc_dist.tables.lookup import CodedAxis, reached_slices
 from fsauc_dist.tables.posterior import CELL, Posterior, Slices, within_budget
 from fsauc_dist.tables.shard import RECENCY, Shard
 from fsauc_dist.tables.whole_cells import CellDraw, CellSampler
@@ -98,7 +97,7 @@ def run_stream(
 def _learn(rows: Shard, stage: Stage, inputs: Inputs, rng: np.random.Generator) -> Learnt:
     """Copy out the slices that these rows reach, step through the rows, and give what changed."""
     plain = len(stage.posteriors) - len(stage.axes)
-    reached = [_reached(axes, rows.codes) for axes in stage.axes]
+    reached = [reached_slices(axes, rows.codes) for axes in stage.axes]
     keys = [p.slices.keys for p in stage.posteriors[:plain]] + [keys for keys, _ in reached]
     pairs = list(zip(stage.posteriors, keys, strict=True))
     starts = np.cumsum([0, *(len(own) * p.slices.cells.shape[1] for p, own in pairs)])
@@ -122,29 +121,6 @@ def _learn(rows: Shard, stage: Stage, inputs: Inputs, rng: np.random.Generator) 
     changes = [change.where(change.cells["count"].sum(axis=1) > 0) for change in changes]
     draws = [sampler.draw(replace(rows, score=scores), rng) for sampler in stage.samplers]
     return Learnt(changes, histograms(scores, rows.positive, rows.weight), draws)
-
-
-def _reached(axes: list[CodedAxis], codes: Array) -> tuple[Array, Array | None]:
-    """The ascending keys of the slices that have rows, and each row's place among them, or −1."""
-    discrete = [axis for axis in axes if not axis.smooth]
-    if not discrete:
-        return np.zeros(1, np.int64), None
-    keys = np.zeros(codes.shape[1], np.int64)
-    for axis in discrete:
-        _extend(keys, codes[axis.column], axis.positions, axis.size)
-    numbers, firsts = numbered(keys)
-    order = np.argsort(keys[firsts])
-    distinct, places = keys[firsts[order]], np.empty(len(order), np.float32)
-    outside = int(distinct[0] < 0)
-    places[order] = np.arange(len(order)) - outside
-    return distinct[outside:], places.take(numbers)
-
-
-@jit_in_place
-def _extend(keys: Array, codes: Array, cells: Array, size: int) -> None:
-    for i in range(len(keys)):
-        cell = np.int64(cells[codes[i]])
-        keys[i] = -1 if (keys[i] < 0) | (cell < 0) else keys[i] * size + cell
 
 
 def _terms(

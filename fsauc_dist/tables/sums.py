@@ -148,16 +148,16 @@ def _plain_sums(shard: Shard, values: Array, squared: bool) -> Array:
     return np.concatenate(parts)
 
 
-def gradient(shard: Shard, tables: CodedTables, w: Array, bend: bool) -> list[Array]:
-    """The loss and Σ|G|, then G by cell and, with `bend`, H."""
+def gradient(shard: Shard, tables: CodedTables, w: Array, with_hessian: bool) -> list[Array]:
+    """The loss and Σ|G|, then G by cell and, `with_hessian`,, H."""
     totals = np.zeros(2)
 
     def values(rows: slice, scores: Array) -> Sequence[Array]:
         losses, g, h = logistic(scores, shard.positive[rows], shard.weight[rows])
         totals[:] += losses.sum(dtype=float), np.abs(g).sum()
-        return (g, h)[: 1 + bend]
+        return (g, h)[: 1 + with_hessian]
 
-    return [totals, *tables.sums(shard, w, values, (False, True)[: 1 + bend], np.float32)]
+    return [totals, *tables.sums(shard, w, values, (False, True)[: 1 + with_hessian], np.float32)]
 
 
 def by_fold(shard: Shard, tables: CodedTables, w: Array) -> list[Array]:

@@ -18,15 +18,15 @@ from fsauc_dist.terms.table import Table
 WHOLE_TABLE = 2**16  # A cross with more terms than this keeps only the slices that have rows.
 
 
-def interpolated(values: Array, coarse: Table, fine: Table, transposed: bool = False) -> Array:
-    """The coarse table's function on the fine one's knots or, transposed, sums by coarse term."""
-    values = values.reshape((fine if transposed else coarse).shape)
+def interpolated(values: Array, coarse: Table, fine: Table) -> Array:
+    """The coarse table's function on the fine one's knots."""
+    values = values.reshape(coarse.shape)
     pairs: list[Any] = list(zip(coarse.smooth, fine.smooth, strict=True))
     for k, (low, high) in enumerate(pairs, 1):
         if low is not high:
             at = np.r_[[0] * (high.size - len(high.knots)), low.place(np.array(high.knots))]
             hats = np.maximum(1 - np.abs(at[:, None] - np.arange(low.size)), 0)
-            values = np.moveaxis(np.tensordot(hats.T if transposed else hats, values, (1, k)), 0, k)
+            values = np.moveaxis(np.tensordot(hats, values, (1, k)), 0, k)
     return values.ravel()
 
 
