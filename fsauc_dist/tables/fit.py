@@ -215,11 +215,14 @@ class Trainer:
         while prune.within_budget(draft, options.max_tables, options.max_cells):
             pass
         prune.drop_idle_levels(draft)
-        finish.centre(draft, total := streamed.total + self.prepared.old_rows)
+        finish.centre(draft, total := streamed.class_totals.sum() + self.prepared.old_rows)
         positive, bins = np.nonzero(streamed.scores)
         unseen = BIN_SCORES[bins], positive > 0, streamed.scores[positive, bins]
         slope = self._slope(*unseen) if stages.passes == 1 else 1.0
-        return finish.Fitted(draft, total, slope, streamed.scores, stages, streamed.forgotten)
+        # Those are the scores of half the rows, and the class rate should be that of them all.
+        totals = streamed.class_totals * self.prepared.coder.class_scales
+        scores = streamed.scores * (totals / streamed.scores.sum(axis=1).clip(1e-30))[:, None]
+        return finish.Fitted(draft, total, slope, scores, stages, streamed.forgotten)
 
     def _search(self, stages: Stages, number: int) -> None:
         """One round on the streams: judge the crosses so far on more rows, and look for others."""

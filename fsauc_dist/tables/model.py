@@ -1,6 +1,7 @@
 """The model that a fitted draft stands for, and the record of its training."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from fsauc_dist.tables.stages import stage_bounds
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.number import Offset
+from fsauc_dist.terms.reshape import term_places
 from fsauc_dist.terms.table import Table
 from fsauc_dist.training.run import History, Run
 
@@ -23,6 +25,7 @@ def finished_model(run: Run, prepared: Prepared, fitted: finish.Fitted, history:
     options, reading, init, draft = run.options, prepared.reading, run.dataset.init, fitted.draft
     intercept = draft.intercept if init else finish.calibrated_intercept(fitted)
     encoding, w, intercept, support = _in_users_units(draft, fitted.total, fitted.slope, intercept)
+    encoding, w, support = _with_every_bucket(encoding, w, support)
     run.warn(names.exceeded_budgets(options, encoding))
     old = options.decay * np.array(
         [init.training.rows, init.training.positives] if init else [0, 0]
@@ -107,6 +110,24 @@ def _in_users_units(
     curvature, mass, positives = by_term[1:].clip(0).astype(np.float32)
     support = Support(mass, curvature, rungs, positives)
     return Encoding(tables, nonzeros), by_term[0].copy(), float(intercept), support
+
+
+def _with_every_bucket(
+    old: Encoding, w: Array, support: Support
+) -> tuple[Encoding, Array, Support]:
+    """A hashed table was trained with only the cells that rows reach. An update may reach more."""
+    if all(table.listed or table.kept is None for table in old.tables):
+        return old, w, support
+    new = replace(old, tables=[t if t.listed else replace(t, keys=None) for t in old.tables])
+    places = term_places(old, new)
+
+    def spread(values: Any) -> Array:
+        whole = np.zeros(new.terms, values.dtype)
+        whole[places] = values
+        return whole
+
+    rows, curvature, positives = map(spread, (support.rows, support.curvature, support.positives))
+    return new, spread(w), Support(rows, curvature, support.rungs, positives)
 
 
 def _sharing_axes(tables: list[Table]) -> list[Table]:

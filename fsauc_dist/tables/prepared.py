@@ -13,7 +13,7 @@ from fsauc_dist.tables.prior import frozen_spans, updated_start
 from fsauc_dist.tables.reading import Reading
 from fsauc_dist.tables.shard import Shard
 from fsauc_dist.tables.split import Split
-from fsauc_dist.tables.start import Start, most_levels, new_start
+from fsauc_dist.tables.start import Start, new_start
 from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.training.checks import inspect_columns
@@ -38,7 +38,7 @@ class Prepared:
             frozen_spans(init, options.frozen)
         else:
             names.check_before_reading(run.dataset.selection, options)
-        reading = Reading.of(run, most_levels(options))
+        reading = Reading.of(run)
         start = updated_start(reading, init) if init else new_start(reading)
         unreadable = [name for name, found in reading.survey.levels.items() if not found.readable]
         skipped = run.dataset.selection.left_out | dict.fromkeys(unreadable, "")

@@ -15,9 +15,9 @@ from fsauc_dist.tables.bases import identity
 from fsauc_dist.tables.coder import Standardiser
 from fsauc_dist.tables.ladder import Ladder, Rung, curve_rungs
 from fsauc_dist.tables.lookup import MAX_SMOOTH
-from fsauc_dist.tables.reading import Reading
+from fsauc_dist.tables.reading import Reading, most_levels
 from fsauc_dist.tables.search import MAX_CELLS
-from fsauc_dist.tables.start import Start, binning_of, most_levels
+from fsauc_dist.tables.start import Start, binning_of
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.binning import Binning
 from fsauc_dist.terms.encoding import Encoding

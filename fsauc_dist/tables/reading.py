@@ -19,6 +19,7 @@ from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.engines.base import Handle
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.options import Options
 from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder, code_rows
 from fsauc_dist.tables.sample import Sampling, Survey, read_partitions, survey_of
@@ -49,7 +50,7 @@ class Reading:
     levels: dict[str, LevelCounts]  # By category, those that may be listed, within the budget
 
     @classmethod
-    def of(cls, run: Run, most_levels: int) -> "Reading":
+    def of(cls, run: Run) -> "Reading":
         dataset, selection = run.dataset, run.dataset.selection
         partitions, columns = dataset.training.partitions, selection.columns
         census = _census(run, dataset.training, dataset.reader)
@@ -68,7 +69,7 @@ class Reading:
             replace(dataset.reader, labels=census.labels, batch_rows=batch_rows(width / 4)),
             columns,
             [name for name, kind in selection.categories.items() if kind != "tokens"],
-            most_levels,
+            most_levels(run.options) if run.options.hash_bits == "auto" else params.MOST_LEVELS,
             _rates(counts, int(limit)),
             _rates(counts, shown),
             _rates(counts * holdout / (1 - holdout) + 1, 2 * _VALIDATION_ROWS),
@@ -122,7 +123,7 @@ class Reading:
     def storable_levels(self, name: str, counts: LevelCounts) -> LevelCounts:
         """The commonest of the levels that the model may list."""
         storable = storable_levels(name, counts, self.sample, self.reader, self.counted)
-        return storable.commonest(self.sampling.most_levels)
+        return storable.commonest(most_levels(self.run.options))
 
     @cached_property
     def owners(self) -> Array:
@@ -206,3 +207,8 @@ def _read(run: Run, partitions: list[Any], sampling: Sampling) -> tuple[list[Han
             run.progress.advance(len(reads))
 
     return pieces, reduce(Survey.merge, engine.map(survey_of, calls()))
+
+
+def most_levels(options: Options) -> int:
+    automatic = 200 if options.terms == "steps" else params.MOST_LEVELS
+    return automatic if options.max_levels == "auto" else int(options.max_levels)

@@ -11,8 +11,8 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.tables.gains import FOLDS
 from fsauc_dist.tables.ladder import LOOSE_RIDGE, Ladder, joined, joined_basis
 from fsauc_dist.tables.metric import BlockPreconditioner
+from fsauc_dist.tables.params import LEAST_RIDGE, MOST_RIDGE
 
-_LEAST_RIDGE, _MOST_RIDGE = 0.1, 1e7
 _TURNS = 4
 _OUTSTANDING = 30.0  # The χ² beyond which a parameter is not held to its rung's ridge
 _INERTIA = 0.5  # parameters that speak for the ridge as it was
@@ -75,7 +75,7 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
         own = counted * penalties * (1 / (penalties + memory + 1e-9) - inverse.diagonal).clip(0)
         determined = noise * by_rung(own)
         found = (determined + _INERTIA) / (by_rung(counted * theta**2) + _INERTIA / ridges)
-        found = found.clip(usual * _LEAST_RIDGE, _MOST_RIDGE)
+        found = found.clip(usual * LEAST_RIDGE, MOST_RIDGE)
         ridges, before = np.where(waiting, ridges, found), penalties
         penalties = np.where(loose, ridges[rung].clip(max=LOOSE_RIDGE), ridges[rung])
         inverse = metric.inverse(penalties)

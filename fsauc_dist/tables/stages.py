@@ -53,9 +53,10 @@ class Streamed:
         return sum(posterior.slices.cells.size for posterior in self.posteriors[1:])
 
     @property
-    def total(self) -> float:
-        """The rows' weight, as a table's `rows` count it."""
-        return float(self.posteriors[0].slices.cells["rows"][0, 0])
+    def class_totals(self) -> Array:
+        """Each class's weight, as a table's `rows` count it."""
+        rows, positives = self.posteriors[0].slices.cells[["rows", "positives"]].item()
+        return np.array([rows - positives, positives])
 
     def record(self) -> dict[str, Any]:
         tables = Encoding([p.table for p in self.posteriors[1:]])
@@ -213,7 +214,7 @@ class Stages:
         streamed.dispersions = found.clip(1).tolist()
         posteriors[:] = map(Posterior.tuned, posteriors, streamed.dispersions)
 
-        sparse = [k for k, p in enumerate(posteriors) if p.table.kept is not None]
+        sparse = [k for k, p in enumerate(posteriors) if _grows(p.table)]
         budget = max(params.MOST_CELLS, self._run.options.max_cells or 0)
         slices = [posteriors[k].slices for k in sparse]
         if sum(part.cells.size for part in slices) > budget:
@@ -262,6 +263,11 @@ def stage_bounds(windows: int) -> list[tuple[int, int]]:
     return bounds
 
 
+def _grows(table: Table) -> bool:
+    """Whether it keeps only some slices, which any other that rows have may join."""
+    return table.kept is not None and table.listed
+
+
 def _first(ladder: Ladder, fixed_ridge: float | None, tuned: bool) -> Posterior:
     """Of a ladder as `Stages.widened` gives it."""
     table, learns = ladder.table, len(ladder.ridges) > 0
@@ -269,9 +275,9 @@ def _first(ladder: Ladder, fixed_ridge: float | None, tuned: bool) -> Posterior:
     cells["base"], cells["memory"] = ladder.base, ladder.memory
     cells["prior"] = ladder.memory + ladder.curvature
     cells["rows"], cells["positives"] = ladder.earlier.T
-    keys = np.arange(table.shape[0]) if table.kept is None else table.kept
+    keys = np.asarray(table.kept) if _grows(table) else np.arange(table.shape[0])
     slices = Slices(keys, cells.reshape(len(keys), math.prod(table.shape[1:])))
-    if table.kept is not None:
+    if _grows(table):
         said = (slices.cells["prior"] + np.abs(slices.cells["base"])).sum(axis=1) > 0
         slices, table = slices.where(said), table.keeping(keys[:0])
     ridge = float(fixed_ridge or ladder.ridges[-1]) if learns else _FIXED
@@ -284,7 +290,7 @@ def _first(ladder: Ladder, fixed_ridge: float | None, tuned: bool) -> Posterior:
 def _as_ladder(posterior: Posterior, old: Ladder) -> Ladder:
     """A cross keeps a slice only if two rows have it, or an earlier model had it."""
     table, slices, learns = posterior.table, posterior.slices, posterior.ridge < _FIXED
-    if table.kept is not None:
+    if _grows(table):
         sums = slices.cells
         kept = (sums["count"].sum(axis=1) > 1.5) | sums["memory"].any(axis=1)
         slices = slices.where(kept if learns else np.isin(slices.keys, np.asarray(old.table.kept)))

@@ -24,8 +24,8 @@ from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
 from fsauc_dist.tables.coder import Standardiser
 from fsauc_dist.tables.ladder import Ladder, curve_rungs, level_rungs
-from fsauc_dist.tables.params import MOST_LEVELS, SHARD_LEVELS
-from fsauc_dist.tables.reading import Reading
+from fsauc_dist.tables.params import SHARD_LEVELS
+from fsauc_dist.tables.reading import Reading, most_levels
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.binning import Binning, NumberBinning, spread
 from fsauc_dist.terms.calendar import Weekday
@@ -44,11 +44,6 @@ _CODES, _CODES_FOR_STEPS = 1000, 250
 _MONOTONE_SEGMENTS = 16
 
 
-def most_levels(options: Options) -> int:
-    automatic = 200 if options.terms == "steps" else MOST_LEVELS
-    return automatic if options.max_levels == "auto" else int(options.max_levels)
-
-
 @dataclass
 class Start:
     selection: Selection
@@ -64,7 +59,7 @@ def new_start(reading: Reading) -> Start:
     options, start = reading.run.options, Start(deepcopy(reading.run.dataset.selection))
     selection, signs = start.selection, options.monotone or {}
     crossed = {name for cross in options.crosses or () for name in cross}
-    lines, others, wanted = list[Axis](), list[Axis](), set[str]()
+    lines, others, hashed, wanted = list[Axis](), list[Axis](), list[Table](), set[str]()
 
     for name in selection.numbers:
         x = sampled(reading, Knots(name, []))
@@ -93,7 +88,7 @@ def new_start(reading: Reading) -> Start:
                 wanted.add(name)
                 start.ordered += [name] * (name in reading.survey.orders)
             else:
-                others.append(made)
+                hashed.append(made)
 
     dated = date_axes(selection.times, [chunk.batch for chunk in reading.reference], options.time)
     for axis in dated:
@@ -110,9 +105,9 @@ def new_start(reading: Reading) -> Start:
         reading.sample, reading.reader, lists, min(most_levels(options), SHARD_LEVELS)
     )
     listed = design(lists, profile, 0, partial(_hash_bits, options), reading.storable_levels)
-    tables = [Table((axis,)) for axis in (*lines, *others)] + listed.tables
+    tables = [Table((axis,)) for axis in (*lines, *others)] + hashed + listed.tables
     tables.sort(key=lambda table: (table.form is not Form.DENSE, not table.axes[0].measured))
-    start.plain = Encoding(tables, listed.nonzeros + len(others))
+    start.plain = Encoding(tables, listed.nonzeros + len(others) + len(hashed))
     start.standardiser = Standardiser.of(start.plain, reading.sample)
     start.ladders = [
         Ladder.of(table, 3.0, sign=signs.get(table.name, 0) * table.axes[0].measured)
@@ -161,7 +156,7 @@ def _line(name: str, x: Array, special: list[float], reading: Reading) -> Number
 
 def _category(
     reading: Reading, selection: Selection, name: str, crossed: bool
-) -> Binning | Hashed | None:
+) -> Binning | Table | None:
     options, survey = reading.run.options, reading.survey
     met = survey.levels[name]
     if not met.readable:
@@ -175,7 +170,12 @@ def _category(
         and len(met) > limit
         and not crossed
     ):
-        return Hashed(name, _hash_bits(options, len(met)), False, met.spelling)
+        hashed = Hashed(name, _hash_bits(options, len(met)), False, met.spelling)
+        if len(met) >= met.most:
+            return Table((hashed,))
+        # Every level was counted, so training needs only the cells that they reach.
+        reached = hashed.buckets(met.table["level"].combine_chunks())
+        return Table((hashed,)).keeping(np.unique(reached))
     listed = reading.levels[name].commonest(SHARD_LEVELS)
     rows = dict(zip(listed, listed.table["rows"].to_pylist(), strict=True))
     known = Matcher(rows)

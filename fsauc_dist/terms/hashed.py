@@ -38,17 +38,17 @@ class Hashed(Axis):
     def term_name(self, label: Any) -> str:
         return f"hashed[{label}]"
 
-    def _cells(self, batch: Batch, marks: Marks) -> tuple[Array | None, Array]:
+    def buckets(self, text: pa.Array) -> Array:
+        """The cell of each level."""
         salt = np.uint64(zlib.crc32(self.column.encode()))
+        return buckets(hash_text(text, self.spelling == "value"), salt, self.bits)
+
+    def _cells(self, batch: Batch, marks: Marks) -> tuple[Array | None, Array]:
         indptr, values = batch.flat(self.column)
         mark(marks, self.column, "missing", is_missing(values), indptr)
         if self.spelling == "double" and kind_of(values.type) is Kind.NUMBER:
             values = _widened(values)
-
-        def find(text: pa.Array) -> Array:
-            return buckets(hash_text(text, self.spelling == "value"), salt, self.bits)
-
-        return indptr, batch.map_text(self.column, values, find, self)
+        return indptr, batch.map_text(self.column, values, self.buckets, self)
 
     def positions(self, batch: Batch, marks: Marks) -> Array:
         indptr, cells = self._cells(batch, marks)

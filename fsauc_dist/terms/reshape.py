@@ -93,7 +93,7 @@ def paired(old: Encoding, new: Encoding) -> list[int]:
 
 
 def term_places(old: Encoding, new: Encoding) -> Array:
-    """…and each old term's."""
+    """Where each old term stands in an encoding with more tables, levels or slices."""
     spans = list(new.spans())
     pairs = zip(old.tables, (spans[k] for k in paired(old, new)), strict=True)
     return np.concatenate([span.start + places(a, b) for a, (b, span) in pairs if not a.shared])

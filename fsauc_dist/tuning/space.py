@@ -9,7 +9,7 @@ from ray.tune.search.sample import Categorical, Domain
 
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.options import DECLARED, MAX_ORDER, MODEL_DEFAULTS, Options
-from fsauc_dist.tables.start import most_levels
+from fsauc_dist.tables.reading import most_levels
 from fsauc_dist.training.dataset import Dataset
 from fsauc_dist.tuning.datasets import NAMING_COLUMNS, Sizes
 
