@@ -126,10 +126,10 @@ class Draft:
         """In an update, the old rows did without these tables, and so hold them near zero."""
         self.ladders += ladders
         if self.anchor[1]:
-            bends = self.support(store)[1]
-            for ladder, own in zip(self.ladders, self.by_ladder(bends), strict=True):
+            hessians = self.support(store)[1]
+            for ladder, own in zip(self.ladders, self.by_ladder(hessians), strict=True):
                 if ladder in ladders:
-                    ladder.memory = own * (self.anchor[1] / bends[0])
+                    ladder.memory = own * (self.anchor[1] / hessians[0])
 
     def solve(
         self, store: ShardStore, evaluations: int, enough: float, excess: Array | None = None

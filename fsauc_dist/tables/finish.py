@@ -38,8 +38,8 @@ def held_out_slope(scores: Array, positive: Array, weight: Array) -> float:
         return 1.0
     slope, shift = calibrate(scores.astype(float), positive, weight.astype(float))
     p = expit(slope * scores + shift)
-    bend = weight * p * (1 - p) + 1e-30
-    precision = bend @ (scores - np.average(scores, weights=bend)) ** 2
+    hessian = weight * p * (1 - p) + 1e-30
+    precision = hessian @ (scores - np.average(scores, weights=hessian)) ** 2
     return float(1 + (slope - 1) * precision / (precision + _SLOPE_SPREAD**-2))
 
 

@@ -73,10 +73,11 @@ class Trainer:
         chosen = options.max_order != "auto" and order > 1
         self.max_order = int(options.max_order) if chosen else order
         self.cutting = options.terms == "steps" and not run.dataset.init
-        self.rounds = params.ROUNDS if self.cutting or self.max_order > 1 else 1
         self.stages = Stages(prepared.reading, prepared.wide_coder) if prepared.streams else None
         sparse = self.max_order > 1 and prepared.reading.ratio >= params.SEARCHED_RATIO
         self.searches = params.STREAMED_ROUNDS * sparse
+        self.rounds = params.ROUNDS - (sparse or self.cutting)
+        self.rounds = self.rounds if self.cutting or self.max_order > 1 else 1
         self.at, self._clock = Position(), time.perf_counter()
         self.streamed: Streamed | None = None
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fsauc_dist.core.hashing import numbered
 from fsauc_dist.core.jit import Array
+from fsauc_dist.tables import params
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.draws import slice_counts
 from fsauc_dist.tables.ladder import Ladder, cross_rungs
@@ -60,18 +62,52 @@ class Grower:
         starts = self.starts(number)
         calls = [(starts[k::_SEARCHES], *draws.handles) for k in range(_SEARCHES) if starts]
         proposals = self._best(self._proposals(search, calls, number))
-        ladders = []
-        for proposal in proposals:
-            table, rows = proposal.table, None
-            if shards and table.kept is not None and all(axis.known for axis in table.axes):
-                # The draw favours the rare class, so which cells it has would give labels away.
-                counted = shards.map(slice_counts, [*map(self.draft.coded, table.axes)])
-                keys, counts = map(np.concatenate, zip(*counted.fetched(), strict=True))
-                keys, places = np.unique(keys, return_inverse=True)
-                rows = np.bincount(places, counts)
-                table, rows = table.keeping(keys[rows > 1]), rows[rows > 1]
-            ladders.append(Ladder.of(table, cross_rungs(table, proposal.ridge, rows)))
+        ladders = [self._ladder(x.table, x.ridge, shards) for x in proposals]
+        if shards and number == 1:
+            ladders += self._id_pairs(shards, draws, [*self.draft.ladders, *ladders])
         return ladders
+
+    def _ladder(self, table: Table, ridge: float, shards: ShardStore | None) -> Ladder:
+        if not (shards and table.kept is not None and all(axis.known for axis in table.axes)):
+            return Ladder.of(table, cross_rungs(table, ridge, None))
+        # The draw favours the rare class, so which cells it has would give labels away.
+        counted = shards.map(slice_counts, [*map(self.draft.coded, table.axes)])
+        keys, counts = map(np.concatenate, zip(*counted.fetched(), strict=True))
+        keys, places = np.unique(keys, return_inverse=True)
+        rows = np.bincount(places, counts)
+        table, rows = table.keeping(keys[rows > 1]), rows[rows > 1]
+        return Ladder.of(table, cross_rungs(table, ridge, rows))
+
+    def _id_pairs(self, shards: ShardStore, draws: ShardStore, known: list[Ladder]) -> list[Ladder]:
+        """The pairs of many-levelled columns in which it matters how common a cell is.
+
+        The chains cannot see that. With B the curve over commonness, a pair gains
+        ½ (BᵀG)ᵀ (BᵀHB + ridge)⁻¹ BᵀG nats.
+        """
+        draft, chances = self.draft, self._chances(self._worths())
+        axes = [b.axis for b in draft.coder.binnings]
+        ids = [
+            k
+            for k in np.argsort(-chances)
+            if chances[k] and len(axes[k].known or ()) >= params.MANY_LEVELS
+        ]
+        names = {one.table.name for one in known}
+        tables = map(Table, combinations([axes[k] for k in sorted(ids[: params.ID_COLUMNS])], 2))
+        ridge, none = params.ID_PAIR_RIDGE * draft.dispersion, np.empty(0, np.int64)
+        pairs = [
+            self._ladder(t.keeping(none), ridge, shards) for t in tables if t.name not in names
+        ]
+        trial = replace(draft, ladders=[*draft.ladders, *pairs])
+        sums = trial.by_ladder(trial.support(draws)[:2].T) if pairs else []
+        found = []
+        for ladder, own in zip(trial.ladders, sums, strict=False):
+            if ladder in pairs and ladder.basis is not None:
+                curve = ladder.basis[:, : ladder.ends[0]].toarray()
+                g, h = curve.T @ own[:, 0], curve.T * own[:, 1] @ curve
+                gain = g @ np.linalg.solve(h + ladder.ridges[0] * np.eye(len(g)), g) / 2
+                ladder.ridges[-1] = max(ridge, params.ID_SHRINKAGE * own[:, 1].mean())
+                found += [ladder] * bool(gain > params.ID_GAIN * draft.dispersion)
+        return found
 
     def searched_in_cells(
         self, starts: list[Cuts | None], draws: list[CellDraw], number: int

@@ -13,6 +13,7 @@ from scipy import sparse as sp
 from scipy.optimize import isotonic_regression
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.tables import params
 from fsauc_dist.tables.bases import diagonal, hats, identity
 from fsauc_dist.terms.binning import spread
 from fsauc_dist.terms.knots import Knots
@@ -82,10 +83,10 @@ class Ladder:
 
     def worths(self) -> Array:
         """By cell, about how many nats would be lost without its weight."""
-        w, bend = self.weights, self.curvature + self.memory
+        w, hessian = self.weights, self.curvature + self.memory
         if self.table.kept is None:
-            w = w - w @ bend / max(bend.sum(), 1e-30)
-        return w**2 * bend / 2
+            w = w - w @ hessian / max(hessian.sum(), 1e-30)
+        return w**2 * hessian / 2
 
     def mapped(self, table: Table, matrix: sp.csr_array, sums: sp.csr_array) -> "Ladder":
         """With other cells. `matrix` takes the weights there, and `sums` what adds up by cell."""
@@ -142,7 +143,9 @@ def curve_rungs(axis: Knots, rows: Array) -> list[Rung]:
 def level_rungs(rows: Array) -> list[Rung]:
     """`rows` are each level's."""
     sizes = np.log(np.maximum(rows, 1))
-    knots = np.unique(np.linspace(sizes.min(), sizes.max(), 1 if len(rows) < 50 else 4))
+    knots = np.unique(
+        np.linspace(sizes.min(), sizes.max(), 1 if len(rows) < params.MANY_LEVELS else 4)
+    )
     return [(hats(sizes, knots), 3.0), (identity(len(rows)), 3.0)]
 
 
@@ -151,7 +154,7 @@ def cross_rungs(table: Table, ridge: float, rows: Array | None) -> list[Rung] | 
 
     A small cross of curves has a rung of few knots, as most effects change slowly.
     """
-    if rows is not None:
+    if rows is not None and len(rows):
         return [level_rungs(rows)[0], (identity(table.size), ridge)]
     if not table.smooth or table.size > _SMALL_CROSS:
         return ridge

@@ -20,7 +20,7 @@ class BlockPreconditioner:
 
     def __init__(self, ladders: list[Ladder], basis: sp.csr_array, curvature: Array) -> None:
         """`curvature` is by cell, and begins with the intercept's."""
-        self.bends = basis.power(2).T @ curvature  # by parameter
+        self.hessians = basis.power(2).T @ curvature  # by parameter
         starts = np.cumsum([1, *(len(one.parameters) for one in ladders)])[:-1]
         sizes = np.array([_coarse(one) for one in ladders], int)
         self._used = np.arange(sizes.max(initial=0)) < sizes[sizes > 0, None]
@@ -35,7 +35,7 @@ class BlockPreconditioner:
         added = np.full(self._used.shape, 1e-3)
         added[self._used] += ridges[self._places]
         inverses = np.linalg.inv(self._blocks + added[..., None] * np.eye(len(added.T)))
-        diagonal = 1 / (self.bends + ridges + np.float32(1e-3))
+        diagonal = 1 / (self.hessians + ridges + np.float32(1e-3))
         diagonal[self._places] = np.einsum("kii->ki", inverses)[self._used]
         return Inverse(diagonal, inverses, self._used, self._places, means)
 

@@ -15,9 +15,7 @@ BLOCK_VALUES = 2**24  # that a stream holds and shuffles at a time
 # Ridges
 FIRST_RIDGE = 3.0  # A weight of about ±0.6, until the rows say otherwise
 LEAST_RIDGE, MOST_RIDGE = 0.1, 1e7
-MOST_FIRST_RIDGE = (
-    1000.0  # in the streams. The shards' rows are too few to show that more is right.
-)
+MOST_FIRST_RIDGE = 1000.0  # in the streams. The shards are too small to justify more.
 RIDGE_SPREAD = 3.0  # The factor, as a power of e, by which the shards' ridge may well be wrong
 RIDGE_CELLS = 20_000  # from which the streams choose a table's ridge
 
@@ -31,17 +29,15 @@ KNOWN_CELL = 30.0  # The Hessian, in the shards, from which the streams start at
 DRAW_RATE = 2.5  # rows for each unit of size
 CELLS_IN_A_DRAW = 16  # at least, so that a chain does not follow one cell's quirks
 CELL_DRAW_ROWS = 100_000  # for one chain, at most
-MORE_DRAWN_ROWS = 30_000  # on top of that rate, so that small data is taken nearly whole
+MORE_DRAWN_ROWS = 100_000  # on top of that rate, so that small data is taken nearly whole
 
 # Rounds
-ROUNDS = 3  # on the shards. The first fits each column's table. A fourth adds little for its time.
+ROUNDS = 4  # on the shards, or one fewer if the streams search. The first fits each column's table.
 STREAMED_ROUNDS = 2
-SEARCHED_RATIO = (
-    8.0  # They run if the shards' gradients are this many times noisier than all rows'.
-)
+SEARCHED_RATIO = 8.0  # They run if the shards' gradients are so many times noisier than all rows'.
 SEARCHED_VALUES, SEARCHED_SHARE = 2**26, 1 / 16  # Each reads this much of the data, if it is more.
 TUNINGS = 3  # of the first round's ridges
-EVALUATIONS = 4  # of the loss, between two changes to the tables or their ridges
+EVALUATIONS = 6  # of the loss, between two changes to the tables or their ridges
 
 # Bars, in nats for each unit of size
 ENOUGH = 2e-4  # Two steps of L-BFGS that gain less than this end a fit.
@@ -57,3 +53,10 @@ LEAST_VARIANCE = 1e-5  # Below this, the codes of the numbers are too coarse to 
 WEAK_VARIANCE = 0.5  # Above this, the curves find it by themselves.
 MOST_WHITENED = 1000  # columns
 COARSE_KNOTS = 8  # of the second curve, by which the streams correct a curve's broad shape
+
+# Pairs of ids, which join for their curve over how common a cell is
+MANY_LEVELS = 50  # from which a table has such a curve
+ID_COLUMNS = 8  # of most worth, whose pairs are tried once
+ID_GAIN = 0.5  # nats that the curve must gain
+ID_PAIR_RIDGE = 12.0  # of the cells themselves, at least
+ID_SHRINKAGE = 10.0  # or this many times their mean Hessian, so that a false pair costs little

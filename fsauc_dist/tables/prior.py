@@ -93,8 +93,8 @@ def updated_start(reading: Reading, model: Model) -> Start:
     rows = 0.99 * options.decay * model.purified.total
     points = [own for own in start.ladders if own.table.form is Form.POINT and own.table.listed]
     whole = [own.memory.sum() for own in points if own.earlier[:, 0].sum() > rows]
-    bend = max(whole, default=options.decay * model.training.rows * rate * (1 - rate))
-    start.anchor = float(intercept), float(bend)
+    hessian = max(whole, default=options.decay * model.training.rows * rate * (1 - rate))
+    start.anchor = float(intercept), float(hessian)
     return start
 
 

@@ -25,17 +25,17 @@ def fold_noise(g: Array, h: Array) -> tuple[Array, Array, Array]:
     Also the chance that two of its rows are in different folds. If they never are, it shows nothing
     that would hold for other rows.
     """
-    bend = h.sum(axis=1)
-    shares = h / (bend[:, None] + 1e-30)
-    crossing = (1 - np.sum(shares**2, axis=1)) * (bend > 0)
-    return np.sum((g - shares * g.sum(axis=1)[:, None]) ** 2, axis=1), bend * crossing, crossing
+    hessian = h.sum(axis=1)
+    shares = h / (hessian[:, None] + 1e-30)
+    crossing = (1 - np.sum(shares**2, axis=1)) * (hessian > 0)
+    return np.sum((g - shares * g.sum(axis=1)[:, None]) ** 2, axis=1), hessian * crossing, crossing
 
 
 def usual_dispersion(by_fold: Array) -> float:
     """φ over these cells together."""
     apart, expected, _ = fold_noise(by_fold[:, :FOLDS], by_fold[:, FOLDS:])
-    per_bend = 1 / (by_fold[:, FOLDS:].sum(axis=1) + 3)
-    return max(float((apart @ per_bend + 10) / (expected @ per_bend + 10)), 1.0)
+    per_hessian = 1 / (by_fold[:, FOLDS:].sum(axis=1) + 3)
+    return max(float((apart @ per_hessian + 10) / (expected @ per_hessian + 10)), 1.0)
 
 
 def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
@@ -55,14 +55,14 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
     apart, expected, crossing = fold_noise(
         basis[1:].T @ by_fold[:, :FOLDS], squares @ by_fold[:, FOLDS:]
     )
-    per_bend = 1 / (metric.bends + penalties + 1e-3)
-    noise = (by_rung(apart * per_bend) + _USUAL_CELLS * usual) / (
-        by_rung(expected * per_bend) + _USUAL_CELLS
+    per_hessian = 1 / (metric.hessians + penalties + 1e-3)
+    noise = (by_rung(apart * per_hessian) + _USUAL_CELLS * usual) / (
+        by_rung(expected * per_hessian) + _USUAL_CELLS
     )
     # A fit to dependent rows hides some of their noise, so what shows of it counts for more.
     noise = 1 + 2.5 * (noise - 1).clip(0)
 
-    loose = (theta / per_bend) ** 2 > _OUTSTANDING * (metric.bends + 1) * noise[rung]
+    loose = (theta / per_hessian) ** 2 > _OUTSTANDING * (metric.hessians + 1) * noise[rung]
     finest = np.diff(owner, append=-1) != 0
     exceptional = by_rung(loose) < sizes / 20  # More would be the rule.
     loose &= (finest & (sizes > 20) & exceptional)[rung]

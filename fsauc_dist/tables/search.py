@@ -32,9 +32,9 @@ _LEAST_CELLS, _MOST_CELLS = 3, 24  # along one that joins it. Three sizes are tr
 _ROWS_A_CELL = 30  # in a square of the finest size. With fewer, finer cuts win only by luck.
 _COLUMNS = 16  # tried at each link
 _RIDGES = 4.0 ** np.arange(6)
-# A table is judged alone but fitted with others, so its ridge is raised. A curve shares each row
-# among its knots, so each smooth axis lowers the ridge again.
-_RAISE, _A_CURVE = 2.0, 0.7
+_RAISE = (
+    2.0  # A table is judged alone but fitted with others, so its ridge is raised by this factor.
+)
 _AN_AXIS = 6.0  # nats that each axis beyond the second must gain
 _STRONG = 5.0  # The chance of a column that is worth 25 nats
 _STEP = 0.7  # of a full Newton step
@@ -173,7 +173,7 @@ class _Searcher:
             step(parent.order, parent.bounds, sums, self._sums, ridge, _STEP)
 
     def _proposal(self, table: Table, gain: float, ridge: float) -> Proposal:
-        ridge *= (1 if self._brief.dated else _RAISE) * _A_CURVE ** len(table.smooth)
+        ridge *= 1 if self._brief.dated else _RAISE
         return Proposal(table, gain, ridge * self._brief.dispersion)
 
     def _children(self, parent: _Parent, sums: Array, partners: list[int]) -> Iterator[_Child]:

@@ -74,8 +74,10 @@ class _StepColumn:
         else:
             costs, along = self._costs.copy(), np.array([g[own], h[own], self.rows[own]])
             if sign := (options.monotone or {}).get(axis.name):
-                bend = along[1] + 1e-3
-                found = isotonic_regression(along[0] / bend, weights=bend, increasing=sign > 0)
+                hessian = along[1] + 1e-3
+                found = isotonic_regression(
+                    along[0] / hessian, weights=hessian, increasing=sign > 0
+                )
                 costs[~np.isin(np.arange(len(own)), found.blocks)] = np.inf
             totals = np.cumsum(np.pad(along, [(0, 0), (1, 0)]), axis=1)
             least = max(min(options.min_bin, totals[2, -1]), 1e-12)

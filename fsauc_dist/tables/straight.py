@@ -45,9 +45,8 @@ class Straight:
         x = np.nan_to_num(x * scales[:, None])
         variances, directions = np.linalg.eigh(x @ x.T / max(x.shape[1], 1))
         weak = (variances > params.LEAST_VARIANCE) & (variances < params.WEAK_VARIANCE)
-        weak &= x.shape[1] > 10 * len(
-            x
-        )  # Fewer rows would show weak directions that are not there.
+        # Fewer rows would show weak directions that are not there.
+        weak &= x.shape[1] > 10 * len(x)
         slopes = directions[:, weak] / np.sqrt(variances[weak]) * scales[:, None]
         return cls([a.name for a in curves], np.nan_to_num(centres), slopes, np.zeros(weak.sum()))
 
