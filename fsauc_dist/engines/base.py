@@ -1,5 +1,7 @@
 """The small interface that every engine gives, and their shared scheduling and errors."""
 
+import ctypes
+import platform
 import sys
 import threading
 from abc import ABC, abstractmethod
@@ -11,6 +13,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
 from fsauc_dist import __version__
@@ -171,7 +174,7 @@ class Engine(ABC):
             leaves = (self.submit(function, *args, *hints(total)) for args in calls)
             yield from ((leaf, 1) for leaf in islice(leaves, singles))
             while group := list(islice(leaves, fan_in)):
-                yield self.submit(_merge, *group, urgent=True), len(group)
+                yield self.submit(_merge, *group, urgent=True), len(group) + 1
 
         for part in self._in_order(subtrees()):
             total = part if total is None else total.merge(part)
@@ -189,6 +192,13 @@ class Engine(ABC):
                 yield self.result(pending.popleft()[0])
         while pending:
             yield self.result(pending.popleft()[0])
+
+
+def release_memory() -> None:
+    """Give freed memory back. Arrow and each thread's `malloc` would keep it from the others."""
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _merge(first: Any, *others: Any) -> Any:

@@ -64,6 +64,8 @@ class Trainer:
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
         elif not run.dataset.init:
             self.draft.straight = Straight.of(start.ladders, coder.binnings, self._sample)
+        small = self.draft.size < params.SMALL_SIZE
+        self.evaluations = params.SMALL_EVALUATIONS if small else params.EVALUATIONS
         self.enough = params.ENOUGH * self.draft.size
         # Gains are divided by the dispersion, so they are in nats of the sample. So is their bar.
         share = params.LEAST_DATED_GAIN if self.dated else params.LEAST_GAIN
@@ -152,21 +154,21 @@ class Trainer:
             draft.solve(drawn, 100, self.enough)
         draft.measure_dispersion(drawn)
         # Ridges tuned on an unfinished fit come out too high, which only later rounds make up for.
-        draft.solve(drawn, params.EVALUATIONS * (4 if self.rounds == 1 else 1), self.enough)
+        draft.solve(drawn, self.evaluations * (4 if self.rounds == 1 else 1), self.enough)
         if options.crosses and not updating:
             named = [[draft.columns[name] for name in cross] for cross in options.crosses]
             draft.ladders += self._grower(draft).named(self._draw(), named)
-            draft.solve(drawn, params.EVALUATIONS, self.enough)
+            draft.solve(drawn, self.evaluations, self.enough)
         for _ in range(params.TUNINGS):
             # Where old rows count, changes are small, and ridges would rise until none was learnt.
             if options.terms != "steps" and not (updating and options.decay):
                 draft.tune(drawn)
-            draft.solve(drawn, params.EVALUATIONS, self.enough)
+            draft.solve(drawn, self.evaluations, self.enough)
         season = [one for one in draft.ladders if one.table.name == f"{options.time}.yearday"]
         if season and self.dated and not updating:
             # On random folds, one year's incident would pass for a season.
             draft.tune(self._draw(periods=True), season)
-            draft.solve(drawn, params.EVALUATIONS, self.enough)
+            draft.solve(drawn, self.evaluations, self.enough)
 
     def _settle(self) -> None:
         """Cut the model down to its budget, and fit it to all the shards' rows, check rows too."""
@@ -177,7 +179,7 @@ class Trainer:
         if not self.stages:  # The streams may yet find use for every knot and level.
             prune.simplify(draft, keep_knots=bool(options.knots))
         while prune.within_budget(draft, options.max_tables, options.max_cells):
-            draft.solve(drawn, params.EVALUATIONS, self.enough)
+            draft.solve(drawn, self.evaluations, self.enough)
         # The draw takes the steps, and one sum over all the shards puts right what it lacks.
         draft.solve(drawn, 3, self.enough)
         self.at.support = draft.support(self.shards)
@@ -195,6 +197,8 @@ class Trainer:
 
     def _stream(self, stages: Stages) -> finish.Fitted:
         at, options, progress = self.at, self.run.options, self.run.progress
+        for spent in self.shards.handles, self.checks.handles, self.prepared.reading.levels:
+            spent.clear()  # The streams need their memory.
         if at.searches is None:
             self.draft, at.searches, at.support = stages.widened(self.draft), 0, None
         while at.searches < self.searches:

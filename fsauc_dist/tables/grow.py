@@ -20,7 +20,7 @@ from fsauc_dist.terms.table import Table
 
 _SEARCHES = 4  # tasks, however many workers there are
 # Chains in each. With many rare rows they run long, so there is only about one for each column.
-_CHAINS, _LONG_CHAINS, _MANY_ROWS = 6, (2, 4), 30_000
+_CHAINS, _LONG_CHAINS = 6, (2, 4)
 _SAME_CELLS = 0.02  # The share of its cells by which a table may differ from its twin
 _MOST_TABLES, _LEAST_SHARE = 48, 0.02  # in a round, and of its best gain
 
@@ -47,7 +47,7 @@ class Grower:
         parents = [(one, worth) for one, worth in worths.items() if len(one.table.axes) > 1]
         starts: list[Cuts | None] = [None]
         long = int(np.clip(np.count_nonzero(self.crossable) // _SEARCHES, *_LONG_CHAINS))
-        count = _SEARCHES * (_CHAINS if self.draft.size < _MANY_ROWS else long) - 1
+        count = _SEARCHES * (_CHAINS if self.draft.size < params.SMALL_SIZE else long) - 1
         bare = _drawn(rng, self._chances(worths), round(count / 2) if parents else count)
         for column in bare.tolist():
             starts.append({column: first_cells(self.draft.coder.binnings[column], rng)})

@@ -62,7 +62,10 @@ def _how(prepared: Prepared, fitted: finish.Fitted) -> str:
         words.append(
             f"The crosses filled their budget, and {fitted.forgotten:,} cells were dropped"
         )
-    if sum(map(len, reading.levels.values())) > 0.99 * params.MOST_LEVELS:
+    if (
+        sum(binning.axis.size for binning in fitted.draft.coder.binnings)
+        > 0.99 * params.MOST_LEVELS
+    ):
         words.append(f"Only the {params.MOST_LEVELS:,} commonest levels could have a weight")
     return ". ".join(words)
 

@@ -26,18 +26,19 @@ LONG_LIST = 100  # tokens. L-BFGS is too slow to learn from such lists, so the s
 KNOWN_CELL = 30.0  # The Hessian, in the shards, from which the streams start at a cell's weight
 
 # Draws for the search
-DRAW_RATE = 2.5  # rows for each unit of size
+DRAW_RATE = 2.0  # rows for each unit of size
 CELLS_IN_A_DRAW = 16  # at least, so that a chain does not follow one cell's quirks
 CELL_DRAW_ROWS = 100_000  # for one chain, at most
 MORE_DRAWN_ROWS = 100_000  # on top of that rate, so that small data is taken nearly whole
 
 # Rounds
 ROUNDS = 4  # on the shards, or one fewer if the streams search. The first fits each column's table.
+SMALL_SIZE = 30_000  # Below this size, rounds are cheap, so they have more chains and evaluations.
 STREAMED_ROUNDS = 2
 SEARCHED_RATIO = 8.0  # They run if the shards' gradients are so many times noisier than all rows'.
 SEARCHED_VALUES, SEARCHED_SHARE = 2**26, 1 / 16  # Each reads this much of the data, if it is more.
 TUNINGS = 3  # of the first round's ridges
-EVALUATIONS = 6  # of the loss, between two changes to the tables or their ridges
+EVALUATIONS, SMALL_EVALUATIONS = 4, 6  # of the loss, between two changes to the tables or ridges
 
 # Bars, in nats for each unit of size
 ENOUGH = 2e-4  # Two steps of L-BFGS that gain less than this end a fit.

@@ -9,7 +9,6 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.census import Census, count_labels
@@ -17,7 +16,7 @@ from fsauc_dist.data.levels import LevelCounts, within_total
 from fsauc_dist.data.privacy import are_counts, storable_levels
 from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.row_sample import column
-from fsauc_dist.engines.base import Handle
+from fsauc_dist.engines.base import Handle, release_memory
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.options import Options
 from fsauc_dist.tables import params
@@ -175,7 +174,7 @@ class Reading:
         self.survey.levels.clear()  # They may be millions, of which `levels` has those that matter.
         for handle in handles:
             engine.wait(handle)
-        pa.default_memory_pool().release_unused()  # NumPy cannot use what Arrow's pool keeps.
+        release_memory()
         return ShardStore(engine, handles)
 
 

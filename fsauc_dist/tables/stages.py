@@ -16,6 +16,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import BINS
+from fsauc_dist.engines.base import release_memory
 from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.draft import Draft
@@ -197,6 +198,7 @@ class Stages:
             learnt: Learnt = engine.reduce(run_stream, calls, singles=0, fan_in=2)
             stage = None  # Its memory is needed.
             self._absorb(streamed, learnt.slices)
+            release_memory()
             streamed.windows, streamed.rows = stop, streamed.rows + rows
             if streamed.rows >= self._enough_rows * passes or stop == len(windows):
                 self._confirm(draft, streamed, params.LEAST_EVIDENCE * stop / len(windows))

@@ -24,6 +24,7 @@ from fsauc_dist.core.jit import Array, jit_in_place, prefetch
 from fsauc_dist.core.layout import Layout, assemble
 from fsauc_dist.core.losses import histograms
 from fsauc_dist.data.sources.base import Partition
+from fsauc_dist.engines.base import release_memory
 from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.lookup import CodedAxis, reached_slices
@@ -78,6 +79,7 @@ class Learnt:
         if sum(part.cells.size for part in sums) > (most := 3 * params.MOST_CELLS):
             sums = within_budget(sums, [part.cells["count"].mean(axis=1) for part in sums], most)
         draws = [*map(CellDraw.merge, self.draws, other.draws)]
+        release_memory()
         return Learnt(sums, self.scores + other.scores, draws)
 
 
@@ -85,10 +87,12 @@ def run_stream(
     inputs: Inputs, stage: Stage, window: Window, number: int, *partitions: Partition
 ) -> Learnt:
     """`number` is the window's place in the plan, which seeds its shuffle."""
+    release_memory()
     rng, total = np.random.default_rng([inputs.windows.reader.seed, number]), None
     for _, chunks in inputs.windows.blocks(window, partitions):
-        shard = Shard.concatenate([*map(inputs.coder, chunks)])
-        learnt = _learn(shard.take(rng.permutation(len(shard))), stage, inputs, rng)
+        rows = Shard.concatenate([*map(inputs.coder, chunks)])
+        rows = rows.take(rng.permutation(len(rows)))
+        learnt = _learn(rows, stage, inputs, rng)
         total = total.merge(learnt) if total else learnt
     assert total is not None
     return total
@@ -118,6 +122,7 @@ def _learn(rows: Shard, stage: Stage, inputs: Inputs, rng: np.random.Generator) 
         )
 
     _unload(state, inputs.passes)
+    reached.clear()
     changes = [change.where(change.cells["count"].sum(axis=1) > 0) for change in changes]
     draws = [sampler.draw(replace(rows, score=scores), rng) for sampler in stage.samplers]
     return Learnt(changes, histograms(scores, rows.positive, rows.weight), draws)
