@@ -39,6 +39,7 @@ MODELS = {
     "Logistic regression": (partial(theirs, peer=peers.logistic), SMALL),
     "LightGBM": (partial(theirs, peer=peers.lightgbm), SETS),
     "LightGBM, long": (partial(theirs, peer=peers.lightgbm_long), SETS),
+    "CatBoost": (partial(theirs, peer=peers.catboost), SMALL),
     "EBM": (partial(theirs, peer=peers.ebm), DENSE),
 }
 

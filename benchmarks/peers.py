@@ -106,3 +106,16 @@ def ebm(x: pd.DataFrame, y: pd.Series) -> Score:
     from interpret.glassbox import ExplainableBoostingClassifier
 
     return ExplainableBoostingClassifier(outer_bags=1).fit(x, y).decision_function
+
+
+def catboost(x: pd.DataFrame, y: pd.Series) -> Score:
+    from catboost import CatBoostClassifier
+
+    text = list(x.select_dtypes(exclude="number"))
+
+    def convert(frame: pd.DataFrame) -> pd.DataFrame:
+        return frame.assign(**{name: frame[name].astype(object).map(str) for name in text})
+
+    model = CatBoostClassifier(verbose=False, allow_writing_files=False)
+    model.fit(convert(x), y, cat_features=text)
+    return lambda other: model.predict(convert(other), "RawFormulaVal")

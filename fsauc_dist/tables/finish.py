@@ -9,14 +9,13 @@ from scipy.special import expit
 from fsauc_dist.core.calibration import calibrate
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import BIN_SCORES
+from fsauc_dist.tables import params
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder, ordered_cells
 from fsauc_dist.tables.stages import Stages
 from fsauc_dist.terms.axis import Form
 from fsauc_dist.terms.quantity import Quantity
 
-_SLOPE_SPREAD = 0.05  # How far a well-regularised fit's slope is expected to be from 1
-_UNLISTED_ROWS = 30  # that say as much as the average row does
 _EVERY_ROW = 0.9999  # A share, but for rounding
 
 
@@ -40,7 +39,7 @@ def held_out_slope(scores: Array, positive: Array, weight: Array) -> float:
     p = expit(slope * scores + shift)
     hessian = weight * p * (1 - p) + 1e-30
     precision = hessian @ (scores - np.average(scores, weights=hessian)) ** 2
-    return float(1 + (slope - 1) * precision / (precision + _SLOPE_SPREAD**-2))
+    return float(1 + (slope - 1) * precision / (precision + params.SLOPE_SPREAD**-2))
 
 
 def centre(draft: Draft, total: float) -> None:
@@ -66,7 +65,9 @@ def centre(draft: Draft, total: float) -> None:
             mean = ladder.weights @ own / own.sum()
             mean += lost.get(axis.name, 0) * (own.sum() > _EVERY_ROW * total)
             # Rows with a level too rare to list have already shown what an unseen one should get.
-            mean *= _UNLISTED_ROWS / (_UNLISTED_ROWS + max(_EVERY_ROW * total - own.sum(), 0))
+            mean *= params.UNLISTED_ROWS / (
+                params.UNLISTED_ROWS + max(_EVERY_ROW * total - own.sum(), 0)
+            )
             unmet = (own == 0) & (ladder.memory == 0)
             if ladder.sign or isinstance(axis, Quantity):  # Cells with no rows keep their place.
                 unmet[ordered_cells(table)] = False

@@ -19,6 +19,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import BIN_SCORES
 from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.tables import draws, finish, params, prune, sums
+from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.grow import Grower
 from fsauc_dist.tables.model import finished_model
@@ -28,6 +29,7 @@ from fsauc_dist.tables.stages import Stages, Streamed, stage_bounds
 from fsauc_dist.tables.steps import Stepper
 from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.tables.straight import Straight
+from fsauc_dist.training.plan import Window
 from fsauc_dist.training.run import History, Run, Trained
 
 # The other columns of every model's history
@@ -63,7 +65,7 @@ class Trainer:
         if options.l2 != "auto":
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
         elif not run.dataset.init:
-            self.draft.straight = Straight.of(start.ladders, coder.binnings, self._sample)
+            self.draft.straight = Straight.of(start.ladders, coder.binnings, self._sample(coder))
         small = self.draft.size < params.SMALL_SIZE
         self.evaluations = params.SMALL_EVALUATIONS if small else params.EVALUATIONS
         self.enough = params.ENOUGH * self.draft.size
@@ -77,6 +79,7 @@ class Trainer:
         self.cutting = options.terms == "steps" and not run.dataset.init
         self.stages = Stages(prepared.reading, prepared.wide_coder) if prepared.streams else None
         sparse = self.max_order > 1 and prepared.reading.ratio >= params.SEARCHED_RATIO
+        sparse &= not run.dataset.init
         self.searches = params.STREAMED_ROUNDS * sparse
         self.rounds = params.ROUNDS - (sparse or self.cutting)
         self.rounds = self.rounds if self.cutting or self.max_order > 1 else 1
@@ -125,7 +128,7 @@ class Trainer:
         crossable = np.array([own.name not in barred for own in draft.coder.binnings], bool)
         least_gain = max(self.least_gain, params.UPDATE_GAIN if self.run.dataset.init else 0)
         limits = crossable, self.max_order, least_gain, self.dated, options.seed
-        return Grower(draft, self._sample, *limits)
+        return Grower(draft, self._sample(draft.coder), *limits)
 
     def _round(self) -> bool:
         """One round on the shards. Returns whether it found anything."""
@@ -201,9 +204,11 @@ class Trainer:
             spent.clear()  # The streams need their memory.
         if at.searches is None:
             self.draft, at.searches, at.support = stages.widened(self.draft), 0, None
-        while at.searches < self.searches:
-            at.searches += 1
-            self._search(stages, at.searches)
+        for number in range(1, self.searches + 1):
+            windows = stages.searched_windows(number)
+            if at.searches < number:
+                at.searches = number
+                self._search(stages, windows, self.rounds + number)
 
         streamed = self.streamed = self.streamed or stages.start(self.draft)
         rows = sum(window.rows for window in stages.windows)
@@ -220,24 +225,23 @@ class Trainer:
         while prune.within_budget(draft, options.max_tables, options.max_cells):
             pass
         prune.drop_idle_levels(draft)
-        finish.centre(draft, total := streamed.class_totals.sum() + self.prepared.old_rows)
+        finish.centre(draft, total := streamed.total + self.prepared.old_rows)
         positive, bins = np.nonzero(streamed.scores)
         unseen = BIN_SCORES[bins], positive > 0, streamed.scores[positive, bins]
         slope = self._slope(*unseen) if stages.passes == 1 else 1.0
         # Those are the scores of half the rows, and the class rate should be that of them all.
-        totals = streamed.class_totals * self.prepared.coder.class_scales
-        scores = streamed.scores * (totals / streamed.scores.sum(axis=1).clip(1e-30))[:, None]
+        scores = streamed.scores * (streamed.classes / streamed.scores.sum(axis=1))[:, None]
         return finish.Fitted(draft, total, slope, scores, stages, streamed.forgotten)
 
-    def _search(self, stages: Stages, number: int) -> None:
+    def _search(self, stages: Stages, windows: list[Window], seed: int) -> None:
         """One round on the streams: judge the crosses so far on more rows, and look for others."""
-        draft, seed = self.draft, self.rounds + number
-        streamed, windows = stages.start(draft), stages.searched_windows(number)
+        draft, streamed = self.draft, stages.start(self.draft)
         starts = self._grower(draft).starts(seed)
         *_, (_, drawn) = stages.run(draft, streamed, windows, starts=starts)
         fitted = stages.fitted(draft, streamed)
         for ladder, posterior in zip(draft.ladders, streamed.posteriors[1:], strict=True):
-            ladder.ridges[:] = posterior.ridge / fitted.dispersion
+            if posterior.first_ridge:
+                ladder.ridges[:] = posterior.ridge / fitted.dispersion
         draft.ladders += self._grower(fitted).searched_in_cells(starts, drawn, seed)
         positive, bins = np.nonzero(streamed.scores)
         self._end_round(fitted, (BIN_SCORES[bins], positive > 0, streamed.scores[positive, bins]))
@@ -269,11 +273,9 @@ class Trainer:
         self._save()
         self.run.progress.advance(1)
 
-    @cached_property
-    def _sample(self) -> Array:
+    def _sample(self, coder: Coder) -> Array:
         """The codes of some training rows, (columns, rows)."""
-        coder = self.prepared.coder.undated
-        return np.hstack([coder(chunk).codes for chunk in self.prepared.reading.reference])
+        return np.hstack([coder.undated(chunk).codes for chunk in self.prepared.reading.reference])
 
     @cached_property
     def _validation(self) -> Shard | None:

@@ -18,12 +18,6 @@ from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.tables.whole_cells import CellDraw, Cuts
 from fsauc_dist.terms.table import Table
 
-_SEARCHES = 4  # tasks, however many workers there are
-# Chains in each. With many rare rows they run long, so there is only about one for each column.
-_CHAINS, _LONG_CHAINS = 6, (2, 4)
-_SAME_CELLS = 0.02  # The share of its cells by which a table may differ from its twin
-_MOST_TABLES, _LEAST_SHARE = 48, 0.02  # in a round, and of its best gain
-
 
 @dataclass(frozen=True)
 class Grower:
@@ -46,8 +40,12 @@ class Grower:
         rng, worths = np.random.default_rng([self.seed, number]), self._worths()
         parents = [(one, worth) for one, worth in worths.items() if len(one.table.axes) > 1]
         starts: list[Cuts | None] = [None]
-        long = int(np.clip(np.count_nonzero(self.crossable) // _SEARCHES, *_LONG_CHAINS))
-        count = _SEARCHES * (_CHAINS if self.draft.size < params.SMALL_SIZE else long) - 1
+        long = int(
+            np.clip(np.count_nonzero(self.crossable) // params.SEARCHES, *params.LONG_CHAINS)
+        )
+        count = (
+            params.SEARCHES * (params.CHAINS if self.draft.size < params.SMALL_SIZE else long) - 1
+        )
         bare = _drawn(rng, self._chances(worths), round(count / 2) if parents else count)
         for column in bare.tolist():
             starts.append({column: first_cells(self.draft.coder.binnings[column], rng)})
@@ -60,10 +58,12 @@ class Grower:
     def searched(self, shards: ShardStore | None, draws: ShardStore, number: int) -> list[Ladder]:
         """Every chain has the whole draw. `shards` are given only if they hold every row."""
         starts = self.starts(number)
-        calls = [(starts[k::_SEARCHES], *draws.handles) for k in range(_SEARCHES) if starts]
+        calls = [
+            (starts[k :: params.SEARCHES], *draws.handles) for k in range(params.SEARCHES) if starts
+        ]
         proposals = self._best(self._proposals(search, calls, number))
         ladders = [self._ladder(x.table, x.ridge, shards) for x in proposals]
-        if shards and number == 1:
+        if shards and number == 1 and not self.draft.anchor[1]:
             ladders += self._id_pairs(shards, draws, [*self.draft.ladders, *ladders])
         return ladders
 
@@ -91,11 +91,11 @@ class Grower:
             for k in np.argsort(-chances)
             if chances[k] and len(axes[k].known or ()) >= params.MANY_LEVELS
         ]
-        names = {one.table.name for one in known}
+        met = {_columns(one.table) for one in known}
         tables = map(Table, combinations([axes[k] for k in sorted(ids[: params.ID_COLUMNS])], 2))
         ridge, none = params.ID_PAIR_RIDGE * draft.dispersion, np.empty(0, np.int64)
         pairs = [
-            self._ladder(t.keeping(none), ridge, shards) for t in tables if t.name not in names
+            self._ladder(t.keeping(none), ridge, shards) for t in tables if _columns(t) not in met
         ]
         trial = replace(draft, ladders=[*draft.ladders, *pairs])
         sums = trial.by_ladder(trial.support(draws)[:2].T) if pairs else []
@@ -142,11 +142,11 @@ class Grower:
         chosen = list[Proposal]()
         for proposal in sorted(best, key=lambda p: -p.gain):
             own = self._cells_of(proposal.table)
-            large = not chosen or proposal.gain > _LEAST_SHARE * chosen[0].gain
+            large = not chosen or proposal.gain > params.ROUND_SHARE * chosen[0].gain
             if large and not any(own.same_as(other) for other in cells):
                 chosen.append(proposal)
                 cells.append(own)
-        return chosen[:_MOST_TABLES]
+        return chosen[: params.ROUND_TABLES]
 
     def _cells_of(self, table: Table) -> "_Cells":
         keys, outside = np.zeros(self.sample.shape[1], np.int64), False
@@ -186,10 +186,14 @@ class _Cells(NamedTuple):
     def same_as(self, other: "_Cells") -> bool:
         """Whether each has nearly as many cells as the two together."""
         rows, most = len(self.numbers), max(self.repeats, other.repeats)
-        least = most - _SAME_CELLS * min(most, rows - most)
+        least = most - params.SAME_CELLS * min(most, rows - most)
         if min(self.repeats, other.repeats) < max(least, 30):
             return False
         return _Cells.of(self.numbers * np.int64(rows) + other.numbers).repeats >= least
+
+
+def _columns(table: Table) -> frozenset[str]:
+    return frozenset(axis.name for axis in table.axes)
 
 
 def _drawn(rng: np.random.Generator, chances: Array, count: int) -> Array:

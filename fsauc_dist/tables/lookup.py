@@ -1,4 +1,4 @@
-"""CodedTables over small integer codes: each row's cell, its score, and sums by cell.
+"""Tables over small integer codes: each row's cell, its score, and sums by cell.
 
 A row's *index* in a table is that of its cell or, between knots, of the lowest corner of its box.
 Rows with no cell are sent to a *sink* of zeros before the first table, which spares a branch.
@@ -34,7 +34,7 @@ class CodedTable(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """CodedTables, as the kernels read them."""
+    """Tables, as the kernels read them."""
 
     # First axis, first smooth axis, end of its axes, first cell, cells in a slice, and its `slots`
     tables: Array

@@ -32,7 +32,7 @@ def exceeded_budgets(options: Options, encoding: Encoding) -> list[str]:
         "cells": encoding.terms - (options.offset is not None),
     }
     return [
-        f"The model has {size:,} {unit}, though max_{unit}={most}. CodedTables that are named or "
+        f"The model has {size:,} {unit}, though max_{unit}={most}. Tables that are named or "
         "frozen, lists and hashed columns always stay: exclude some."
         for unit, size in sizes.items()
         if (most := getattr(options, f"max_{unit}")) is not None and size > most

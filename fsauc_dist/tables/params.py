@@ -18,6 +18,10 @@ LEAST_RIDGE, MOST_RIDGE = 0.1, 1e7
 MOST_FIRST_RIDGE = 1000.0  # in the streams. The shards are too small to justify more.
 RIDGE_SPREAD = 3.0  # The factor, as a power of e, by which the shards' ridge may well be wrong
 RIDGE_CELLS = 20_000  # from which the streams choose a table's ridge
+MACKAY_TURNS = 4  # of that rule, between two fits
+INERTIA = 0.5  # parameters that speak for the ridge as it was
+USUAL_CELLS = 3.0  # that speak for the dispersion of all the tables, beside a rung's own
+OUTSTANDING = 30.0  # The χ² beyond which a parameter is not held to its rung's ridge
 
 # Stages
 MOST_STREAMS = 64  # in a stage
@@ -40,12 +44,35 @@ SEARCHED_VALUES, SEARCHED_SHARE = 2**26, 1 / 16  # Each reads this much of the d
 TUNINGS = 3  # of the first round's ridges
 EVALUATIONS, SMALL_EVALUATIONS = 4, 6  # of the loss, between two changes to the tables or ridges
 
+# Chains
+SEARCHES = 4  # tasks in a round on the shards, however many workers there are
+CHAINS, LONG_CHAINS = 6, (2, 4)  # in each on small data, and the range on larger data
+TRIED_COLUMNS = 16  # at each link
+TRIED_RIDGES: tuple[float, ...] = 1, 4, 16, 64, 256, 1024
+RAISED_RIDGE = 2.0  # A factor, since a table is judged alone but fitted with others
+FIRST_CUTS = 4, 8  # cells along a number that starts a chain
+LEAST_CUTS, MOST_CUTS = 3, 24  # along one that joins it. Three sizes are tried.
+ROWS_A_CELL = 30  # in a square of the finest size. With fewer, finer cuts win only by luck.
+STRONG_CHANCE = 5.0  # A column's chance is the root of its worth. One below this is idle.
+CHAIN_STEP = 0.7  # of a full Newton step
+PAIRS, FEW_ROWS = 5, 50_000  # Few rows cannot support long chains, so a start gives more pairs.
+CHAIN_SHARE, ROUND_SHARE = 0.03, 0.02  # of the best gain in each, which a proposal must reach
+ROUND_TABLES = 48  # at most
+SAME_CELLS = 0.02  # The share of its cells by which a table may differ from its twin
+
+# Finishing
+IDLE_SHARE = 0.003  # of a table's worth. Its least cells, up to this much, are dropped.
+BULK = 1.5  # A slice costs this power of its cells. Knots share rows, which overstates their worth.
+SLOPE_SPREAD = 0.05  # How far a well-regularised fit's slope is expected to be from 1
+UNLISTED_ROWS = 30  # with a level too rare to list, that say as much as the average row does
+
 # Bars, in nats for each unit of size
 ENOUGH = 2e-4  # Two steps of L-BFGS that gain less than this end a fit.
 LEAST_GAIN, LEAST_DATED_GAIN = 8e-5, 2e-5  # of a cross. Periods are sterner folds than random ones.
 
 # Bars, in nats
 UPDATE_GAIN = 4.0  # of a cross in an update, since each update is another chance to gain by luck
+AN_AXIS = 6.0  # of each axis of a cross beyond its second
 LEAST_EVIDENCE = 5.0  # of a cross on the streams
 A_KNOT = 0.02  # A knot that is worth less is replaced by a straight line.
 

@@ -8,6 +8,7 @@ table's ridge. The rows add `gradient` and `hessian`, in nats, and the posterior
 The sums do not depend on λ, so it can be chosen again after every stage.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -109,6 +110,12 @@ class Posterior:
         fit = cells["gradient"] ** 2 / np.float32(dispersion) / (prior + cells["hessian"])
         return (fit - np.log1p(cells["hessian"] / prior)).sum(axis=1, dtype=float) * every / 2
 
+    def gain_of_base(self) -> float:
+        """The nats that the rows would lose with weights of zero: Σ base · (G + ½ H · base)."""
+        cells = self.slices.cells
+        slopes = cells["gradient"] + cells["hessian"] * cells["base"] / 2
+        return float(np.sum(cells["base"] * slopes, dtype=float))
+
     def tuned(self, dispersion: float) -> "Posterior":
         """With the ridge of most evidence. Where there is little, it stays near the first."""
         if self.first_ridge is None:
@@ -125,14 +132,22 @@ class Posterior:
         return (hessian * (self.weights(cells) ** 2 + 0.1 * hessian / (hessian + 10))).mean(axis=1)
 
 
-def within_budget(slices: list[Slices], worths: list[Array], cells: int) -> list[Slices]:
-    """The slices of most worth a cell, up to about so many cells in all."""
+def grows(table: Table) -> bool:
+    """Whether it keeps only some slices, which any other that rows have may join."""
+    return table.kept is not None and table.listed
+
+
+def within_budget(
+    slices: list[Slices], growing: list[int], worth: Callable[[int], Array], cells: int
+) -> list[Slices]:
+    """With at most about so many cells in the `growing` tables: those of most `worth` a cell."""
+    if sum(slices[k].cells.size for k in growing) <= cells:
+        return slices
+    worths = {k: worth(k) for k in growing}
     every = max(cells // 10**5, 1)  # A sample finds the threshold.
-    sample = [
-        w[::every].repeat(part.cells.shape[1]) for part, w in zip(slices, worths, strict=True)
-    ]
+    sample = [w[::every].repeat(slices[k].cells.shape[1]) for k, w in worths.items()]
     least = np.sort(np.concatenate(sample))[::-1][: cells // every + 1][-1]
-    return [part.where(w > least) for part, w in zip(slices, worths, strict=True)]
+    return [part.where(worths[k] > least) if k in worths else part for k, part in enumerate(slices)]
 
 
 @jit

@@ -17,9 +17,6 @@ from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.table import Table
 
-_IDLE_SHARE = 0.003  # Of a table's worth. Its least cells, up to this much, go.
-# A slice costs this power of its cells. Knots share rows, so they seem worth more than they are.
-_BULK = 1.5
 _Changes = dict[Ladder, Ladder | None]  # What takes each one's place, if anything
 
 
@@ -95,7 +92,9 @@ def _levels_by_slice(table: Table, axis: Levels) -> Array:
 def _busy(worths: Array) -> Array:
     """The ascending places of all but the least, which together have a tiny share of the worth."""
     order = np.argsort(worths, kind="stable")
-    return np.sort(order[np.searchsorted(np.cumsum(worths[order]), _IDLE_SHARE * worths.sum()) :])
+    return np.sort(
+        order[np.searchsorted(np.cumsum(worths[order]), params.IDLE_SHARE * worths.sum()) :]
+    )
 
 
 def simplify(draft: Draft, keep_knots: bool) -> None:
@@ -167,7 +166,7 @@ def _without_cells(ladders: list[Ladder], count: int) -> tuple[_Changes, float]:
         worths.append(_by_slice(one) if divisible else one.worths().sum(keepdims=True))
         costs.append(np.full(len(worths[-1]), one.table.size // len(worths[-1])))
     cost = np.concatenate(costs)
-    order = np.argsort(np.concatenate(worths) / cost**_BULK, kind="stable")
+    order = np.argsort(np.concatenate(worths) / cost**params.BULK, kind="stable")
     stays, going = np.ones(len(order), bool), np.searchsorted(np.cumsum(cost[order]), count) + 1
     stays[order[:going]] = False
     parts = zip(ladders, np.split(stays, np.cumsum([*map(len, worths)])[:-1]), strict=True)

@@ -8,15 +8,10 @@ Rows that are repeated, or of one customer, share a fold, and so raise it.
 import numpy as np
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.tables import params
 from fsauc_dist.tables.gains import FOLDS
 from fsauc_dist.tables.ladder import LOOSE_RIDGE, Ladder, joined, joined_basis
 from fsauc_dist.tables.metric import BlockPreconditioner
-from fsauc_dist.tables.params import LEAST_RIDGE, MOST_RIDGE
-
-_TURNS = 4
-_OUTSTANDING = 30.0  # The χ² beyond which a parameter is not held to its rung's ridge
-_INERTIA = 0.5  # parameters that speak for the ridge as it was
-_USUAL_CELLS = 3.0  # and cells that speak for the usual φ
 
 
 def fold_noise(g: Array, h: Array) -> tuple[Array, Array, Array]:
@@ -56,13 +51,13 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
         basis[1:].T @ by_fold[:, :FOLDS], squares @ by_fold[:, FOLDS:]
     )
     per_hessian = 1 / (metric.hessians + penalties + 1e-3)
-    noise = (by_rung(apart * per_hessian) + _USUAL_CELLS * usual) / (
-        by_rung(expected * per_hessian) + _USUAL_CELLS
+    noise = (by_rung(apart * per_hessian) + params.USUAL_CELLS * usual) / (
+        by_rung(expected * per_hessian) + params.USUAL_CELLS
     )
     # A fit to dependent rows hides some of their noise, so what shows of it counts for more.
     noise = 1 + 2.5 * (noise - 1).clip(0)
 
-    loose = (theta / per_hessian) ** 2 > _OUTSTANDING * (metric.hessians + 1) * noise[rung]
+    loose = (theta / per_hessian) ** 2 > params.OUTSTANDING * (metric.hessians + 1) * noise[rung]
     finest = np.diff(owner, append=-1) != 0
     exceptional = by_rung(loose) < sizes / 20  # More would be the rule.
     loose &= (finest & (sizes > 20) & exceptional)[rung]
@@ -71,11 +66,13 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
     waiting = np.bincount(owner, by_rung(loose > joined(ladders, "loose")))[owner] > 0
     counted, inverse = crossing * ~loose, metric.inverse(penalties)
     memory = squares @ joined(ladders, "memory")[1:]
-    for _ in range(_TURNS):
+    for _ in range(params.MACKAY_TURNS):
         own = counted * penalties * (1 / (penalties + memory + 1e-9) - inverse.diagonal).clip(0)
         determined = noise * by_rung(own)
-        found = (determined + _INERTIA) / (by_rung(counted * theta**2) + _INERTIA / ridges)
-        found = found.clip(usual * LEAST_RIDGE, MOST_RIDGE)
+        found = (determined + params.INERTIA) / (
+            by_rung(counted * theta**2) + params.INERTIA / ridges
+        )
+        found = found.clip(usual * params.LEAST_RIDGE, params.MOST_RIDGE)
         ridges, before = np.where(waiting, ridges, found), penalties
         penalties = np.where(loose, ridges[rung].clip(max=LOOSE_RIDGE), ridges[rung])
         inverse = metric.inverse(penalties)

@@ -15,6 +15,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import logistic
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.tables import params
 from fsauc_dist.tables.gains import gains_of_split, merged_codes, split, step
 from fsauc_dist.tables.lookup import MAX_COMBINATIONS, MAX_SMOOTH
 from fsauc_dist.tables.shard import Shard
@@ -26,20 +27,6 @@ from fsauc_dist.terms.table import Table
 MAX_CELLS = 2**21  # in a cross
 WHOLE_CELLS = 2**10  # A larger cross keeps only the slices that have rows.
 _Child = tuple[float, float, int, Array]  # The gain and ridge of one more column, with these cells
-
-_FIRST_CELLS = 4, 8  # along a number that starts a chain
-_LEAST_CELLS, _MOST_CELLS = 3, 24  # along one that joins it. Three sizes are tried.
-_ROWS_A_CELL = 30  # in a square of the finest size. With fewer, finer cuts win only by luck.
-_COLUMNS = 16  # tried at each link
-_RIDGES = 4.0 ** np.arange(6)
-_RAISE = (
-    2.0  # A table is judged alone but fitted with others, so its ridge is raised by this factor.
-)
-_AN_AXIS = 6.0  # nats that each axis beyond the second must gain
-_STRONG = 5.0  # The chance of a column that is worth 25 nats
-_STEP = 0.7  # of a full Newton step
-_LEAST_SHARE = 0.03  # of the chain's best gain
-_PAIRS, _FEW_ROWS = 5, 50_000  # Few rows cannot support long chains, so a start gives more pairs.
 
 
 @dataclass(frozen=True)
@@ -103,10 +90,10 @@ class _Searcher:
         self._rng = np.random.default_rng(seed)
         g, h = _beyond_the_rate(rows)
         self._sums = np.column_stack([g / brief.dispersion, h / brief.dispersion, rows.fold])
-        tried = _RIDGES if brief.ridge is None else np.array([brief.ridge / brief.dispersion])
-        finest = np.clip(math.sqrt(len(rows) / _ROWS_A_CELL), 8, _MOST_CELLS)
-        self._sizes = np.geomspace(_LEAST_CELLS, int(finest), 3).astype(int).tolist()
-        self._ridges = tried.astype(np.float32)
+        tried = params.TRIED_RIDGES if brief.ridge is None else (brief.ridge / brief.dispersion,)
+        finest = np.clip(math.sqrt(len(rows) / params.ROWS_A_CELL), 8, params.MOST_CUTS)
+        self._sizes = np.geomspace(params.LEAST_CUTS, int(finest), 3).astype(int).tolist()
+        self._ridges = np.array(tried, np.float32)
         self._whole = cache(lambda column: _own_cells(binnings[column]))
         self._cuts: dict[tuple[int, int], Array] = {}
 
@@ -155,14 +142,14 @@ class _Searcher:
             if not weighed:
                 return
             gain, ridge, column, cells = weighed[0]
-            least = max(least, _LEAST_SHARE * gain)
+            least = max(least, params.CHAIN_SHARE * gain)
             if gain <= least:
                 return
-            if len(parent.cuts) == 1 and len(self._rows) < _FEW_ROWS:
+            if len(parent.cuts) == 1 and len(self._rows) < params.FEW_ROWS:
                 by_column: dict[int, _Child] = {}
                 for other in weighed:
                     by_column.setdefault(other[2], other)
-                for other in [*by_column.values()][1:_PAIRS]:
+                for other in [*by_column.values()][1 : params.PAIRS]:
                     if other[0] > self._brief.least_gain:
                         yield self._proposal(self.table(self.child(parent, *other[2:])), *other[:2])
             parent = self.child(parent, column, cells)
@@ -170,10 +157,10 @@ class _Searcher:
                 return
             yield self._proposal(table, gain, ridge)
             sums = self.in_order(parent)
-            step(parent.order, parent.bounds, sums, self._sums, ridge, _STEP)
+            step(parent.order, parent.bounds, sums, self._sums, ridge, params.CHAIN_STEP)
 
     def _proposal(self, table: Table, gain: float, ridge: float) -> Proposal:
-        ridge *= 1 if self._brief.dated else _RAISE
+        ridge *= 1 if self._brief.dated else params.RAISED_RIDGE
         return Proposal(table, gain, ridge * self._brief.dispersion)
 
     def _children(self, parent: _Parent, sums: Array, partners: list[int]) -> Iterator[_Child]:
@@ -184,7 +171,9 @@ class _Searcher:
         if len(parent.cuts) >= self._brief.max_order:
             chances *= np.bincount([*parent.cuts], minlength=len(chances))
         room = MAX_COMBINATIONS // _combinations(parent.cuts)
-        lots = np.argsort(-chances / self._rng.exponential(size=len(chances)))[:_COLUMNS]
+        lots = np.argsort(-chances / self._rng.exponential(size=len(chances)))[
+            : params.TRIED_COLUMNS
+        ]
         for column in dict.fromkeys([*partners, *lots.tolist()]):
             if not chances[column]:
                 continue
@@ -205,8 +194,8 @@ class _Searcher:
         if self._brief.dated:
             return 0.0
         chances = self._brief.chances
-        best = max(chances.max(), _STRONG)
-        return float(np.log(best / chances[[*columns]]).sum() + _AN_AXIS * (len(columns) - 2))
+        best = max(chances.max(), params.STRONG_CHANCE)
+        return float(np.log(best / chances[[*columns]]).sum() + params.AN_AXIS * (len(columns) - 2))
 
     def _screened(self) -> list[int]:
         """The pair whose product explains most of the residuals, then the first's next partners."""
@@ -250,7 +239,7 @@ class _Searcher:
 
 def first_cells(binning: Binning, rng: np.random.Generator) -> Array:
     """By code, the cells of a column that starts a chain."""
-    cells, shift = rng.choice(_FIRST_CELLS), rng.uniform(-0.5, 0.5)
+    cells, shift = rng.choice(params.FIRST_CUTS), rng.uniform(-0.5, 0.5)
     if isinstance(binning, NumberBinning) and len(binning.ranks) > cells:
         return merged_codes(binning.ranks, binning.apart, cells, shift)
     return _own_cells(binning)

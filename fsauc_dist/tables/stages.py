@@ -21,7 +21,7 @@ from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder
-from fsauc_dist.tables.posterior import CELL, Posterior, Slices, within_budget
+from fsauc_dist.tables.posterior import CELL, Posterior, Slices, grows, within_budget
 from fsauc_dist.tables.reading import Reading
 from fsauc_dist.tables.stream import Inputs, Learnt, Stage, run_stream
 from fsauc_dist.tables.whole_cells import CellDraw, CellSampler, Cuts
@@ -46,6 +46,7 @@ class Streamed:
     rows: int = 0
     # Each class's weight by its rows' scores before they were learnt, in the later half of the rows
     scores: Array = field(default_factory=lambda: np.zeros((2, BINS)))
+    classes: Array = field(default_factory=lambda: np.zeros(2))  # and its weight in all the rows
     dispersions: list[float] = field(default_factory=list)  # by table
     forgotten: int = 0  # cells, for the budget
 
@@ -54,10 +55,9 @@ class Streamed:
         return sum(posterior.slices.cells.size for posterior in self.posteriors[1:])
 
     @property
-    def class_totals(self) -> Array:
-        """Each class's weight, as a table's `rows` count it."""
-        rows, positives = self.posteriors[0].slices.cells[["rows", "positives"]].item()
-        return np.array([rows - positives, positives])
+    def total(self) -> float:
+        """The rows' weight, as a table's `rows` count it."""
+        return float(self.posteriors[0].slices.cells["rows"][0, 0])
 
     def record(self) -> dict[str, Any]:
         tables = Encoding([p.table for p in self.posteriors[1:]])
@@ -76,6 +76,7 @@ class Stages:
 
     def __init__(self, reading: Reading, coder: Coder) -> None:
         self._run, self._coder, self._census = reading.run, coder, reading.census
+        self._budget = max(params.MOST_CELLS, self._run.options.max_cells or 0)
         self._limit, self._width = reading.limit, len(coder.binnings) + coder.plain.width + 12
         self._block_rows = int(params.BLOCK_VALUES / self._width) + 1
         self._counted = reading.weight_scale * np.array([[1, 1], [0, 1]]) / coder.class_scales
@@ -175,7 +176,10 @@ class Stages:
         # A row that is met in several passes counts for as much as once in all.
         coder = replace(self._coder, stands_for=np.ones(2) / passes)
         reader = WindowReader(coder.reader, self._block_rows)
-        inputs, draws = engine.share(Inputs(reader, coder, self._counted, passes)), list[CellDraw]()
+        inputs, draws = (
+            engine.share(Inputs(reader, coder, self._counted, passes, self._budget)),
+            list[CellDraw](),
+        )
         most, later = min(self._limit, params.CELL_DRAW_ROWS), len(windows) // 2
         samplers = [
             CellSampler(start or {}, coder.reader.seed + k, most, len(windows) - later)
@@ -202,7 +206,9 @@ class Stages:
             streamed.windows, streamed.rows = stop, streamed.rows + rows
             if streamed.rows >= self._enough_rows * passes or stop == len(windows):
                 self._confirm(draft, streamed, params.LEAST_EVIDENCE * stop / len(windows))
-            streamed.scores = streamed.scores + learnt.scores * late
+            # Early scores count only for a class that is too rare to have later ones.
+            streamed.scores = streamed.scores + learnt.scores * (1 if late else 1e-9)
+            streamed.classes = streamed.classes + learnt.scores.sum(axis=1)
             draws = [*map(CellDraw.merge, draws, learnt.draws)] or learnt.draws
             yield rows, draws
 
@@ -216,14 +222,12 @@ class Stages:
         streamed.dispersions = found.clip(1).tolist()
         posteriors[:] = map(Posterior.tuned, posteriors, streamed.dispersions)
 
-        sparse = [k for k, p in enumerate(posteriors) if _grows(p.table)]
-        budget = max(params.MOST_CELLS, self._run.options.max_cells or 0)
-        slices = [posteriors[k].slices for k in sparse]
-        if sum(part.cells.size for part in slices) > budget:
-            kept = within_budget(slices, [posteriors[k].promise() for k in sparse], budget)
-            for k, before, after in zip(sparse, slices, kept, strict=True):
-                posteriors[k] = replace(posteriors[k], slices=after)
-                streamed.forgotten += before.cells.size - after.cells.size
+        slices = [posterior.slices for posterior in posteriors]
+        growing = [k for k, posterior in enumerate(posteriors) if grows(posterior.table)]
+        kept = within_budget(slices, growing, lambda k: posteriors[k].promise(), self._budget)
+        for k in growing:
+            posteriors[k] = replace(posteriors[k], slices=kept[k])
+            streamed.forgotten += slices[k].cells.size - kept[k].cells.size
 
     def fitted(self, draft: Draft, streamed: Streamed) -> Draft:
         """The draft with the streams' weights. Its ladders' `earlier` count all the rows."""
@@ -246,7 +250,7 @@ class Stages:
             gain = math.inf
             if posterior.first_ridge and len(ladder.table.axes) > 1 and not ladder.named:
                 gain = posterior.evidence(np.array([posterior.ridge]), dispersion)[0]
-                gain += ladder.worths().sum()  # of the cells that started at the shards' weights
+                gain += posterior.gain_of_base() / dispersion
             kept.append(gain >= least)
         draft.ladders = [*compress(draft.ladders, kept[1:])]
         streamed.posteriors = [*compress(streamed.posteriors, kept)]
@@ -265,11 +269,6 @@ def stage_bounds(windows: int) -> list[tuple[int, int]]:
     return bounds
 
 
-def _grows(table: Table) -> bool:
-    """Whether it keeps only some slices, which any other that rows have may join."""
-    return table.kept is not None and table.listed
-
-
 def _first(ladder: Ladder, fixed_ridge: float | None, tuned: bool) -> Posterior:
     """Of a ladder as `Stages.widened` gives it."""
     table, learns = ladder.table, len(ladder.ridges) > 0
@@ -277,9 +276,9 @@ def _first(ladder: Ladder, fixed_ridge: float | None, tuned: bool) -> Posterior:
     cells["base"], cells["memory"] = ladder.base, ladder.memory
     cells["prior"] = ladder.memory + ladder.curvature
     cells["rows"], cells["positives"] = ladder.earlier.T
-    keys = np.asarray(table.kept) if _grows(table) else np.arange(table.shape[0])
+    keys = np.asarray(table.kept) if grows(table) else np.arange(table.shape[0])
     slices = Slices(keys, cells.reshape(len(keys), math.prod(table.shape[1:])))
-    if _grows(table):
+    if grows(table):
         said = (slices.cells["prior"] + np.abs(slices.cells["base"])).sum(axis=1) > 0
         slices, table = slices.where(said), table.keeping(keys[:0])
     ridge = float(fixed_ridge or ladder.ridges[-1]) if learns else _FIXED
@@ -292,7 +291,7 @@ def _first(ladder: Ladder, fixed_ridge: float | None, tuned: bool) -> Posterior:
 def _as_ladder(posterior: Posterior, old: Ladder) -> Ladder:
     """A cross keeps a slice only if two rows have it, or an earlier model had it."""
     table, slices, learns = posterior.table, posterior.slices, posterior.ridge < _FIXED
-    if _grows(table):
+    if grows(table):
         sums = slices.cells
         kept = (sums["count"].sum(axis=1) > 1.5) | sums["memory"].any(axis=1)
         slices = slices.where(kept if learns else np.isin(slices.keys, np.asarray(old.table.kept)))

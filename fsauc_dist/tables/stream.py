@@ -25,10 +25,9 @@ from fsauc_dist.core.layout import Layout, assemble
 from fsauc_dist.core.losses import histograms
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.engines.base import release_memory
-from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.lookup import CodedAxis, reached_slices
-from fsauc_dist.tables.posterior import CELL, Posterior, Slices, within_budget
+from fsauc_dist.tables.posterior import CELL, Posterior, Slices, grows, within_budget
 from fsauc_dist.tables.shard import RECENCY, Shard
 from fsauc_dist.tables.whole_cells import CellDraw, CellSampler
 from fsauc_dist.training.plan import Window
@@ -53,6 +52,7 @@ class Inputs:
     coder: Coder
     counted: Array  # (2, classes): from a row's weight in the loss to its `rows` and `positives`
     passes: int
+    budget: int  # cells, in the tables that grow
 
 
 @dataclass(frozen=True)
@@ -73,14 +73,17 @@ class Learnt:
     slices: list[Slices]  # By table. The gradients are at the weights that the stage began with.
     scores: Array  # (2, bins): each class's weight by its rows' scores before they were learnt
     draws: list[CellDraw]
+    growing: list[int]  # Merged, these tables keep their commonest slices,
+    most: int  # up to this many cells.
 
     def merge(self, other: "Learnt") -> "Learnt":
         sums = [*map(Slices.plus, self.slices, other.slices)]
-        if sum(part.cells.size for part in sums) > (most := 3 * params.MOST_CELLS):
-            sums = within_budget(sums, [part.cells["count"].mean(axis=1) for part in sums], most)
+        kept = within_budget(
+            sums, self.growing, lambda k: sums[k].cells["count"].mean(axis=1), self.most
+        )
         draws = [*map(CellDraw.merge, self.draws, other.draws)]
         release_memory()
-        return Learnt(sums, self.scores + other.scores, draws)
+        return replace(self, slices=kept, scores=self.scores + other.scores, draws=draws)
 
 
 def run_stream(
@@ -125,7 +128,9 @@ def _learn(rows: Shard, stage: Stage, inputs: Inputs, rng: np.random.Generator) 
     reached.clear()
     changes = [change.where(change.cells["count"].sum(axis=1) > 0) for change in changes]
     draws = [sampler.draw(replace(rows, score=scores), rng) for sampler in stage.samplers]
-    return Learnt(changes, histograms(scores, rows.positive, rows.weight), draws)
+    growing = [k for k, posterior in enumerate(stage.posteriors) if grows(posterior.table)]
+    by_score = histograms(scores, rows.positive, rows.weight)
+    return Learnt(changes, by_score, draws, growing, inputs.budget)
 
 
 def _terms(
