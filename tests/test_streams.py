@@ -125,6 +125,16 @@ def test_past_the_shards_more_rows_rank_better():
 
 
 @pytest.mark.slow
+def test_scattered_copies_count_as_one_row():
+    train, test = visits(40_000, 1), visits(100_000, 2)
+    copies = pd.concat([train] * 6).sample(frac=1, random_state=0)
+    once, copied = (fit(rows, terms="pairs", shard_rows=len(rows) // 2) for rows in (train, copies))
+    assert auc(copied, test) > auc(once, test) - 0.005
+    spreads = [model.decision_function(test).std() for model in (once, copied)]
+    assert spreads[1] == pytest.approx(spreads[0], rel=0.2)
+
+
+@pytest.mark.slow
 def test_levels_too_many_for_the_shards_are_learnt():
     rng, levels = np.random.default_rng(0), 2 * params.SHARD_LEVELS
     effects, ids = rng.normal(0, 1.5, levels), np.arange(5 * levels) % levels

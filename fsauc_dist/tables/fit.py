@@ -71,7 +71,8 @@ class Trainer:
         self.enough = params.ENOUGH * self.draft.size
         # Gains are divided by the dispersion, so they are in nats of the sample. So is their bar.
         share = params.LEAST_DATED_GAIN if self.dated else params.LEAST_GAIN
-        self.least_gain = max(0.5, share * self.draft.size / prepared.reading.ratio)
+        facts = self.draft.size / max(prepared.reading.ratio, prepared.reading.survey.copies.usual)
+        self.least_gain = max(0.5, share * facts)
         self.rate = params.DRAW_RATE + params.MORE_DRAWN_ROWS / self.draft.size
         order = {"tables": 5, "pairs": 2}.get(options.terms, 1)
         chosen = options.max_order != "auto" and order > 1
@@ -228,7 +229,7 @@ class Trainer:
         finish.centre(draft, total := streamed.total + self.prepared.old_rows)
         positive, bins = np.nonzero(streamed.scores)
         unseen = BIN_SCORES[bins], positive > 0, streamed.scores[positive, bins]
-        slope = self._slope(*unseen) if stages.passes == 1 else 1.0
+        slope = self._slope(*unseen) if stages.passes * stages.copies == 1 else 1.0
         # Those are the scores of half the rows, and the class rate should be that of them all.
         scores = streamed.scores * (streamed.classes / streamed.scores.sum(axis=1))[:, None]
         return finish.Fitted(draft, total, slope, scores, stages, streamed.forgotten)

@@ -11,9 +11,10 @@ from fsauc_dist.data.levels import LevelCounts, count_levels, within_total
 from fsauc_dist.data.reader import Chunk, Reader, fingerprint, row_hashes
 from fsauc_dist.data.row_sample import RowSample, compact
 from fsauc_dist.data.sources.base import Partition
+from fsauc_dist.tables.copies import Copies
 
 _COUNTED_LEVELS = 2**23  # in all the columns. Beyond this, the rarest are forgotten.
-_PATTERNS = 5000
+_PATTERNS, _COPY_ROWS = 5000, 30_000
 _MERGED_AT_ONCE = 64  # batches
 
 
@@ -57,6 +58,7 @@ class Survey:
     kept: Sequence[int] = ()  # rows, in each piece
     # Weighted rows, taken by a hash of their features, so that a pattern's two classes both are
     patterns: RowSample = field(default_factory=lambda: RowSample(_PATTERNS))
+    copies: Copies = field(default_factory=Copies)
 
     def merge(self, *others: "Survey") -> "Survey":
         parts = self, *others
@@ -73,6 +75,7 @@ class Survey:
             {k: digest for part in parts for k, digest in part.digests.items()},
             [rows for part in parts for rows in part.kept],
             reduce(RowSample.merge, (part.patterns for part in parts)),
+            reduce(Copies.merge, (part.copies for part in parts)),
         )
 
 
@@ -123,4 +126,10 @@ def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
     if reader.weight and not reader.group and np.array_equal(weight, np.round(weight)):
         lots = reader.draw(row_hashes(batch, sampling.columns), "check")
         survey = replace(survey, patterns=empty.patterns.add(chunk, lots, training).finish())
+    if not reader.group and (sampling.kept < 1).any():  # Then streams will meet the copies apart.
+        hashes = row_hashes(batch, sampling.columns)
+        taken = training & (reader.draw(hashes, "check") < _COPY_ROWS / sampling.firsts[-1].clip(1))
+        survey = replace(
+            survey, copies=Copies().merge(Copies(hashes[taken], np.eye(2)[cls[taken]]))
+        )
     return chunk[training & (priority < sampling.kept[cls])], survey

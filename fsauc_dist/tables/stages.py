@@ -79,7 +79,10 @@ class Stages:
         self._budget = max(params.MOST_CELLS, self._run.options.max_cells or 0)
         self._limit, self._width = reading.limit, len(coder.binnings) + coder.plain.width + 12
         self._block_rows = int(params.BLOCK_VALUES / self._width) + 1
-        self._counted = reading.weight_scale * np.array([[1, 1], [0, 1]]) / coder.class_scales
+        self.copies = reading.survey.copies.usual
+        self._counted = (
+            self.copies * reading.weight_scale * np.array([[1, 1], [0, 1]]) / coder.class_scales
+        )
         # By then the streams have seen as much as the shards, so a true cross has shown itself.
         self._enough_rows = reading.counts.sum() / min(reading.ratio, 4)
         asked = self._run.options.passes
@@ -173,11 +176,11 @@ class Stages:
         For each of the chains' `starts`, it also gives a draw from the later half of the windows.
         """
         engine, partitions = self._run.engine, self._run.dataset.training.partitions
-        # A row that is met in several passes counts for as much as once in all.
-        coder = replace(self._coder, stands_for=np.ones(2) / passes)
+        repeats = passes * self.copies  # A row that is met so often counts for as much as once.
+        coder = replace(self._coder, stands_for=np.ones(2) / repeats)
         reader = WindowReader(coder.reader, self._block_rows)
         inputs, draws = (
-            engine.share(Inputs(reader, coder, self._counted, passes, self._budget)),
+            engine.share(Inputs(reader, coder, self._counted, repeats, self._budget)),
             list[CellDraw](),
         )
         most, later = min(self._limit, params.CELL_DRAW_ROWS), len(windows) // 2
@@ -189,7 +192,7 @@ class Stages:
             if first < streamed.windows:
                 continue
             rows, late = sum(w.rows for w in windows[first:stop]), stop > later
-            growth = rows / max(streamed.rows, 1) * passes
+            growth = rows / max(streamed.rows, 1) * repeats
             axes = [[*map(draft.coded, x.table.axes)] for x in draft.ladders[draft.plain_count :]]
             blocks = sum(math.ceil(w.rows / self._block_rows) for w in windows[first:stop])
             stage = engine.share(

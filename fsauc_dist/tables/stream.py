@@ -51,7 +51,7 @@ class Inputs:
     windows: WindowReader
     coder: Coder
     counted: Array  # (2, classes): from a row's weight in the loss to its `rows` and `positives`
-    passes: int
+    repeats: int  # of each row, by passes and by copies
     budget: int  # cells, in the tables that grow
 
 
@@ -124,7 +124,7 @@ def _learn(rows: Shard, stage: Stage, inputs: Inputs, rng: np.random.Generator) 
             dense, matrix.indptr, matrix.indices, matrix.data, facts[part], state, scores[part]
         )
 
-    _unload(state, inputs.passes)
+    _unload(state, inputs.repeats)
     reached.clear()
     changes = [change.where(change.cells["count"].sum(axis=1) > 0) for change in changes]
     draws = [sampler.draw(replace(rows, score=scores), rng) for sampler in stage.samplers]
@@ -221,11 +221,11 @@ def _step_rows(
 
 
 @jit_in_place
-def _unload(state: Array, passes: int) -> None:
+def _unload(state: Array, repeats: int) -> None:
     """Turn each cell into the gradient and Hessian that would move it as the stream did, over m."""
     for j in range(len(state)):
         cell = state[j]
         cell.moved *= (cell.precision + cell.gained) / cell.copies
         cell.gained /= cell.copies
-        cell.count /= passes
+        cell.count /= repeats
         cell.weight = cell.precision = cell.copies = 0
