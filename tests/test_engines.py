@@ -190,9 +190,10 @@ def several_shards(monkeypatch):
     "options",
     [
         {"terms": "tables", "weight": "w", "validation": 0.1, "shard_rows": 12_000},
+        {"terms": "tables", "exclude": ["w"], "shard_rows": 1200},
         {"terms": "steps", "time": "at", "exclude": ["w"], "max_tables": 3},
     ],
-    ids=["tables, in stages", "steps"],
+    ids=["tables, in stages", "a search on the streams", "steps"],
 )
 def test_a_table_model_is_identical(engine, several_shards, tmp_path, options):
     folder = write(shops(16_000).assign(w=lambda f: f.index % 3 + 1), tmp_path, 4)
@@ -344,12 +345,12 @@ def test_killing_a_worker_while_tables_grow_changes_nothing(engine, several_shar
     options = {"terms": "tables", "shard_rows": 12_000}
 
     def kill(*point):
-        if point == ("growing tables", 1):
+        if point == ("growing tables", 1) or (point[0].startswith("stream") and len(killed) == 1):
             killed.append(worker_processes(engine)[0])
             os.kill(killed[0], signal.SIGKILL)
 
     found = interrupted.fit_watched(folder, kill, engine, **options)
-    assert killed
+    assert len(killed) == 2
     assert_identical(found, fit(folder, engine="local", **options))
 
 

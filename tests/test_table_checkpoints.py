@@ -21,12 +21,13 @@ GROWING, STREAMING = "growing tables", "streaming all the rows"
         {"terms": "steps", "max_tables": 3},
         {"crosses": [("x", "u")], "l2": 0.01},
         {"init": "pairs"},
+        {"terms": "pairs", "shard_rows": 700},
     ],
-    ids=["tables", "pairs", "steps", "lines", "update"],
+    ids=["tables", "pairs", "steps", "lines", "update", "a search on the streams"],
 )
 def test_a_fit_cut_off_after_every_round_and_stage(tmp_path, monkeypatch, options):
     monkeypatch.setattr("fsauc_dist.training.checkpoint._WRITE_SHARE", 1)
-    data, options = write(shops(9000), tmp_path / "data", 3), options | {"shard_rows": 2000}
+    data, options = write(shops(9000), tmp_path / "data", 3), {"shard_rows": 2000} | options
     if "init" in options:
         options["init"] = fit(shops(2000, seed=1), terms=options["init"])
     expected, cuts, resumed = fit(data, **options), Counter(), None

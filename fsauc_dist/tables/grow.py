@@ -91,12 +91,14 @@ class Grower:
             for k in np.argsort(-chances)
             if chances[k] and len(axes[k].known or ()) >= params.MANY_LEVELS
         ]
-        met = {_columns(one.table) for one in known}
-        tables = map(Table, combinations([axes[k] for k in sorted(ids[: params.ID_COLUMNS])], 2))
+        both = combinations([axes[k] for k in sorted(ids[: params.ID_COLUMNS])], 2)
+        met, tables = [self._cells_of(one.table) for one in known[draft.plain_count :]], []
+        for table in map(Table, both):
+            if not any(map((own := self._cells_of(table)).same_as, met)):
+                tables.append(table)
+                met.append(own)
         ridge, none = params.ID_PAIR_RIDGE * draft.dispersion, np.empty(0, np.int64)
-        pairs = [
-            self._ladder(t.keeping(none), ridge, shards) for t in tables if _columns(t) not in met
-        ]
+        pairs = [self._ladder(table.keeping(none), ridge, shards) for table in tables]
         trial = replace(draft, ladders=[*draft.ladders, *pairs])
         sums = trial.by_ladder(trial.support(draws)[:2].T) if pairs else []
         found = []
@@ -190,10 +192,6 @@ class _Cells(NamedTuple):
         if min(self.repeats, other.repeats) < max(least, 30):
             return False
         return _Cells.of(self.numbers * np.int64(rows) + other.numbers).repeats >= least
-
-
-def _columns(table: Table) -> frozenset[str]:
-    return frozenset(axis.name for axis in table.axes)
 
 
 def _drawn(rng: np.random.Generator, chances: Array, count: int) -> Array:
