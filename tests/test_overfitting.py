@@ -155,3 +155,12 @@ def test_a_surveys_weights_are_not_counts():
     frame, test = rows(3000, 5).drop_duplicates(), rows(5000, 6)
     frame["w"] = np.random.default_rng(7).integers(500, 3000, len(frame))
     assert log_loss(test.y, fit(frame, weight="w", terms="tables").predict_proba(test)) < 0.55
+
+
+@pytest.mark.parametrize("terms", ["curves", "tables"])
+def test_many_weak_straight_columns_rank_as_in_a_linear_model(terms):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(10_600, 30))
+    frame = labelled(pd.DataFrame(x).add_prefix("x"), x @ rng.normal(0, 0.2, 30))
+    train, test = frame[:600], frame[600:]
+    assert auc(fit(train, terms=terms), test) > auc(fit(train), test) - 0.006

@@ -66,8 +66,8 @@ class Trainer:
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
         elif not run.dataset.init:
             self.draft.straight = Straight.of(start.ladders, coder.binnings, self._sample(coder))
-        small = self.draft.size < params.SMALL_SIZE
-        self.evaluations = params.SMALL_EVALUATIONS if small else params.EVALUATIONS
+        self.small = self.draft.size < params.SMALL_SIZE
+        self.evaluations = params.SMALL_EVALUATIONS if self.small else params.EVALUATIONS
         self.enough = params.ENOUGH * self.draft.size
         # Gains are divided by the dispersion, so they are in nats of the sample. So is their bar.
         share = params.LEAST_DATED_GAIN if self.dated else params.LEAST_GAIN
@@ -158,7 +158,9 @@ class Trainer:
             draft.solve(drawn, 100, self.enough)
         draft.measure_dispersion(drawn)
         # Ridges tuned on an unfinished fit come out too high, which only later rounds make up for.
-        draft.solve(drawn, self.evaluations * (4 if self.rounds == 1 else 1), self.enough)
+        draft.solve(
+            drawn, self.evaluations * (4 if self.rounds == 1 or self.small else 1), self.enough
+        )
         if options.crosses and not updating:
             named = [[draft.columns[name] for name in cross] for cross in options.crosses]
             draft.ladders += self._grower(draft).named(self._draw(), named)

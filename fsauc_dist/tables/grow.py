@@ -63,7 +63,7 @@ class Grower:
         ]
         proposals = self._best(self._proposals(search, calls, number))
         ladders = [self._ladder(x.table, x.ridge, shards) for x in proposals]
-        if shards and number == 1 and not self.draft.anchor[1]:
+        if shards and ladders and number == 1 and not self.draft.anchor[1]:
             ladders += self._id_pairs(shards, draws, [*self.draft.ladders, *ladders])
         return ladders
 
@@ -94,9 +94,9 @@ class Grower:
         both = combinations([axes[k] for k in sorted(ids[: params.ID_COLUMNS])], 2)
         met, tables = [self._cells_of(one.table) for one in known[draft.plain_count :]], []
         for table in map(Table, both):
-            if not any(map((own := self._cells_of(table)).same_as, met)):
+            if not any(map((cells := self._cells_of(table)).same_as, met)):
                 tables.append(table)
-                met.append(own)
+                met.append(cells)
         ridge, none = params.ID_PAIR_RIDGE * draft.dispersion, np.empty(0, np.int64)
         pairs = [self._ladder(table.keeping(none), ridge, shards) for table in tables]
         trial = replace(draft, ladders=[*draft.ladders, *pairs])
@@ -139,6 +139,9 @@ class Grower:
 
     def _best(self, proposals: list[Proposal]) -> list[Proposal]:
         """The best for each set of columns, in order of gain. None has another table's cells."""
+        crossed = any(len(one.table.axes) > 1 for one in self.draft.ladders)
+        if not crossed and all(p.gain < params.FIRST_CROSS for p in proposals):
+            return []
         best = {p.table.name: p for p in sorted(proposals, key=lambda p: p.gain)}.values()
         cells = [self._cells_of(one.table) for one in self.draft.ladders[self.draft.plain_count :]]
         chosen = list[Proposal]()

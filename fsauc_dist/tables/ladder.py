@@ -44,6 +44,7 @@ class Ladder:
     sign: int = 0  # of a monotone table
     named: bool = False  # The user asked for it, so it is never dropped.
     coarse: bool = False  # In the streams, it corrects the curve before it, and then joins that.
+    line: int | None = None  # Which rung is a straight line, if one is. The finer ones follow it.
 
     @classmethod
     def of(cls, table: Table, rungs: Sequence[Rung] | float, **rest: Any) -> "Ladder":
@@ -138,6 +139,14 @@ def curve_rungs(axis: Knots, rows: Array) -> list[Rung]:
         if len(coarse) == len(knots):
             break
     return rungs
+
+
+def line_rung(axis: Knots, rows: Array) -> Rung:
+    """One parameter: the log-odds for each standard deviation of the number."""
+    x = np.array(axis.knots) / np.abs(axis.knots).max()
+    x -= np.average(x, weights=rows + 1e-9)
+    x /= np.sqrt(np.average(x**2, weights=rows + 1e-9))
+    return sp.csr_array(np.r_[np.zeros(len(axis.apart)), x][:, None]), params.LINE_RIDGE
 
 
 def level_rungs(rows: Array) -> list[Rung]:

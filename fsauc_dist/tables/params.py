@@ -18,6 +18,8 @@ LEAST_RIDGE, MOST_RIDGE = 0.1, 1e7
 MOST_FIRST_RIDGE = 1000.0  # in the streams. The shards are too small to justify more.
 RIDGE_SPREAD = 3.0  # The factor, as a power of e, by which the shards' ridge may well be wrong
 RIDGE_CELLS = 20_000  # from which the streams choose a table's ridge
+LINE_RIDGE = 10.0  # at first, of a curve's straight line
+POOLED = 0.1  # parameters by which each other curve speaks for the ridge that they would share
 MACKAY_TURNS = 4  # of that rule, between two fits
 INERTIA = 0.5  # parameters that speak for the ridge as it was
 USUAL_CELLS = 3.0  # that speak for the dispersion of all the tables, beside a rung's own
@@ -42,11 +44,11 @@ STREAMED_ROUNDS = 2
 SEARCHED_RATIO = 8.0  # They run if the shards' gradients are so many times noisier than all rows'.
 SEARCHED_VALUES, SEARCHED_SHARE = 2**26, 1 / 16  # Each reads this much of the data, if it is more.
 TUNINGS = 3  # of the first round's ridges
-EVALUATIONS, SMALL_EVALUATIONS = 4, 6  # of the loss, between two changes to the tables or ridges
+EVALUATIONS, SMALL_EVALUATIONS = 4, 7  # of the loss, between two changes to the tables or ridges
 
 # Chains
 SEARCHES = 4  # tasks in a round on the shards, however many workers there are
-CHAINS, LONG_CHAINS = 6, (2, 4)  # in each on small data, and the range on larger data
+CHAINS, LONG_CHAINS = 8, (2, 4)  # in each on small data, and the range on larger data
 TRIED_COLUMNS = 16  # at each link
 TRIED_RIDGES: tuple[float, ...] = 1, 4, 16, 64, 256, 1024
 RAISED_RIDGE = 2.0  # A factor, since a table is judged alone but fitted with others
@@ -73,6 +75,7 @@ LEAST_GAIN, LEAST_DATED_GAIN = 8e-5, 2e-5  # of a cross. Periods are sterner fol
 # Bars, in nats
 UPDATE_GAIN = 4.0  # of a cross in an update, since each update is another chance to gain by luck
 AN_AXIS = 6.0  # of each axis of a cross beyond its second
+FIRST_CROSS = 8.0  # Unless some cross gains this, none is kept. Luck alone gives up to about 6.
 LEAST_EVIDENCE = 5.0  # of a cross on the streams
 A_KNOT = 0.02  # A knot that is worth less is replaced by a straight line.
 

@@ -33,6 +33,28 @@ def usual_dispersion(by_fold: Array) -> float:
     return max(float((apart @ per_hessian + 10) / (expected @ per_hessian + 10)), 1.0)
 
 
+def _depths(ladder: Ladder) -> Array:
+    """By rung: 0 for a straight line, 1 and up for the rungs after it, and else below 0."""
+    return np.arange(len(ladder.ends)) - (len(ladder.ends) if ladder.line is None else ladder.line)
+
+
+def _pooled(determined: Array, squares: Array, ridges: Array, depths: Array) -> Array:
+    """MacKay's rule by rung. Curves lean on the ridge that their rungs of one depth would share.
+
+    So many weak, straight columns are shrunk together, as a linear model's would be. A rung that
+    bends is only ever made stiffer by this.
+    """
+    inertia, prior = np.full(len(ridges), params.INERTIA), ridges.copy()
+    for depth in range(depths.max() + 1):
+        alike = depths == depth
+        shared = determined[alike].sum() + 1e-9
+        shared /= squares[alike].sum() + 1e-9 / ridges[alike].mean()
+        leaning = alike & ((ridges < shared) | (depth == 0))
+        inertia[leaning] += params.POOLED * (alike.sum() - 1)
+        prior[leaning] = shared
+    return (determined + inertia) / (squares + inertia / prior)
+
+
 def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
     """`by_fold` has G and H for these ladders' cells, at their fitted weights. `usual` is a φ."""
     basis, theta = joined_basis(ladders), joined(ladders, "parameters")
@@ -65,13 +87,12 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
     # A table's other rungs have been standing in for such a cell, so they wait for the next fit.
     waiting = np.bincount(owner, by_rung(loose > joined(ladders, "loose")))[owner] > 0
     counted, inverse = crossing * ~loose, metric.inverse(penalties)
+    depths = np.concatenate([[-1], *map(_depths, ladders)])
     memory = squares @ joined(ladders, "memory")[1:]
     for _ in range(params.MACKAY_TURNS):
         own = counted * penalties * (1 / (penalties + memory + 1e-9) - inverse.diagonal).clip(0)
         determined = noise * by_rung(own)
-        found = (determined + params.INERTIA) / (
-            by_rung(counted * theta**2) + params.INERTIA / ridges
-        )
+        found = _pooled(determined, by_rung(counted * theta**2), ridges, depths)
         found = found.clip(usual * params.LEAST_RIDGE, params.MOST_RIDGE)
         ridges, before = np.where(waiting, ridges, found), penalties
         penalties = np.where(loose, ridges[rung].clip(max=LOOSE_RIDGE), ridges[rung])

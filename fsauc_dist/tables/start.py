@@ -23,8 +23,8 @@ from fsauc_dist.data.selection import (
 from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
 from fsauc_dist.tables.coder import Standardiser
-from fsauc_dist.tables.ladder import Ladder, curve_rungs, level_rungs
-from fsauc_dist.tables.params import SHARD_LEVELS
+from fsauc_dist.tables.ladder import Ladder, curve_rungs, level_rungs, line_rung
+from fsauc_dist.tables.params import SHARD_LEVELS, SMALL_SIZE
 from fsauc_dist.tables.reading import Reading, most_levels
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.binning import Binning, NumberBinning, spread
@@ -115,8 +115,9 @@ def new_start(reading: Reading) -> Start:
         if not table.shared
     ]
     if options.terms != "steps":
+        small = 2 * reading.counts.min() < SMALL_SIZE and options.l2 == "auto"
         own = (binning for binning in start.binnings if binning.name in wanted)
-        start.ladders += [_ladder(binning, options) for binning in own]
+        start.ladders += [_ladder(binning, options, small) for binning in own]
     return start
 
 
@@ -201,7 +202,8 @@ def _hash_bits(options: Options, values: int) -> int:
     return roomy if options.hash_bits == "auto" else int(options.hash_bits)
 
 
-def _ladder(binning: Binning, options: Options) -> Ladder:
+def _ladder(binning: Binning, options: Options, small: bool) -> Ladder:
+    """On `small` data a curve's coarsest rung is a straight line."""
     sign = (options.monotone or {}).get(binning.name, 0)
     if not isinstance(binning, NumberBinning):
         return Ladder.of(Table((binning.axis,)), level_rungs(binning.rows[:-1]), sign=sign)
@@ -210,6 +212,8 @@ def _ladder(binning: Binning, options: Options) -> Ladder:
     places = spread(rows, segments, trim=True)
     axis = binning.knots(places)
     nearest = np.add.reduceat(rows, np.r_[0, (places[:-1] + places[1:]) // 2 + 1])
-    return Ladder.of(
-        Table((axis,)), curve_rungs(axis, np.resize(nearest, len(axis.knots))), sign=sign
-    )
+    nearest = np.resize(nearest, len(axis.knots))
+    rungs, line = curve_rungs(axis, nearest), None
+    if small and len(axis.knots) > 2 and not axis.cycle:
+        rungs.insert(line := int(bool(axis.apart)), line_rung(axis, nearest))
+    return Ladder.of(Table((axis,)), rungs, sign=sign, line=line)
