@@ -65,6 +65,7 @@ SAME_CELLS = 0.02  # The share of its cells by which a table may differ from its
 # Finishing
 IDLE_SHARE = 0.003  # of a table's worth. Its least cells, up to this much, are dropped.
 BULK = 1.5  # A slice costs this power of its cells. Knots share rows, which overstates their worth.
+WIDEST_SEGMENT = 0.3  # of a curve's Hessian. With fewer knots, an update would hold it too stiffly.
 SLOPE_SPREAD = 0.05  # How far a well-regularised fit's slope is expected to be from 1
 UNLISTED_ROWS = 30  # with a level too rare to list, that say as much as the average row does
 

@@ -100,11 +100,16 @@ def _busy(worths: Array) -> Array:
 def simplify(draft: Draft, keep_knots: bool) -> None:
     if not keep_knots:
         plain = draft.plain_count
-        draft.ladders[plain:] = [_simplified(x, params.A_KNOT) for x in draft.ladders[plain:]]
+        draft.ladders[plain:] = [
+            _simplified(x, params.A_KNOT, params.WIDEST_SEGMENT) for x in draft.ladders[plain:]
+        ]
 
 
-def _simplified(ladder: Ladder, tolerance: float) -> Ladder:
-    """A one-column table without the knots, or the rare levels, that are each worth less."""
+def _simplified(ladder: Ladder, tolerance: float, widest: float = 1.0) -> Ladder:
+    """A one-column table without the knots, or the rare levels, that are each worth less.
+
+    No segment grows to hold over the `widest` share of the Hessian.
+    """
     axis = ladder.table.axes[0]
     if len(ladder.table.axes) > 1 or not len(ladder.parameters):
         return ladder
@@ -118,7 +123,7 @@ def _simplified(ladder: Ladder, tolerance: float) -> Ladder:
         return ladder
     apart, knots = len(axis.apart), np.array(axis.knots)
     w, hessian = ladder.weights[apart:], (ladder.curvature + ladder.memory)[apart:]
-    kept = np.arange(len(knots))
+    kept, below = np.arange(len(knots)), np.cumsum(hessian)
     counts = [-1, -1]  # of the knots, at each turn
     while len(kept) > 2 and len(kept) != counts[-2]:
         # Every other inner knot is tried, against the true curve between its two neighbours.
@@ -127,6 +132,7 @@ def _simplified(ladder: Ladder, tolerance: float) -> Ladder:
         others = np.delete(kept, tried)
         errors = np.cumsum((w - np.interp(knots, knots[others], w[others])) ** 2 * hessian)
         idle = errors[kept[tried + 1]] - errors[kept[tried - 1]] < 2 * tolerance
+        idle &= below[kept[tried + 1]] - below[kept[tried - 1]] <= widest * below[-1]
         kept = np.delete(kept, tried[idle])
     if len(kept) == len(knots):
         return ladder
