@@ -164,3 +164,11 @@ def test_many_weak_straight_columns_rank_as_in_a_linear_model(terms):
     frame = labelled(pd.DataFrame(x).add_prefix("x"), x @ rng.normal(0, 0.2, 30))
     train, test = frame[:600], frame[600:]
     assert auc(fit(train, terms=terms), test) > auc(fit(train), test) - 0.006
+
+
+def test_columns_of_ids_that_do_not_interact_get_no_cross():
+    rng = np.random.default_rng(0)
+    ids = (500 ** rng.random((20_000, 6))).astype(int)
+    odds = rng.normal(0, 0.5, (500, 6))[ids, np.arange(6)].sum(axis=1)
+    frame = labelled(pd.DataFrame(ids.astype(str)).add_prefix("c"), odds - 1)
+    assert len(fit(frame, terms="tables").tables) == 6

@@ -63,7 +63,7 @@ class Grower:
         ]
         proposals = self._best(self._proposals(search, calls, number))
         ladders = [self._ladder(x.table, x.ridge, shards) for x in proposals]
-        if shards and ladders and number == 1 and not self.draft.anchor[1]:
+        if shards and number == 1 and not self.draft.anchor[1]:
             ladders += self._id_pairs(shards, draws, [*self.draft.ladders, *ladders])
         return ladders
 
@@ -101,15 +101,19 @@ class Grower:
         pairs = [self._ladder(table.keeping(none), ridge, shards) for table in tables]
         trial = replace(draft, ladders=[*draft.ladders, *pairs])
         sums = trial.by_ladder(trial.support(draws)[:2].T) if pairs else []
-        found = []
+        gains = {}
         for ladder, own in zip(trial.ladders, sums, strict=False):
             if ladder in pairs and ladder.basis is not None:
                 curve = ladder.basis[:, : ladder.ends[0]].toarray()
                 g, h = curve.T @ own[:, 0], curve.T * own[:, 1] @ curve
-                gain = g @ np.linalg.solve(h + ladder.ridges[0] * np.eye(len(g)), g) / 2
+                gains[ladder] = g @ np.linalg.solve(h + ladder.ridges[0] * np.eye(len(g)), g) / 2
                 ladder.ridges[-1] = max(ridge, params.ID_SHRINKAGE * own[:, 1].mean())
-                found += [ladder] * bool(gain > params.ID_GAIN * draft.dispersion)
-        return found
+        # Their own gains must show that ids interact, or the chains must have.
+        chained = sum(len(one.ridges) > 1 and one.table.kept is not None for one in known)
+        best = max(gains.values(), default=0) / draft.dispersion
+        if best < params.FIRST_CROSS and chained < params.ID_CROSSES:
+            return []
+        return [one for one, gain in gains.items() if gain > params.ID_GAIN * draft.dispersion]
 
     def searched_in_cells(
         self, starts: list[Cuts | None], draws: list[CellDraw], number: int

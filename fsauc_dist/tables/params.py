@@ -89,6 +89,7 @@ COARSE_KNOTS = 8  # of the second curve, by which the streams correct a curve's 
 # Pairs of ids, which join for their curve over how common a cell is
 MANY_LEVELS = 50  # from which a table has such a curve
 ID_COLUMNS = 8  # of most worth, whose pairs are tried once
+ID_CROSSES = 5  # They join only if the chains found so many such crosses, or one pair gains much.
 ID_GAIN = 0.5  # nats that the curve must gain
 ID_PAIR_RIDGE = 12.0  # of the cells themselves, at least
 ID_SHRINKAGE = 10.0  # or this many times their mean Hessian, so that a false pair costs little
