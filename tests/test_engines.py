@@ -347,7 +347,7 @@ def test_killing_a_worker_while_tables_grow_changes_nothing(engine, several_shar
     def kill(*point):
         if point == ("growing tables", 1) or (point[0].startswith("stream") and len(killed) == 1):
             killed.append(worker_processes(engine)[0])
-            os.kill(killed[0], signal.SIGKILL)
+            os.kill(killed[-1], signal.SIGKILL)
 
     found = interrupted.fit_watched(folder, kill, engine, **options)
     assert len(killed) == 2
