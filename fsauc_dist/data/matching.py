@@ -89,9 +89,18 @@ class Matcher:
         """Each value's place among the levels, or −1."""
         places = self._exact.places(_short_hashes(text))
         if (missed := places < 0).any():
-            index, levels = self._by_value
-            places[missed] = levels[index.places(_short_hashes(self._keys(text.filter(missed))))]
+            others = text.filter(missed)
+            only_missing = others.null_count == len(others)  # as in nearly every batch
+            places[missed] = self._missing if only_missing else self._places_by_value(others)
         return places
+
+    def _places_by_value(self, text: pa.Array) -> Array:
+        index, levels = self._by_value
+        return levels[index.places(_short_hashes(self._keys(text)))]
+
+    @cached_property
+    def _missing(self) -> Array:
+        return self._places_by_value(pa.nulls(1, pa.large_string()))
 
     @cached_property
     def _dicts(self) -> tuple[dict[str | None, int], dict[str | None, int]]:
