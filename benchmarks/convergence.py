@@ -78,13 +78,14 @@ def one_run(n: int, seed: int) -> dict[str, np.ndarray]:
         for number, (rows, y) in enumerate(chunks):
             block = BlockBuilder(CHUNK, RUN, rng, pre)
             block.add(rows, y, ones)
-            state = solver.advance(state, [block.finish()])[0]
+            rows = block.finish()
+            state = solver.advance(state, [(rows, 0, len(rows.positive))])[0]
             z, steps = (
                 (rows.dense.T - pre.centre) @ transform,
                 STEPS * (1 if method == "whiten" else 30),
             )
             averaged_sgd(z, y, problem.p, steps, number * CHUNK, sgd)
-        losses[f"FSAUC, {name}"] = [excess(pre.coefficients(solver.end_stage([state])[1].v))]
+        losses[f"FSAUC, {name}"] = [excess(pre.coefficients(solver.result(state).v[:-2]))]
         losses[f"Tuned averaged SGD, {name}"] = [excess(pre.coefficients(v / n)) for v in sgd[:, 1]]
     return {name: np.array(values) for name, values in losses.items()}
 

@@ -35,7 +35,8 @@ def scored(draw):
 def test_auc_equals_scikit_learns(frame, run_rows, partitions, weighted):
     expected = metrics.roc_auc_score(frame.y, frame.s, sample_weight=frame.w if weighted else None)
     lazy = dd.concat([dd.from_pandas(frame[:0], 1), dd.from_pandas(frame, partitions)])
-    with mock.patch("fsauc_dist.scoring.sorting.RUN_ROWS", run_rows):
+    sizes = {"RUN_ROWS": run_rows, "_BLOCK_ROWS": run_rows // 16, "_RANGE_ROWS": run_rows // 4}
+    with mock.patch.multiple("fsauc_dist.scoring.sorting", **sizes):
         for f in frame, lazy:
             found = fsauc_dist.roc_auc_score(f.y, f.s, f.w if weighted else None)
             assert found == pytest.approx(expected, abs=1e-10)

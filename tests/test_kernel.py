@@ -107,8 +107,8 @@ def set_up(method="none", sparse=False, ridge=0.0, run=RUN, copies=1, **options)
 
 
 def stage_means(solver, block):
-    state, ended = solver.advance(solver.start(), [block])
-    return [result.v for result in [*ended, solver.end_stage([state])[1]]]
+    state, ended = solver.advance(solver.start(), [(block, 0, len(block.positive))])
+    return [solver.following(x).iterate.anchor[:-2] for x in [*ended, solver.result(state)]]
 
 
 def changed(solver, shrink=1, **changes):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fsauc_dist
-from fsauc_dist.training.plan import BOTH, make_plan
+from fsauc_dist.training.plan import BOTH, deal, make_plan
 from fsauc_dist.training.windows import _ranks
 from tests.helpers import assert_identical, numbers, write
 
@@ -23,17 +23,15 @@ from tests.helpers import assert_identical, numbers, write
 )
 def test_every_row_is_dealt_once_a_pass(counts, stages, passes, streams, uneven, drifting):
     counts = np.array([*counts, (19, 1)])
-    plan = make_plan(
+    windows = make_plan(
         counts,
         stages=stages,
         passes=passes,
-        streams=streams,
         block_rows=50,
         uneven=uneven,
         drifting=drifting,
         seed=0,
     )
-    windows = [window for step in plan for window in step.windows if window]
     pieces = [piece for window in windows for strand in window.strands for piece in strand]
     dealt = Counter((p.partition, p.cls, k) for p in pieces for k in range(p.start, p.stop))
     assert set(dealt.values()) == {passes}
@@ -42,7 +40,14 @@ def test_every_row_is_dealt_once_a_pass(counts, stages, passes, streams, uneven,
         own = counts[piece.partition]
         assert piece.stop <= piece.total == (own.sum() if piece.cls == BOTH else own[piece.cls])
     assert all(window.rows for window in windows)
-    assert sum(step.ends_stage for step in plan) == (stages if streams > 1 else 0)
+    plan = deal(windows, stages, streams)
+    spans = [span for step in plan for own in step for span in own]
+    stepped = Counter((span.key, k) for span in spans for k in range(span.start, span.stop))
+    assert stepped == Counter(
+        (n, k) for n, window in enumerate(windows) for k in range(window.rows)
+    )
+    assert all(len(step) == streams and all(step) for step in plan)
+    assert len(plan) == (stages if streams > 1 else min(stages, len(windows)))
 
 
 @given(st.integers(1, 3000))

@@ -43,8 +43,14 @@ def rows(model):
 
 @pytest.fixture
 def spilling(monkeypatch, small_blocks):
-    for name, size in ("RUN_ROWS", 700), ("_CHUNK_ROWS", 50), ("_MEMORY_BYTES", 100):
+    for name, size in (
+        ("RUN_ROWS", 700),
+        ("_CHUNK_ROWS", 50),
+        ("_BLOCK_ROWS", 16),
+        ("_RANGE_ROWS", 900),
+    ):
         monkeypatch.setattr(f"fsauc_dist.scoring.sorting.{name}", size)
+    monkeypatch.setattr("fsauc_dist.scoring.ranking._ROWS_IN_MEMORY", 0)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -61,17 +61,43 @@ def class_weights(scored: Array) -> Array:
 
 def roc_in_memory(scores: Array, positive: Array, weight: Array, max_fpr: float = 1.0) -> Roc:
     scored = descending(records(scores, positive, weight))
-    return roc([scored], class_weights(scored), max_fpr)
+    return sweep([scored], class_weights(scored), max_fpr, np.zeros(3)).roc(max_fpr)
 
 
-def roc(chunks: Iterable[Array], totals: Array, max_fpr: float) -> Roc:
-    """`chunks` hold all records by descending score, and `totals` are their `class_weights`."""
+@dataclass(frozen=True)
+class Sweep:
+    """What one range of scores adds to the metrics. It merges with the range below it."""
+
+    areas: Array  # under the ROC curve, under its part up to `max_fpr`, and under precision
+    placements: Array  # Σ share²·(1, V, V²)
+    ks: float
+    recall: Array  # at each decile, as far as the range reaches
+    tables: list[Array]
+
+    def merge(self, other: "Sweep") -> "Sweep":
+        sums = self.areas + other.areas, self.placements + other.placements
+        recall = np.maximum(self.recall, other.recall)
+        return Sweep(*sums, max(self.ks, other.ks), recall, self.tables + other.tables)
+
+    def roc(self, max_fpr: float) -> Roc:
+        (auc, partial, precision), chance = self.areas.tolist(), max_fpr**2 / 2
+        auc, partial = min(auc, 1.0), (1 + (partial - chance) / (max_fpr - chance)) / 2
+        variance = max(float(self.placements @ [auc**2, -2 * auc, 1]), 0.0)
+        table = np.concatenate(self.tables)
+        return Roc(auc, variance, partial, precision, float(self.ks), self.recall, table)
+
+
+def sweep(chunks: Iterable[Array], totals: Array, max_fpr: float, above: Array) -> Sweep:
+    """`chunks` hold a range's records by descending score, and `totals` are all `class_weights`.
+
+    `above` has, for the records above the range, those two weights and Σ weight·expit(score).
+    """
     p = totals[1] / totals.sum()
     deciles = np.arange(1, 11) / 10
-    recall, table = np.ones(10), []
-    placement_sums = np.zeros((2, 3))  # by class: Σ weight²·(1, V, V²)
+    recall, table = np.zeros(10), []
+    placement_sums = np.zeros(3)
     auc = partial = precision = ks = 0.0
-    before = np.zeros(3)
+    before = above / [*totals, totals.sum()]
     for score, negative, positive, negative2, positive2 in _tie_groups(chunks, totals):
         rows = (1 - p) * negative + p * positive
         fpr, tpr, expected = (
@@ -83,14 +109,14 @@ def roc(chunks: Iterable[Array], totals: Array, max_fpr: float) -> Roc:
         depth = (1 - p) * fpr + p * tpr
 
         auc += negative @ mid_tpr
-        for k, (squares, placement) in enumerate([(negative2, mid_tpr), (positive2, 1 - mid_fpr)]):
-            placement_sums[k] += squares.sum(), squares @ placement, squares @ placement**2
+        for squares, placement in (negative2, mid_tpr), (positive2, 1 - mid_fpr):
+            placement_sums += squares.sum(), squares @ placement, squares @ placement**2
         if fpr[0] < max_fpr:
             width = np.clip(max_fpr - fpr[:-1], 0, negative)
             partial += width @ (tpr[:-1] + positive * width / np.maximum(2 * negative, 1e-300))
         precision += positive @ (p * tpr[1:] / np.maximum(depth[1:], 1e-300))
         ks = max(ks, np.abs(tpr - fpr).max())
-        reached = (depth[0] < deciles) & (deciles <= depth[-1])
+        reached = depth[0] < deciles
         recall[reached] = np.interp(deciles[reached], depth, tpr)
 
         # Keeping a crossing's neighbours stops a large tie from spreading when interpolated.
@@ -100,12 +126,7 @@ def roc(chunks: Iterable[Array], totals: Array, max_fpr: float) -> Roc:
         columns = score, fpr[1:], tpr[1:], mid_fpr, mid_tpr, expected[1:]
         table.append(np.column_stack([column[kept] for column in columns]))
 
-    auc = min(float(auc), 1.0)
-    variance = max(float(placement_sums.sum(axis=0) @ [auc**2, -2 * auc, 1]), 0.0)
-    chance = max_fpr**2 / 2
-    partial = (1 + (partial - chance) / (max_fpr - chance)) / 2
-    metrics = float(partial), float(precision), float(ks)
-    return Roc(auc, variance, *metrics, recall, np.concatenate(table))
+    return Sweep(np.array([auc, partial, precision]), placement_sums, ks, recall, table)
 
 
 def _tie_groups(chunks: Iterable[Array], totals: Array) -> Iterator[Array]:
@@ -124,4 +145,5 @@ def _tie_groups(chunks: Iterable[Array], totals: Array) -> Iterator[Array]:
         held = groups[:, -1:]
         if groups.shape[1] > 1:
             yield groups[:, :-1]
-    yield held
+    if held.size:
+        yield held

@@ -38,10 +38,8 @@ class LabelCounts:
 
 def count_labels(scan: Scan, reader: Reader, grouped: bool = False) -> Iterator[LabelCounts]:
     """Many partitions may be `grouped` in a task if the labels alone are quick to read."""
-    each = scan.each_briefly if grouped else scan.each
-    return each(
-        replace(reader, features=[], digested=(), digests={}), partial(LabelCounts, reader.label)
-    )
+    labels_only = replace(reader, features=[], digested=(), digests={})
+    return scan.each(labels_only, partial(LabelCounts, reader.label), slight=grouped)
 
 
 @dataclass(frozen=True)

@@ -98,18 +98,11 @@ class Profile:
 
 
 class ProfileBuilder:
-    """`empty` has the samples to fill, and `unlisted` columns already have too many levels."""
+    """`empty` has the samples to fill."""
 
-    def __init__(
-        self,
-        reader: Reader,
-        selection: Selection,
-        max_levels: int,
-        empty: Profile,
-        unlisted: frozenset[str],
-    ) -> None:
-        self._reader, self._selection, self._unlisted = reader, selection, unlisted
-        self._max_levels, self._empty, self._total = max_levels, empty, empty
+    def __init__(self, reader: Reader, selection: Selection, max_levels: int, empty: Profile):
+        self._reader, self._selection, self._max_levels = reader, selection, max_levels
+        self._empty = self._total = empty
 
     def add(self, chunk: Chunk) -> None:
         if not len(chunk := chunk.training):
@@ -123,7 +116,7 @@ class ProfileBuilder:
             means = Means.of(values, chunk.split_key)
             if not np.isfinite(means.sums).all():
                 batch.check_finite(selection.numbers, values)
-        counted = [name for name in selection.categories if name not in self._unlisted]
+        counted = [name for name in selection.categories if name not in self._total.unlisted]
         found = count_levels(chunk, counted, self._reader, self._max_levels)
         categories = {
             name: found.get(name, LevelCounts(0, values=len(batch.flat(name)[1])))
@@ -136,7 +129,6 @@ class ProfileBuilder:
         self._total = self._total.merge(
             Profile(len(batch), means, sample, categories, vectors, gaps, samples)
         )
-        self._unlisted |= self._total.unlisted
 
     def finish(self) -> Profile:
         return self._total
@@ -145,7 +137,7 @@ class ProfileBuilder:
 def profile_of(
     chunks: Iterable[Chunk], reader: Reader, selection: Selection, max_levels: int
 ) -> Profile:
-    builder = ProfileBuilder(reader, selection, max_levels, Profile(), frozenset())
+    builder = ProfileBuilder(reader, selection, max_levels, Profile())
     for chunk in chunks:
         builder.add(chunk)
     return builder.finish()

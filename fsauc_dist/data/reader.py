@@ -15,10 +15,11 @@ from fsauc_dist.data.columns import Batch, Kind, bytes_as_text, kind_of
 from fsauc_dist.data.labels import Labels
 from fsauc_dist.data.matching import hash_text
 from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.engines.base import Engine
+from fsauc_dist.engines.base import Engine, runs
 from fsauc_dist.errors import FsaucError
 
 POSITION_BITS = 40
+_MOST_TASKS = 1024  # in a scan
 _PURPOSES = "holdout", "fold", "sample", "check"
 
 
@@ -222,47 +223,50 @@ class Accumulator(Protocol):
 
 @dataclass(frozen=True)
 class Scan:
+    """`start` makes an accumulator. It is sent to the workers once."""
+
     engine: Engine
     partitions: Iterable[tuple[int, Partition]]  # each with its number
     advance: Callable[[int], None] = lambda partitions: None
 
-    def each(self, reader: Reader, start: Callable[..., Accumulator], *hints: Any) -> Iterator[Any]:
-        """Each partition's result in turn. `start` is sent to the workers once."""
-        return self.engine.map(_accumulate, ((*c, *hints) for c in self._calls(reader, start)))
-
-    def each_briefly(self, reader: Reader, start: Callable[..., Accumulator]) -> Iterator[Any]:
-        """The same, for work too slight to be worth a task for each partition."""
-        shared, parts = self.engine.share((reader, start)), list(self.partitions)
-        size = min(-(-len(parts) // self.engine.workers), 32) or 1
-        groups = (zip(*parts[k : k + size], strict=True) for k in range(0, len(parts), size))
-        calls = ((shared, numbers, *partitions) for numbers, partitions in groups)
+    def each(
+        self, reader: Reader, start: Callable[[], Accumulator], slight: bool = False
+    ) -> Iterator[Any]:
+        """Each partition's result in turn. `slight` work is not worth a task for each partition."""
+        parts = list(self.partitions)
+        tasks = max(self.engine.workers, min(len(parts) // 32, _MOST_TASKS))
+        calls = self._calls((reader, start), parts, tasks if slight else len(parts))
         return chain.from_iterable(self.engine.map(_accumulate_each, calls))
 
-    def total(
-        self,
-        reader: Reader,
-        start: Callable[..., Accumulator],
-        hints: Callable[[Any], tuple[Any, ...]] = lambda total: (),
-    ) -> Any:
-        """The merged results. `start` is called with the hints, as `Engine.reduce` describes."""
-        return self.engine.reduce(_accumulate, self._calls(reader, start), hints)
+    def by_task(
+        self, reader: Reader, start: Callable[[], Accumulator]
+    ) -> Iterator[tuple[list[tuple[int, Partition]], Any]]:
+        """Each task's partitions and its result. A task takes several if they are very many."""
+        calls = self._calls((reader, start), list(self.partitions), _MOST_TASKS)
+        for call, result in zip(calls, self.engine.map(_accumulate, calls), strict=True):
+            yield list(zip(call[1], call[2:], strict=True)), result
 
-    def _calls(self, *context: Any) -> Iterator[tuple[Any, ...]]:
+    def total(self, reader: Reader, start: Callable[[], Accumulator]) -> Any:
+        """The same tasks' results, merged."""
+        calls = self._calls((reader, start), list(self.partitions), _MOST_TASKS)
+        leaves = (self.engine.submit(_accumulate, *call) for call in calls)
+        return self.engine.merged(leaves, len(calls), lambda k: self.advance(len(calls[k][1])))
+
+    def _calls(self, context: Any, parts: list[Any], tasks: int) -> list[tuple[Any, ...]]:
         shared = self.engine.share(context)
-        for index, partition in self.partitions:
-            yield shared, index, partition
-            self.advance(1)
+        groups = (zip(*parts[k.start : k.stop], strict=True) for k in runs(len(parts), tasks))
+        return [(shared, numbers, *partitions) for numbers, partitions in groups]
 
 
-def _accumulate(context: tuple[Reader, Any], index: int, partition: Partition, *hints: Any) -> Any:
+def _accumulate(context: tuple[Reader, Any], numbers: Sequence[int], *parts: Partition) -> Any:
     reader, start = context
-    accumulator = start(*hints)
-    for chunk in reader.chunks(index, partition):
+    accumulator = start()
+    for chunk in chain.from_iterable(map(reader.chunks, numbers, parts)):
         accumulator.add(chunk)
     return accumulator.finish()
 
 
 def _accumulate_each(
-    context: tuple[Reader, Any], numbers: list[int], *parts: Partition
+    context: tuple[Reader, Any], numbers: Sequence[int], *parts: Partition
 ) -> list[Any]:
-    return [_accumulate(context, *pair) for pair in zip(numbers, parts, strict=True)]
+    return [_accumulate(context, [k], part) for k, part in zip(numbers, parts, strict=True)]

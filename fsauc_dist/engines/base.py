@@ -4,13 +4,14 @@ import ctypes
 import platform
 import sys
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -23,6 +24,7 @@ from fsauc_dist.storage import retried
 _lock = threading.Lock()
 _limit = ExitStack()
 _holders = 0
+_COUNT_SECONDS = 2.0
 Handle = Any  # A future. As an argument of a task, it stands for its value.
 # Workers evaluate this text, since they may not have this package to unpickle a function from.
 VERSION_PROBE = (
@@ -96,20 +98,27 @@ def one_blas_thread() -> Iterator[None]:
 
 class Engine(ABC):
     name: str
+    workers: int  # How many tasks can run at once
+    memory: int  # Bytes for each of those tasks
+    _tasks_a_worker = 2  # in flight
+    _measured = 0.0  # when the workers were last counted
 
-    @property
-    @abstractmethod
-    def workers(self) -> int:
-        """How many tasks can run at once."""
-
-    @property
-    @abstractmethod
-    def memory(self) -> int:
-        """Bytes for each of those tasks."""
-
-    @abstractmethod
     def share(self, value: Any) -> Handle:
         """Send a value once, for many tasks, so that it outlives any worker."""
+        self._count_workers()
+        return self._share(value)
+
+    def _count_workers(self) -> None:
+        """Every few seconds, so that workers which join in the middle of a phase are used."""
+        if time.monotonic() > self._measured + _COUNT_SECONDS:
+            self._measure()
+            self._measured = time.monotonic()
+
+    def _measure(self) -> None:  # noqa: B027
+        """Set `workers` and `memory`, if they can change."""
+
+    def _share(self, value: Any) -> Handle:
+        return value
 
     @abstractmethod
     def _submit(
@@ -118,8 +127,8 @@ class Engine(ABC):
         """Start a call."""
 
     @abstractmethod
-    def _fetch(self, handle: Handle) -> Any:
-        """Wait for a call's value."""
+    def _fetch(self, handles: list[Handle]) -> list[Any]:
+        """Wait for the calls' values."""
 
     @abstractmethod
     def wait(self, handle: Handle) -> None:
@@ -138,60 +147,87 @@ class Engine(ABC):
         """
         return self._submit(run_task, (function, *args), urgent, lane)
 
+    def results(self, handles: Iterable[Handle]) -> list[Any]:
+        """Their values, in one trip."""
+        values = self._fetch(list(handles))
+        for value in values:
+            if isinstance(value, Failure):
+                raise value.error from None
+        return values
+
     def result(self, handle: Handle) -> Any:
-        value = self._fetch(handle)
-        if isinstance(value, Failure):
-            raise value.error from None
-        return value
+        return self.results([handle])[0]
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
-        """The result of each call in order. Only a few are taken from `calls` ahead of time."""
-        handles = ((self.submit(function, *args), 1) for args in calls)
-        return self._in_order(handles)
+        """The result of each call in order. Only so many are taken from `calls` ahead of time."""
+        return map(self.result, self._paced(self.submit(function, *args) for args in calls))
 
-    def reduce(
+    def merged(
         self,
-        function: Callable[..., Any],
-        calls: Iterable[tuple[Any, ...]],
-        hints: Callable[[Any], tuple[Any, ...]] = lambda total: (),
-        *,
-        singles: int = 64,
+        leaves: Iterable[Handle],
+        count: int,
+        advance: Callable[[int], None] = lambda leaf: None,
         fan_in: int = 8,
+        merge: Callable[..., Any] | None = None,
     ) -> Any:
-        """Merge the calls' results with their `merge` method.
+        """Merge the results of so many tasks, by default with their own `merge` method.
 
-        Each call also gets the `hints` from the total so far, which is at first None. They come
-        at no fixed time, so they may save work but must not change the result. The first
-        `singles` results come back one by one, to give hints early. Workers merge the others, in
-        groups of `fan_in`.
-
-        The tree's shape depends only on the number of calls, so that the total is the same, bit
-        for bit, on any engine.
+        `leaves` should start each task as it is asked for. `advance` gets each one's number as it
+        ends. The workers merge in a tree. The driver gets its top branches, of which there are at
+        most `fan_in`, so a lost worker costs about one of those. The tree's shape depends only on
+        the count, so the total is the same, bit for bit, on any engine.
         """
-        total = None
+        leaves, merge, total, done = iter(leaves), merge or _merge, None, 0
+        roles: deque[tuple[bool, bool]] = deque()  # of each handle in flight: a leaf, and a root
 
-        def subtrees() -> Iterator[tuple[Handle, int]]:
-            leaves = (self.submit(function, *args, *hints(total)) for args in calls)
-            yield from ((leaf, 1) for leaf in islice(leaves, singles))
-            while group := list(islice(leaves, fan_in)):
-                yield self.submit(_merge, *group, urgent=True), len(group) + 1
+        def branches(size: int) -> int:
+            return min(-(-size // fan_in), fan_in)
 
-        for part in self._in_order(subtrees()):
-            total = part if total is None else total.merge(part)
+        def subtree(size: int, is_root: bool) -> Generator[Handle, None, Handle]:
+            if size == 1:
+                node = next(leaves)
+            else:
+                children = []
+                for child in runs(size, size if size <= fan_in else branches(size)):
+                    children.append((yield from subtree(len(child), False)))
+                node = self.submit(merge, *children, urgent=True)
+            roles.append((size == 1, is_root))
+            yield node
+            return node
+
+        alone = count > 64  # Then the first task comes back by itself, to show bad input early.
+        sizes = [1] * alone + [*map(len, runs(count - alone, branches(count)))]
+        for handle in self._paced(chain.from_iterable(subtree(size, True) for size in sizes)):
+            is_leaf, is_root = roles.popleft()
+            if is_root:
+                total = self.result(handle) if total is None else merge(total, self.result(handle))
+            elif is_leaf:
+                self.wait(handle)
+            if is_leaf:
+                advance(done)
+                done += 1
         return total
 
-    def _in_order(self, handles: Iterable[tuple[Handle, int]]) -> Iterator[Any]:
-        """Fetch results, keeping enough tasks in flight to occupy the workers and no more."""
-        pending: deque[tuple[Handle, int]] = deque()
-        tasks = 0
-        for handle, count in handles:
-            pending.append((handle, count))
-            tasks += count
-            while tasks - pending[0][1] >= self.workers + 1 + self.workers // 4:
-                tasks -= pending[0][1]
-                yield self.result(pending.popleft()[0])
+    def _paced(self, handles: Iterable[Handle]) -> Iterator[Handle]:
+        """Each in turn, for the caller to wait for, once enough later ones are in flight."""
+        pending: deque[Handle] = deque()
+        for handle in handles:
+            pending.append(handle)
+            self._count_workers()
+            while len(pending) > self._tasks_a_worker * self.workers + 2:
+                yield pending.popleft()
         while pending:
-            yield self.result(pending.popleft()[0])
+            yield pending.popleft()
+
+
+def runs(count: int, most: int) -> list[range]:
+    """Up to `most` runs of neighbours, as equal as can be.
+
+    >>> runs(5, 2)
+    [range(0, 2), range(2, 5)]
+    """
+    parts = min(count, most)
+    return [range(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
 
 
 def release_memory() -> None:

@@ -25,6 +25,8 @@ from fsauc_dist.storage import redact
 
 class DaskEngine(Engine):
     name = "dask"
+    # An adaptive cluster keeps a worker for every five seconds of work that is queued.
+    _tasks_a_worker = 32
 
     def __init__(self, client: Client) -> None:
         self.client, self._lanes = client, list[str]()
@@ -38,7 +40,7 @@ class DaskEngine(Engine):
             ).result()  # An adaptive cluster starts one only for a task.
         found = client.run(eval, VERSION_PROBE, {})
         check_versions({f"The worker at {address}": version for address, version in found.items()})
-        self._measure()
+        self._count_workers()
 
     def _measure(self) -> None:
         found = self.client.scheduler_info(n_workers=-1)["workers"]
@@ -47,27 +49,19 @@ class DaskEngine(Engine):
         kept = [address if address in found else next(new, "") for address in self._lanes]
         self._lanes = [*filter(None, kept), *new]
         workers = found.values()
-        self._workers = max(sum(worker["nthreads"] for worker in workers), 1)
+        self.workers = max(sum(worker["nthreads"] for worker in workers), 1)
         shares = [(worker["memory_limit"] or 2**33) // worker["nthreads"] for worker in workers]
-        self._memory = min(shares, default=2**30)
+        self.memory = min(shares, default=2**30)
 
-    @property
-    def workers(self) -> int:
-        return self._workers
-
-    @property
-    def memory(self) -> int:
-        return self._memory
-
-    def share(self, value: Any) -> Handle:
-        self._measure()  # Each phase begins here, so it uses the workers that have since joined.
+    def _share(self, value: Any) -> Handle:
         # Scattered data dies with its workers. A task can be run again by the scheduler.
-        return self._submit(_same, (value,), urgent=True, lane=None)
+        return self._submit(_shared, (value,), urgent=True, lane=None)
 
     def _submit(
         self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool, lane: int | None
     ) -> Handle:
-        key = f"fsauc_{getattr(args[0], '__name__', 'share')}-{uuid.uuid4().hex}"
+        name = "share" if function is _shared else getattr(args[0], "__name__", "task")
+        key = f"fsauc_{name}-{uuid.uuid4().hex}"
         parcels = (parse_input(a) if isinstance(a, Future) else _Parcel(a) for a in args)
         task = Task(key, _call, _Parcel(function), *parcels)
         # Dask sends a task to a worker that holds its inputs, so all would follow the shared
@@ -75,22 +69,22 @@ class DaskEngine(Engine):
         place = {}
         if lane is not None and self._lanes:
             place = {"workers": [self._lanes[lane % len(self._lanes)]], "allow_other_workers": True}
-        elif not urgent and len(task.dependencies) == 1:
+        elif not urgent and all(str(k).startswith("fsauc_share-") for k in task.dependencies):
             task = producer(key, _call, *task.args)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.get({key: task}, key, sync=False, priority=int(urgent), **place)
 
     def wait(self, handle: Handle) -> None:
-        self._await(handle, handle.exception)
+        self._await([handle], handle.exception)
 
-    def _await(self, handle: Handle, block: Callable[..., Any]) -> Any:
+    def _await(self, handles: list[Handle], block: Callable[..., Any]) -> Any:
         """The time allowed grows, since a timeout also abandons the result's transfer."""
         for seconds in count(3, 3):
             try:
                 return block(timeout=seconds)
             except TimeoutError:
-                if handle.status == "error":
+                if any(handle.status == "error" for handle in handles):
                     return block()
                 self.client.run_on_scheduler(place_stranded)
                 if seconds > 3 and not self.client.nthreads():
@@ -98,14 +92,15 @@ class DaskEngine(Engine):
                         "The Dask cluster has lost all its workers. Waiting for one; Ctrl-C stops."
                     )
 
-    def _fetch(self, handle: Handle) -> Any:
+    def _fetch(self, handles: list[Handle]) -> list[Any]:
         async def gather() -> Any:
-            await handle.exception()  # A gather that is abandoned as it waits logs a traceback.
-            return await self.client.gather(handle, direct=self._direct)
+            for handle in handles:  # A gather that is abandoned as it waits logs a traceback.
+                await handle.exception()
+            return await self.client.gather(handles, direct=self._direct)
 
         try:
             return self._await(
-                handle, lambda timeout=None: self.client.sync(gather, callback_timeout=timeout)
+                handles, lambda timeout=None: self.client.sync(gather, callback_timeout=timeout)
             )
         except KilledWorker as error:
             raise FsaucError(
@@ -129,7 +124,7 @@ def _call(*parts: Any) -> Any:
     return function(*args)
 
 
-def _same(value: Any) -> Any:
+def _shared(value: Any) -> Any:
     return value
 
 

@@ -15,21 +15,10 @@ class LocalEngine(Engine):
         import psutil
         from dask.system import CPU_COUNT  # Respects affinity and a container's limits.
 
-        self._threads = threads or CPU_COUNT
-        self._memory = psutil.virtual_memory().total // self._threads
-        self._pool = ThreadPoolExecutor(self._threads, "fsauc")
-        self._urgent = ThreadPoolExecutor(1, "fsauc-urgent")
-
-    @property
-    def workers(self) -> int:
-        return self._threads
-
-    @property
-    def memory(self) -> int:
-        return self._memory
-
-    def share(self, value: Any) -> Handle:
-        return value
+        self.workers = threads or CPU_COUNT
+        self.memory = psutil.virtual_memory().total // max(CPU_COUNT, self.workers)
+        self._pool = ThreadPoolExecutor(self.workers, "fsauc")
+        self._urgent = ThreadPoolExecutor(self.workers, "fsauc-urgent")
 
     def _submit(
         self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool, lane: int | None
@@ -37,8 +26,8 @@ class LocalEngine(Engine):
         # A task waits only for earlier ones, and each pool runs in order, so none can deadlock.
         return (self._urgent if urgent else self._pool).submit(_call, function, args)
 
-    def _fetch(self, handle: Handle) -> Any:
-        return handle.result()
+    def _fetch(self, handles: list[Handle]) -> list[Any]:
+        return [handle.result() for handle in handles]
 
     def wait(self, handle: Handle) -> None:
         handle.exception()

@@ -41,26 +41,17 @@ class RayEngine(Engine):
         check_versions(
             {f"The worker at {address}": ray.get(probe) for address, probe in probes.items()}
         )
-        self._measure()
+        self._count_workers()
 
     def cpus_by_machine(self) -> list[float]:
         return [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
 
     def _measure(self) -> None:
         resources = ray.cluster_resources()
-        self._workers = max(int(resources.get("CPU", 0)), 1)
-        self._memory = int(2 * resources.get("object_store_memory", 2**30)) // self._workers
+        self.workers = max(int(resources.get("CPU", 0)), 1)
+        self.memory = int(2 * resources.get("object_store_memory", 2**30)) // self.workers
 
-    @property
-    def workers(self) -> int:
-        return self._workers
-
-    @property
-    def memory(self) -> int:
-        return self._memory
-
-    def share(self, value: Any) -> Handle:
-        self._measure()  # Each phase begins here, so it uses the nodes that have since joined.
+    def _share(self, value: Any) -> Handle:
         return ray.put(value)
 
     def _submit(
@@ -75,9 +66,10 @@ class RayEngine(Engine):
                 warn("The Ray cluster has no free CPU. Waiting for one; Ctrl-C stops.")
         self._has_run = True
 
-    def _fetch(self, handle: Handle) -> Any:
-        self.wait(handle)
-        return ray.get(handle)
+    def _fetch(self, handles: list[Handle]) -> list[Any]:
+        for handle in handles:
+            self.wait(handle)
+        return ray.get(handles)
 
 
 def free_cpus() -> int:

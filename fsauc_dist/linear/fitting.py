@@ -27,8 +27,8 @@ _MOST_UNLISTED = 0.25  # of all the rows
 class State:
     """What changes as training goes on. With the pilot, it is enough to resume."""
 
-    rounds: int = 0
-    streams: list[StreamState] = field(default_factory=list)
+    rounds: int = 0  # The finished spans
+    streams: list[StreamState] = field(default_factory=list)  # One, from which all go on
     statistics: Statistics | None = None  # of the first pass so far, if the pilot did not see all
     history: History = field(default_factory=list)
     stage_weights: list[Array] = field(default_factory=list)  # for their gaps, if they have them

@@ -44,7 +44,6 @@ class Holding:
     sources: list[Partition]
     held: dict[int, Handle]  # by partition
     whole: frozenset[int]
-    lanes: dict[int, int]
 
     @property
     def partitions(self) -> list[Any]:
@@ -56,10 +55,7 @@ class Holding:
 
     def coalesced(self, engine: Engine) -> "Holding":
         """For many passes over tiny files. Their rows' errors would no longer name them."""
-        joined = {
-            k: engine.submit(_coalesce, handle, urgent=True, lane=self.lanes.get(k))
-            for k, handle in self.held.items()
-        }
+        joined = {k: engine.submit(_coalesce, part, urgent=True) for k, part in self.held.items()}
         return replace(self, held=joined)
 
 
@@ -74,19 +70,16 @@ def hold(dataset: Dataset, engine: Engine) -> Holding:
     partitions, columns = dataset.training.partitions, dataset.reader.columns
     budget, order = PILOT_BYTES, list(_spread(len(partitions)))[:_MOST_PARTITIONS]
     held: dict[int, Handle] = {}
-    lanes = {k: number % engine.workers for number, k in enumerate(order)}
     whole, used, count = set(), 0, 2
     while wave := order[len(held) :][:count]:
         room = budget // min(len(partitions), 2)
-        held |= {k: engine.submit(_hold, partitions[k], columns, room, lane=lanes[k]) for k in wave}
+        held |= {k: engine.submit(_hold, partitions[k], columns, room) for k in wave}
         facts = [engine.submit(_describe, held[k], urgent=True) for k in wave]
-        for k, (size, is_whole) in zip(wave, map(engine.result, facts), strict=True):
+        for k, (size, is_whole) in zip(wave, engine.results(facts), strict=True):
             used += size
             whole |= {k} if is_whole else set()
         count = min(max(budget - used, 0) * len(held) // max(used, 1), 7 * len(held))
-    return Holding(
-        partitions, dict(sorted(held.items())), frozenset(whole), {k: lanes[k] for k in whole}
-    )
+    return Holding(partitions, dict(sorted(held.items())), frozenset(whole))
 
 
 def richest(counts: Array, in_hand: dict[int, Array], wanted: int) -> list[int]:

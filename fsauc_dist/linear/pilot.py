@@ -116,7 +116,7 @@ class PilotReader:
             self.run.dataset.reader, labels=self.census.labels, batch_rows=batch_rows(width)
         )
         start = partial(ProfileBuilder, reader, selection, settings.max_levels(options), empty)
-        return self.scan("profile").total(reader, start, lambda total: ((total or empty).unlisted,))
+        return self.scan("profile").total(reader, start)
 
     def measure(
         self, scan: Scan, measures: Measures, every: int = 1, reader: Reader | None = None
@@ -125,13 +125,14 @@ class PilotReader:
         reader = measures.reader(
             replace(reader or self.run.dataset.reader, labels=self.census.labels)
         )
-        start = partial(_SomeBatches, every, partial(StatisticsBuilder, reader, measures))
-        return scan.total(reader, start, lambda total: (total.thresholds() if total else {},))
+        likely = measures.thresholds(self.counts)
+        start = partial(_SomeBatches, every, partial(StatisticsBuilder, reader, measures, likely))
+        return scan.total(reader, start)
 
 
 class _SomeBatches:
-    def __init__(self, every: int, start: Any, *hints: Any) -> None:
-        self._builder, self._every, self._numbers = start(*hints), every, count()
+    def __init__(self, every: int, start: Any) -> None:
+        self._builder, self._every, self._numbers = start(), every, count()
 
     def add(self, chunk: Chunk) -> None:
         if next(self._numbers) % self._every == 0:

@@ -1,7 +1,7 @@
 """FSAUC: stages of steps, each restarted from the mean of the one before."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -118,10 +118,18 @@ class StreamState:
 
 @dataclass(frozen=True)
 class StageResult:
+    """Of one stream, or of several."""
+
     stage: int
     rows: int
     positives: int
-    v: Array  # ŵ, in preconditioned coordinates
+    v: Array  # The mean of the iterates (w, a, b), in preconditioned coordinates
+    unseen: Array
+
+    def merge(self, other: "StageResult") -> "StageResult":
+        rows, positives = self.rows + other.rows, self.positives + other.positives
+        v = self.v + (other.v - self.v) * (other.rows / max(rows, 1))
+        return StageResult(self.stage, rows, positives, v, self.unseen + other.unseen)
 
 
 @dataclass(frozen=True)
@@ -203,40 +211,39 @@ class Solver:
         return StreamState(stage, 0, 0, Iterate(point, v, np.array([alpha, alpha, 0.0])), unseen)
 
     def advance(
-        self, state: StreamState, blocks: Iterable[Block]
+        self, state: StreamState, blocks: Iterable[tuple[Block, int, int]]
     ) -> tuple[StreamState, list[StageResult]]:
-        """Step through the blocks. The given state is left alone, so a retry starts afresh."""
+        """Step through each block's rows from one to another. A retry finds the state unchanged."""
         point, anchor, scalars = state.iterate
         iterate, ended = Iterate(point.copy(), anchor, scalars.copy()), []
         state = replace(state, iterate=iterate, unseen=state.unseen.copy())
-        for block in blocks:
-            start = 0
-            while start < len(block.positive):
+        for block, start, last in blocks:
+            while start < last:
                 quota = self.quotas[state.stage]
-                stop = min(len(block.positive), start + quota - state.rows)
+                stop = min(last, start + quota - state.rows)
                 if self.scores_unseen and 0 < state.stage == len(self.stages) - 1:
                     self._count_unseen(state, block, start, stop)
                 self._step(state, self.stages[state.stage], block, start, stop)
                 positives = state.positives + int(np.count_nonzero(block.positive[start:stop]))
                 state = replace(state, rows=state.rows + stop - start, positives=positives)
                 if state.rows == quota:
-                    state, result = self.end_stage([state])
-                    ended.append(result)
+                    ended.append(self.result(state))
+                    state = self.following(ended[-1])
                 start = stop
             del block  # Or it would stay in memory while the next is built.
         return state, ended
 
-    def end_stage(self, streams: Sequence[StreamState]) -> tuple[StreamState, StageResult]:
-        """Average the streams' iterates, and start the next stage there."""
-        stage, rows = streams[0].stage, sum(state.rows for state in streams)
-        v, fixed = np.zeros(len(streams[0].iterate.anchor)), self.constants
-        for state in streams:
-            averaged = max(state.rows - self.stages[stage].settling, 1)
-            v += state.iterate.point @ (np.array([1, -1 / averaged]) * state.rows / rows)
-        if np.abs(v[:-2]).sum() > fixed.R:  # Sparse iterates may leave Ω₁ between sweeps.
+    def result(self, state: StreamState) -> StageResult:
+        averaged = max(state.rows - self.stages[state.stage].settling, 1)
+        v = state.iterate.point @ np.array([1, -1 / averaged])
+        return StageResult(state.stage, state.rows, state.positives, v, state.unseen)
+
+    def following(self, result: StageResult) -> StreamState:
+        """The next stage starts from the mean, within Ω₁, which sparse iterates may have left."""
+        v, fixed = result.v, self.constants
+        if np.abs(v[:-2]).sum() > fixed.R:
             v = project(v, v, np.inf, fixed.R, fixed.R * fixed.kappa)
-        following = replace(self.start(stage + 1, v), unseen=np.sum([s.unseen for s in streams], 0))
-        return following, StageResult(stage, rows, sum(s.positives for s in streams), v[:-2])
+        return replace(self.start(result.stage + 1, v), unseen=result.unseen)
 
     def _step(self, state: StreamState, stage: Stage, block: Block, start: int, stop: int) -> Array:
         """Changes the state's arrays in place, and gives each row's score before its step."""

@@ -2,9 +2,9 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,59 +14,48 @@ from fsauc_dist.linear import windows
 from fsauc_dist.linear.fitting import Fitting
 from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.settings import may_overfit
-from fsauc_dist.linear.solver import Solver
-from fsauc_dist.training.plan import Round, Window, make_plan
+from fsauc_dist.linear.solver import Solver, StreamState
+from fsauc_dist.training.plan import Round, Span, deal, make_plan
 from fsauc_dist.training.windows import WindowReader
 
-_LARGEST_PREPARED = 512 * 2**20  # A larger window is decoded by the task that steps through it.
+_LARGEST_PREPARED = 512 * 2**20  # A larger window is decoded by each task that steps through it.
 _MOST_AHEAD = 24  # The kernel cannot keep more decoders than this busy.
 
 
 def run_stages(fit: Fitting) -> None:
-    """Train from wherever the state stands. It stops early if the pilot turns out to lack terms."""
-    state, pilot, run, settings = fit.state, fit.pilot, fit.run, fit.settings
-    stepping = stepping_of(fit)
-    solver, plan, stages, held = stepping.solver, plan_of(fit), settings.stages, fit.validation()
-    sizes = [step.rows for step in plan]
-    state.streams = state.streams or [solver.start()] * settings.streams
-    if (reads := _reads(fit, plan)) > 1.5:
-        why = "passes" if settings.passes > 1 else "rows sorted by class or by time"
-        run.progress.note(f"For {why}, the stages read the data {reads:.2g} times.")
-    run.progress.phase("training", sum(sizes), "rows", done=sum(sizes[: state.rounds]))
+    """Train from wherever the state stands. It stops early if the pilot turns out to lack terms.
 
-    reader = WindowReader(pilot.reader(run.dataset.reader), settings.block_rows, pilot.census.exact)
-    context = windows.Context(stepping, reader, pilot.measures, not pilot.measured)
-    tasks, clock = _ReadAhead(fit, plan, run.engine.share(context)), time.perf_counter()
-    for number in range(state.rounds, len(plan)):
-        # The driver keeps the state: a chain of futures would replay from row 0 if a worker died.
-        handles = {
-            k: tasks.start(s) for k, s in enumerate(state.streams) if plan[number].windows[k]
-        }
-        streams, ended, last = list(state.streams), [], number + 1 == len(plan)
-        for k in list(handles):
-            streams[k], ended, measured = run.engine.result(handles.pop(k))
-            if measured:
-                state.statistics = (
-                    state.statistics.merge(measured) if state.statistics else measured
-                )
-        if (plan[number].ends_stage or last) and any(stream.rows for stream in streams):
-            following, result = solver.end_stage(streams)
-            streams, ended = [following] * len(streams), [*ended, result]
-        state.reads = reads * sum(sizes[: number + 1]) / sum(sizes)
+    Between rounds the driver holds the state, so a lost worker costs at most one round.
+    """
+    state, run, settings, stepping = fit.state, fit.run, fit.settings, stepping_of(fit)
+    solver, plan, held = stepping.solver, plan_of(fit), fit.validation()
+    tasks = _Tasks(fit, stepping, plan)
+    if len(state.streams) > 1:
+        tasks.restart_stage()
+    if tasks.reads > 1.5:
+        why = "passes" if settings.passes > 1 else "rows in sorted or very large row groups"
+        run.progress.note(f"For {why}, the stages read the data {tasks.reads:.2g} times.")
+    sizes = np.cumsum([0, *map(len, tasks.spans)]).tolist()
+    run.progress.phase("training", sizes[-1], "rows", done=sizes[state.rounds])
+
+    stream, clock = (state.streams or [solver.start()])[0], time.perf_counter()
+    for done, advance in tasks.rounds(stream):
+        state.statistics = windows.merged(state.statistics, advance.statistics)
+        state.reads = tasks.reads * sizes[done] / sizes[-1]
         if fit.pilot_lacks():
             return
-
-        seconds = time.perf_counter() - clock
+        ended, now = [result for result in advance.ended if result.rows], time.perf_counter()
         for result in ended:
-            stage = solver.stages[result.stage]
-            row = {"rows": result.rows, "positives": result.positives}
+            stage, v = solver.stages[result.stage], solver.following(result).iterate.anchor
+            row: dict[str, float] = {"rows": result.rows, "positives": result.positives}
             row |= {"step_size": stage.step, "radius": stage.ball}
-            fit.record(stepping.coordinates.coefficients(result.v), row, seconds / len(ended), held)
-            clock = time.perf_counter()
-        state.streams, state.rounds, state.solved = streams, number + 1, last
-        state.unseen = streams[0].unseen
-        run.progress.advance(sizes[number], f"stage {min(streams[0].stage + 1, stages)}/{stages}")
-        fit.save(stages, last)
+            w = stepping.coordinates.coefficients(v[:-2])
+            fit.record(w, row, (now - clock) / len(ended), held)
+        clock = now if ended else clock
+        state.streams = [advance.state or solver.following(advance.ended[-1])]
+        state.rounds, state.solved = done, done == len(tasks.spans)
+        state.unseen = state.streams[0].unseen
+        fit.save(settings.stages, state.solved)
 
 
 def stepping_of(fit: Fitting) -> windows.Stepping:
@@ -88,72 +77,142 @@ def stepping_of(fit: Fitting) -> windows.Stepping:
 
 
 def plan_of(fit: Fitting) -> list[Round]:
-    names = "stages", "passes", "streams", "block_rows", "uneven", "drifting"
-    return make_plan(
+    chosen, names = fit.settings, ("stages", "passes", "block_rows", "uneven", "drifting")
+    planned = make_plan(
         fit.pilot.census.counts,
         seed=fit.run.options.seed,
-        divisible=fit.holding.whole if fit.settings.one_read else None,
-        **{name: getattr(fit.settings, name) for name in names},
+        divisible=fit.holding.whole if chosen.one_read else None,
+        **{name: getattr(chosen, name) for name in names},
     )
+    return deal(planned, chosen.stages, chosen.streams)
 
 
-def _reads(fit: Fitting, plan: list[Round]) -> float:
-    rows, held = fit.pilot.census.counts.sum(axis=1).tolist(), fit.holding.whole
-    read = (k for _, window in _windows(plan) for k in window.partitions if k not in held)
-    return sum(rows[k] for k in read) / sum(rows)
+class _Tasks:
+    """The plan's rounds as tasks. How they are cut depends on the cluster, but no result does.
 
+    As a rule, a stream's share of a round is one task. With more workers than streams, each worker
+    in turn decodes a window and steps through it, and the stream's state passes between them. A
+    window that has several spans stays decoded until the last of them, if there is room.
+    """
 
-def _windows(plan: list[Round], first: int = 0) -> Iterator[tuple[int, Window]]:
-    """The windows from a round on, each with a number that no other has."""
-    streams = len(plan[0].windows)
-    slots = enumerate(chain.from_iterable(step.windows for step in plan))
-    return ((key, window) for key, window in islice(slots, first * streams, None) if window)
-
-
-class _ReadAhead:
-    """Workers that no stream needs decode windows ahead, within a bound on both count and bytes."""
-
-    def __init__(self, fit: Fitting, plan: list[Round], shared: Handle) -> None:
-        engine, streams, census = fit.run.engine, len(plan[0].windows), fit.pilot.census
-        self._fit, self._shared, self._windows = fit, shared, _windows(plan, fit.state.rounds)
-        self._depth = min(engine.workers, _MOST_AHEAD * streams) if engine.workers > streams else 0
-        self._largest = min(_LARGEST_PREPARED, engine.memory / 8) if self._depth else 0
-        counts = census.counts.sum(axis=0)
-        self._likely = fit.pilot.measures.thresholds(counts) if census.exact else {}
+    def __init__(self, fit: Fitting, stepping: windows.Stepping, plan: list[Round]) -> None:
+        pilot, settings, engine = fit.pilot, fit.settings, fit.run.engine
+        self._fit, self._engine, self._plan, self._solver = fit, engine, plan, stepping.solver
+        self.spans = [span for step in plan for span in _in_turns(step)]
+        reader = pilot.reader(fit.run.dataset.reader)
+        blocks = WindowReader(reader, settings.block_rows, pilot.census.exact)
+        context = windows.Context(stepping, blocks, pilot.measures, not pilot.measured)
+        self._context, counts = engine.share(context), pilot.census.counts
+        self._thresholds = pilot.measures.thresholds(counts.sum(0)) if pilot.census.exact else {}
         # Coalescing copies the held rows, which one pass does not repay.
-        holding = fit.holding.coalesced(engine) if fit.settings.passes > 1 else fit.holding
-        self._partitions, self._held_at = holding.partitions, holding.lanes
-        # For each window: the lane that is decoding it, if any, and its step's arguments.
-        self._ahead: deque[tuple[int | None, tuple[Any, ...]]] = deque()
-        self._fill(self._depth)
+        holding = fit.holding.coalesced(engine) if settings.passes > 1 else fit.holding
+        self._partitions = holding.partitions
+        self._last_use = {span.key: number for number, span in enumerate(self.spans)}
+        self._uses = Counter(span.key for span in self.spans)
+        self._prepared: dict[int, tuple[Handle, int]] = {}  # and its lane, by window
+        self._room = engine.memory / 4 * min(engine.workers / settings.streams, 1)
 
-    def start(self, stream: Any) -> Handle:
-        """Step a stream through the next window, where its blocks are."""
-        engine = self._fit.run.engine
-        self._fill(1)
-        lane, arguments = self._ahead.popleft()
-        if lane is None:
-            handle = engine.submit(windows.stream, self._shared, stream, *arguments)
-        else:
-            handle = engine.submit(
-                windows.step, self._shared, stream, *arguments, urgent=True, lane=lane
-            )
-            # A window given to that worker any sooner would be decoded before this step.
-            engine.wait(arguments[0])
-        self._fill(self._depth)
-        return handle
+        unheld = counts.sum(axis=1) * [k not in holding.whole for k in range(len(counts))]
+        read = (s for n, s in enumerate(self.spans) if not self._kept(s) or self._ends(n))
+        self.reads = float(sum(unheld[s.window.partitions].sum() for s in read) / counts.sum())
 
-    def _fill(self, count: int) -> None:
-        fit, engine = self._fit, self._fit.run.engine
-        for key, window in islice(self._windows, max(count - len(self._ahead), 0)):
-            met = fit.state.statistics.thresholds() if fit.state.statistics else {}
-            parts = (self._partitions[k] for k in dict.fromkeys(window.partitions))
-            arguments = windows.Assignment(window, key, self._likely | met), *parts
-            if window.rows * fit.settings.row_bytes > self._largest:
-                self._ahead.append((None, arguments))
-                continue
-            busy = Counter(lane for lane, _ in self._ahead)
-            lanes = [self._held_at[k] for k in window.partitions if k in self._held_at]
-            lane = min(lanes or range(engine.workers), key=busy.__getitem__)
-            handle = engine.submit(windows.prepare, self._shared, *arguments, lane=lane)
-            self._ahead.append((lane, (handle,)))
+    def rounds(self, stream: StreamState) -> Iterator[tuple[int, windows.Advance]]:
+        """After each round, the count of finished spans, and the streams' merged work."""
+        fit, stop = self._fit, 0
+        for step in self._plan:
+            first, stop = max(stop, fit.state.rounds), stop + sum(map(len, step))
+            if first < stop:
+                start = self._engine.share(windows.Advance((fit.state.streams or [stream])[0]))
+                self._thresholds |= (
+                    fit.state.statistics.thresholds() if fit.state.statistics else {}
+                )
+                own = step if step[1:] else [self.spans[first:stop]]
+                closing = len(step) > 1 or stop == len(self.spans)
+                run = self._in_turn if self._engine.workers > len(step) else self._whole
+                advance = run(own, start, closing, first)
+                self._release(stop)
+                yield stop, advance
+
+    def restart_stage(self) -> None:
+        """Format 3 kept each stream's place in a stage, under another plan. It starts again."""
+        state, stream = self._fit.state, self._fit.state.streams[0]
+        state.streams = [self._solver.start(stream.stage, stream.iterate.anchor)]
+        state.rounds = sum(len(own) for step in self._plan[: stream.stage] for own in step)
+        done = [s for s in self.spans[: state.rounds] if s.stop == s.window.rows]
+        leaves = (self._submit(windows.measure, span, *self._parts(span)) for span in done)
+        measured = state.statistics and self._engine.merged(leaves, len(done))
+        state.statistics = measured and measured.statistics
+
+    def _whole(self, step: Round, start: Handle, closing: bool, first: int) -> windows.Advance:
+        lanes: list[int | None] = [None] * len(step)
+        for k, spans in enumerate(step):
+            for span in filter(self._kept, spans):
+                self._prepare(span, lane=k % self._engine.workers)
+                lanes[k] = k % self._engine.workers
+        leaves = (
+            self._advance(start, spans, closing, lane)
+            for spans, lane in zip(step, lanes, strict=True)
+        )
+        progress = self._fit.run.progress
+        return self._engine.merged(
+            leaves, len(step), lambda k: progress.advance(sum(map(len, step[k])))
+        )
+
+    def _in_turn(self, step: Round, start: Handle, closing: bool, first: int) -> windows.Advance:
+        engine, streams = self._engine, [start] * len(step)
+        depth, pending = min(engine.workers, _MOST_AHEAD * len(step)), deque[Handle]()
+        owners = {id(span): k for k, spans in enumerate(step) for span in spans}
+        largest = min(_LARGEST_PREPARED, engine.memory / 8) / self._fit.settings.row_bytes
+
+        def decode(number: int) -> None:
+            for span in self.spans[number : number + 1]:
+                if span.window.rows <= largest or self._kept(span):
+                    self._prepare(span, lane=number % depth)
+
+        for number in range(first, first + len(owners) + depth):
+            if number >= first + depth:  # A worker gets its next window once it has stepped.
+                engine.wait(pending.popleft())
+                self._release(number - depth + 1)
+                self._fit.run.progress.advance(len(self.spans[number - depth]))
+            decode(number)
+            if number < first + len(owners):
+                span = self.spans[number]
+                k, lane = owners[id(span)], self._prepared.get(span.key, (None, None))[1]
+                ends = closing and span is step[k][-1]
+                streams[k] = self._advance(streams[k], [span], ends, lane, urgent=True)
+                pending.append(streams[k])
+        return engine.merged(streams, len(streams))
+
+    def _kept(self, span: Span) -> bool:
+        size = span.window.rows * self._fit.settings.row_bytes
+        return self._uses[span.key] > 1 and size <= min(self._room, _LARGEST_PREPARED)
+
+    def _ends(self, number: int) -> bool:
+        return self._last_use[self.spans[number].key] == number
+
+    def _release(self, finished: int) -> None:
+        self._prepared = {k: x for k, x in self._prepared.items() if self._last_use[k] >= finished}
+
+    def _parts(self, span: Span) -> list[Any]:
+        return [self._partitions[k] for k in dict.fromkeys(span.window.partitions)]
+
+    def _submit(self, function: Callable[..., Any], *args: Any, **placing: Any) -> Handle:
+        return self._engine.submit(
+            function, self._context, dict(self._thresholds), *args, **placing
+        )
+
+    def _prepare(self, span: Span, lane: int) -> None:
+        if span.key not in self._prepared:
+            handle = self._submit(windows.prepare, span, *self._parts(span), lane=lane)
+            self._prepared[span.key] = handle, lane
+
+    def _advance(
+        self, before: Handle, spans: list[Span], closing: bool, lane: int | None, **placing: bool
+    ) -> Handle:
+        inputs = (x for s in spans for x in self._prepared.get(s.key, ())[:1] or self._parts(s))
+        return self._submit(windows.advance, before, spans, closing, *inputs, lane=lane, **placing)
+
+
+def _in_turns(step: Round) -> Iterator[Span]:
+    """Each stream's first span, then each one's second, and so on."""
+    return filter(None, chain.from_iterable(zip_longest(*step)))

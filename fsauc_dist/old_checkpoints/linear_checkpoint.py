@@ -56,14 +56,14 @@ def _start_next_stage(fit: Fitting, w: Array) -> None:
     state, stepping, plan = fit.state, stepping_of(fit), plan_of(fit)
     del state.history[fit.settings.stages - 1 :], state.stage_weights[fit.settings.stages - 1 :]
     stage, coordinates = len(state.history), stepping.coordinates
-    if ends := [number + 1 for number, step in enumerate(plan) if step.ends_stage]:
-        state.rounds = [0, *ends][stage]
+    if fit.settings.streams > 1:
+        state.rounds = sum(len(own) for step in plan[:stage] for own in step)
     else:
-        done = sum(stepping.solver.quotas[:stage])
-        state.rounds = bisect(list(accumulate(step.rows for step in plan)), done)
+        sizes = (len(span) for step in plan for span in step[0])
+        state.rounds = bisect(list(accumulate(sizes)), sum(stepping.solver.quotas[:stage]))
     v = coordinates.whitener.times(w / coordinates.scale, -1)
     b, a = coordinates.class_means(fit.pilot.problem) @ v
-    state.streams = [stepping.solver.start(stage, np.r_[v, a, b])] * fit.settings.streams
+    state.streams = [stepping.solver.start(stage, np.r_[v, a, b])]
 
 
 def _record(tag: str, fields: dict[str, Any]) -> Any:

@@ -173,7 +173,8 @@ class Drift:
                 opened.source.partitions(binner.columns),
                 session.engine.share(binner),
             )
-            counts = session.engine.reduce(Binner.count, ((shared, part) for part in partitions))
+            leaves = (session.engine.submit(Binner.count, shared, part) for part in partitions)
+            counts = session.engine.merged(leaves, len(partitions))
         if not counts.values.any():
             place = opened.source.place
             raise FsaucError(f"There are no rows in {place}. Check the path and any filter.")

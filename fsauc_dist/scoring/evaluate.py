@@ -118,7 +118,7 @@ def _recipe(data: LabelledData, scorer: Scorer, every: str | None) -> Recipe:
 
 
 def _rank(data: LabelledData, recipe: Recipe, max_fpr: float) -> Ranked:
-    ranked = rank(data.scan, data.source.place, data.reader, recipe, max_fpr)
+    ranked = rank(data.session, data.scan, data.reader, recipe, max_fpr, data.source.place)
     if isinstance(recipe.score, Scorer):
         recipe.score.warn(ranked.tally.oddities, data.source.place)
     return ranked
@@ -131,9 +131,9 @@ def _compare(
     # The later reads must find the same rows.
     data = replace(data, reader=replace(data.reader, digests=first.tally.digests))
     second = _rank(data, replace(recipe, score=other), max_fpr)
-    rocs, totals = [first.roc, second.roc], first.ranking.sorter.totals
+    rocs, totals = [first.ranking.roc, second.ranking.roc], first.ranking.weights
     start = partial(_PairedVariance, [recipe.score, other], rocs, totals)
-    variance = sum(data.scan.each(data.reader, start))
+    variance = sum(own for _, own in data.scan.by_task(data.reader, start))
     one, two = (Evaluation.of(ranked, max_fpr, every) for ranked in (first, second))
     return Comparison.of(one, two, variance)
 
@@ -180,13 +180,16 @@ def roc_auc_score(
         engine = "local"
     with open_session(engine) as session:
         source = open_source(data, session, Expected())
-        scan = Scan(session.engine, list(enumerate(source.partitions(reader.columns))))
+        parts = list(enumerate(source.partitions(reader.columns)))
         met: dict[str, Label] = {}
-        for counts in count_labels(scan, reader):
-            if len(met := counts.met | met) > 1:
+        for k in range(0, len(parts), step := session.engine.workers):
+            for counts in count_labels(Scan(session.engine, parts[k : k + step]), reader):
+                met = counts.met | met
+            if len(met) > 1:
                 break
         reader = replace(reader, labels=Labels.choose(reader.label, met, None, source.place))
-        return rank(scan, source.place, reader, Recipe(GivenScores("y_score")), 1.0).roc.auc
+        scan, recipe = Scan(session.engine, parts), Recipe(GivenScores("y_score"))
+        return rank(session, scan, reader, recipe, 1.0, source.place).ranking.roc.auc
 
 
 def _as_table(columns: dict[str, Any]) -> Any:

@@ -49,6 +49,7 @@ class ScoredData:
 class LabelledData(ScoredData):
     reader: Reader
     scan: Scan
+    session: Session
 
     @classmethod
     def open(
@@ -72,7 +73,7 @@ class LabelledData(ScoredData):
             labels=replace(model.labels, column=names["label"]),
         )
         scan = Scan(session.engine, list(enumerate(source.partitions(reader.columns))))
-        return cls(source, names, opened.by, reader, scan)
+        return cls(source, names, opened.by, reader, scan, session)
 
 
 def listed(by: Any) -> list[Any]:

@@ -1,8 +1,11 @@
 """Scoring every row on the workers, and ranking the scores."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,19 +13,27 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit
 
+from fsauc_dist import storage
 from fsauc_dist.core.jit import Array
-from fsauc_dist.core.roc import RECORD, Roc, records, roc
+from fsauc_dist.core.roc import RECORD, Roc, Sweep, records, sweep
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.data.reader import Chunk, Reader, Scan
+from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.scorer import Oddities, Scale, Scorer
+from fsauc_dist.scoring import sorting
 from fsauc_dist.scoring.grouping import Grouping
 from fsauc_dist.scoring.segments import Segments
-from fsauc_dist.scoring.sorting import Sorter
+from fsauc_dist.scoring.sorting import Runs, SortedRun
 
 USUAL_SHARES = 0.0001, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2
 _ROUNDING = 1e-13  # 0.07 of 100 rows is 7, although their product is a little more.
-TASK_ROWS = 2**22  # A partition with more is read again for the rest, so that results stay small.
+TASK_ROWS = 2**22  # that travel to the driver at once. A task with more reads again for the rest.
+_ROWS_IN_MEMORY = 2**19  # A result of no more keeps no files.
+
+
+class OneClass(FsaucError):
+    """The rows have no AUC."""
 
 
 def checked_shares(given: Any) -> Array:
@@ -33,53 +44,6 @@ def checked_shares(given: Any) -> Array:
     if shares.ndim != 1 or not np.all((shares >= 0) & (shares <= 1)):
         raise FsaucError(f"Shares must be from 0 to 1, such as 0.005 for 0.5%, not {given!r}.")
     return shares
-
-
-class Cutoffs:
-    """A threshold is the highest score that flags at least the share, counting all rows at it."""
-
-    def __init__(self, shares: Array, totals: Array, amount: float | None) -> None:
-        """`totals` has each class's weight, and `amount` is that of all the positives."""
-        self._shares, self._totals, self._amount = shares, totals, amount
-        self._targets = np.where(shares < 1, shares * totals.sum() * (1 - _ROUNDING), np.inf)
-        self._thresholds = np.where(shares > 0, -np.inf, np.inf)  # −∞ until it is reached
-        self._sums = np.zeros((5, len(shares)))
-        self._passed, self._last = 0.0, np.inf  # the weight so far, and its lowest score
-
-    @property
-    def done(self) -> bool:
-        return bool(np.all(self._last < self._thresholds))
-
-    def add(self, scored: Array) -> None:
-        score, weight = scored["score"], scored["weight"]
-        amount = np.zeros(len(scored)) if self._amount is None else scored["amount"]
-        steps = np.ones(len(scored)), weight > 0, (-weight).clip(0), weight.clip(0), amount
-        running = np.pad(np.cumsum(steps, axis=1), [(0, 0), (1, 0)])
-        depth = self._passed + running[2, 1:] + running[3, 1:]
-        reached = np.isneginf(self._thresholds) & (self._targets <= depth[-1])
-        self._thresholds[reached] = score[np.searchsorted(depth, self._targets[reached])]
-        self._sums += running[:, np.searchsorted(-score, -self._thresholds, "right")]
-        self._passed, self._last = depth[-1], score[-1]
-
-    def finish(self, probabilities: bool) -> pd.DataFrame:
-        rows, positives, false, true, amount = self._sums
-        thresholds = np.where(np.isneginf(self._thresholds), self._last, self._thresholds)
-        total = self._totals.sum()
-        precision = true / np.where(rows > 0, false + true, np.nan)
-        columns = {
-            "threshold": thresholds,
-            "probability": expit(thresholds) if probabilities else np.nan,
-            "rows": rows.astype(int),
-            "positives": positives.astype(int),
-            "flagged": np.minimum((false + true) / total, 1),
-            "precision": precision,
-            "recall": np.minimum(true / self._totals[1], 1),
-            "fpr": np.minimum(false / self._totals[0], 1),
-            "lift": precision * total / self._totals[1],
-        }
-        if self._amount is not None:
-            columns |= {"amount_caught": amount, "amount_recall": amount / (self._amount or np.nan)}
-        return pd.DataFrame(columns, pd.Index(self._shares, name="share"))
 
 
 @dataclass(frozen=True)
@@ -123,84 +87,132 @@ class Tally:
     """What is summed over the rows as they are scored."""
 
     losses: Array = field(default_factory=lambda: np.zeros(2))  # log loss and squared error
-    amount: float = 0.0
     oddities: Oddities = field(default_factory=Oddities)
     digests: dict[int, int] = field(default_factory=dict)  # of computed partitions
 
     def add(self, other: "Tally") -> None:
-        self.losses, self.amount = self.losses + other.losses, self.amount + other.amount
+        self.losses = self.losses + other.losses
         self.oddities = self.oddities.merge(other.oddities)
         self.digests.update(other.digests)
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Every row's record, in order."""
+    """Every row's record, in order. The runs' folder lasts as long as this does."""
 
-    sorter: Sorter
+    runs: Runs
+    roc: Roc
     probabilities: bool
-    amount: float | None  # of all the positives
     scale: Scale  # of the model or card that gave the scores
 
-    def cutoffs(self, shares: Array) -> pd.DataFrame:
-        found, chunks = Cutoffs(shares, self.sorter.totals, self.amount), self.sorter.chunks()
-        while not found.done and (chunk := next(chunks, None)) is not None:
-            found.add(chunk)
-        table = found.finish(self.probabilities)
-        if self.scale.output == "points":
-            table.insert(2, "points", self.scale.from_log_odds(table["threshold"].to_numpy()))
-        return table
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ranking, (self.runs.in_memory(), self.roc, self.probabilities, self.scale)
+
+    @property
+    def weights(self) -> Array:
+        """Each class's."""
+        return self.runs.total[2:4]
+
+    def threshold(self, share: float) -> float:
+        """The highest score that flags at least this share of the weight, with all rows at it."""
+        scores, rates = self.roc.table[:, 0], self.roc.table[:, 1:3]
+        if not 0 < share < 1:
+            return scores[-1] if share else np.inf
+        target = share * self.weights.sum() * (1 - _ROUNDING)
+        # The curve's points say where to look, and the records there give the exact score.
+        first, last = np.searchsorted(rates @ self.weights, target * (1 + np.array([-1e-9, 1e-9])))
+        low = scores[min(last, len(scores) - 1)]
+        above, chunks = self.runs.between(scores[first - 1] if first else np.inf, low)
+        depth = above[2:4].sum()
+        for chunk in chunks:
+            depths = depth + np.cumsum(np.abs(chunk["weight"]))
+            if (depth := depths[-1]) >= target:
+                return chunk["score"][np.searchsorted(depths, target)]
+        return low
+
+    def cutoffs(self, thresholds: Array) -> pd.DataFrame:
+        """What is flagged at each of these scores and above."""
+        sums = np.reshape([self.runs.sums(score).sum(axis=0) for score in thresholds], (-1, 6))
+        (rows, positives, false, true, _, amount), total = sums.T, self.weights.sum()
+        precision = true / np.where(rows > 0, false + true, np.nan)
+        columns = {
+            "threshold": thresholds,
+            "probability": expit(thresholds) if self.probabilities else np.nan,
+            "points": self.scale.from_log_odds(thresholds),
+            "rows": rows.astype(int),
+            "positives": positives.astype(int),
+            "flagged": np.minimum((false + true) / total, 1),
+            "precision": precision,
+            "recall": np.minimum(true / self.weights[1], 1),
+            "fpr": np.minimum(false / self.weights[0], 1),
+            "lift": precision * total / self.weights[1],
+        }
+        if self.scale.output != "points":
+            del columns["points"]
+        if "amount" in (self.runs.dtype.names or ()):
+            recall = amount / (self.runs.total[-1] or np.nan)
+            columns |= {"amount_caught": amount, "amount_recall": recall}
+        return pd.DataFrame(columns)
 
 
 @dataclass(frozen=True)
 class Ranked:
     ranking: Ranking
-    roc: Roc
     tally: Tally
     segments: pd.DataFrame | None
 
 
-@dataclass(frozen=True)
-class _PartitionScores:
-    records: Array
-    segments: pa.Table | None  # that the records are numbered among
-    tally: Tally
-    more: bool
-
-
 @dataclass
 class _ScoredRows:
+    """One task's rows, as sorted runs.
+
+    It writes them if it can. They travel to the driver if the folder is out of sight, or if their
+    segments must be numbered among all the others. Then the task stops at `TASK_ROWS`.
+    """
+
     recipe: Recipe
-    skip: int
-    parts: list[Array] = field(default_factory=list)
-    segments: list[pa.Table] = field(default_factory=list)
+    target: Runs
+    skip: int  # The rows that earlier tasks have given
+    runs: list[tuple[SortedRun, pa.Table | None]] = field(default_factory=list)  # and its segments
     tally: Tally = field(default_factory=Tally)
-    seen: int = 0
-    more: bool = False
+    rest: int = 0  # The first row that is left for another task, if any is
+
+    def __post_init__(self) -> None:
+        self._parts, self._segments, self._seen = list[Array](), list[pa.Table](), 0
+        self._writes = not self.recipe.grouping and self.target.is_in_sight
 
     def add(self, chunk: Chunk) -> None:
-        recipe, tally = self.recipe, self.tally
-        start, self.seen, tally.digests = self.seen, self.seen + len(chunk), chunk.digests
+        recipe, tally, start = self.recipe, self.tally, self._seen
+        self._seen += len(chunk)
+        tally.digests |= chunk.digests
         # A computed partition is in memory already, and its rows may come in another order.
-        self.more = start >= self.skip + TASK_ROWS and not chunk.digests
-        if start < self.skip or self.more:
+        if start >= self.skip + TASK_ROWS and not (self._writes or chunk.digests or self.rest):
+            self.rest = start
+        if start < self.skip or self.rest:
             return
         scores = recipe.score(chunk.batch, tally.oddities)
-        self.parts.append(scored := records(scores, chunk.positive, chunk.weight, recipe.dtype))
+        self._parts.append(scored := records(scores, chunk.positive, chunk.weight, recipe.dtype))
         if recipe.grouping:
-            self.segments.append(recipe.grouping.read(chunk.batch))
+            self._segments.append(recipe.grouping.read(chunk.batch))
         if recipe.amount:
             scored["amount"] = _amounts(chunk, recipe.amount)
-            tally.amount += float(scored["amount"].sum())
         if recipe.probabilities:
             wrong = np.where(chunk.positive, -scores, scores)
             tally.losses += np.array([np.logaddexp(0, wrong), expit(wrong) ** 2]) @ chunk.weight
+        if sum(map(len, self._parts)) >= sorting.RUN_ROWS:
+            self._sort()
 
-    def finish(self) -> _PartitionScores:
-        scored, distinct = np.concatenate([np.empty(0, self.recipe.dtype), *self.parts]), None
+    def _sort(self) -> None:
+        scored, distinct = np.concatenate(self._parts), None
         if self.recipe.grouping:
-            distinct, scored["segment"] = self.recipe.grouping.number(self.segments)
-        return _PartitionScores(scored, distinct, self.tally, self.more)
+            distinct, scored["segment"] = self.recipe.grouping.number(self._segments)
+        self._parts, self._segments, run = [], [], SortedRun.of(scored)
+        self.runs.append((self.target.written(run) if self._writes else run, distinct))
+
+    def finish(self) -> tuple[list[tuple[SortedRun, pa.Table | None]], Tally, int]:
+        if self._parts:
+            self._sort()
+        return self.runs, self.tally, self.rest
 
 
 def _amounts(chunk: Chunk, column: str) -> Array:
@@ -212,46 +224,51 @@ def _amounts(chunk: Chunk, column: str) -> Array:
     return np.nan_to_num(amounts) * chunk.weight
 
 
-def rank(scan: Scan, place: str, reader: Reader, recipe: Recipe, max_fpr: float) -> Ranked:
-    tally, segments = Tally(), Segments(recipe.grouping) if recipe.grouping else None
-
-    def unsorted() -> Iterator[Array]:
-        for found in _pieces(scan, reader, partial(_ScoredRows, recipe)):
-            tally.add(found.tally)
-            yield from (
-                segments.offer(found.records, found.segments) if segments else [found.records]
+def rank(
+    session: Session, scan: Scan, reader: Reader, recipe: Recipe, max_fpr: float, place: str
+) -> Ranked:
+    """Workers score and sort the rows, and then each sweeps a range of the scores."""
+    with ExitStack() as cleanup:
+        folder = replace(session, cleanup=cleanup).temporary_folder()
+        runs = Runs(*storage.resolve(folder, session.storage_options), recipe.dtype)
+        tally, segments = Tally(), Segments(recipe.grouping) if recipe.grouping else None
+        found = _sorted_runs(scan, reader, partial(_ScoredRows, recipe, runs), tally)
+        numbered = segments.numbered(found) if segments else (run for run, _ in found)
+        runs = replace(runs, runs=[*map(runs.written, numbered)])
+        if not (rows := runs.total[0]) > runs.total[1] > 0:
+            raise OneClass(
+                f"Label column {reader.label!r} in {place} has "
+                f"{'only one class' if rows else 'no rows'} of any weight. "
+                "AUC needs rows of both classes: check the label and any filter."
             )
-        yield from segments.flush() if segments else []
-
-    def in_order() -> Iterator[Array]:
-        for chunk in sorter.chunks():
-            if segments:
-                segments.add(chunk)
-            yield chunk
-
-    sorter = Sorter(recipe.dtype, unsorted())
-    if not sorter.counts.all():
-        raise FsaucError(
-            f"Label column {reader.label!r} in {place} has "
-            f"{'only one class' if sorter.counts.any() else 'no rows'} of any weight. "
-            "AUC needs rows of both classes: check the label and any filter."
-        )
-    curve = roc(in_order(), sorter.totals, max_fpr)
-    ranking = Ranking(
-        sorter, recipe.probabilities, tally.amount if recipe.amount else None, recipe.score.scale
-    )
-    return Ranked(
-        ranking, curve, tally, segments.finish(recipe.probabilities) if segments else None
-    )
+        if small := rows <= _ROWS_IN_MEMORY:
+            runs = runs.in_memory()
+        ranges, shared = list(pairwise(runs.ranges())), small or scan.engine.share(runs)
+        calls = ((shared, max_fpr, *ends) for ends in ranges)
+        results = [None] * len(ranges) if small else scan.engine.map(_swept_in_sight, calls)
+        pairs = zip(results, ranges, strict=True)
+        swept = reduce(Sweep.merge, (x or _swept(runs, max_fpr, *ends) for x, ends in pairs))
+        ranking = Ranking(runs, swept.roc(max_fpr), recipe.probabilities, recipe.score.scale)
+        table = segments and segments.finish(runs, recipe.probabilities)
+        if not small:
+            weakref.finalize(ranking, cleanup.pop_all().close)
+        return Ranked(ranking, tally, table)
 
 
-def _pieces(
-    scan: Scan, reader: Reader, start: Callable[[int], _ScoredRows]
-) -> Iterator[_PartitionScores]:
-    for part, found in zip(scan.partitions, scan.each(reader, start, 0), strict=True):
-        yield found
-        skip = 0
-        while found.more:
-            skip += TASK_ROWS
-            (found,) = replace(scan, partitions=[part]).each(reader, start, skip)
-            yield found
+def _sorted_runs(
+    scan: Scan, reader: Reader, start: Callable[[int], _ScoredRows], tally: Tally, skip: int = 0
+) -> Iterator[tuple[SortedRun, Any]]:
+    for parts, (runs, own, rest) in scan.by_task(reader, partial(start, skip)):
+        tally.add(own)
+        yield from runs
+        if rest:
+            yield from _sorted_runs(replace(scan, partitions=parts), reader, start, tally, rest)
+
+
+def _swept(runs: Runs, max_fpr: float, high: float, low: float) -> Sweep:
+    above, chunks = runs.between(high, low)
+    return sweep(chunks, runs.total[2:4], max_fpr, above[2:5])
+
+
+def _swept_in_sight(runs: Runs, *args: float) -> Sweep | None:
+    return _swept(runs, *args) if runs.is_in_sight else None

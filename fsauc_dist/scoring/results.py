@@ -145,10 +145,11 @@ class Evaluation(_Result):
 
     @classmethod
     def of(cls, ranked: Ranked, max_fpr: float, every: str | None) -> "Evaluation":
-        roc, sorter, segments = ranked.roc, ranked.ranking.sorter, ranked.segments
-        rows, rate = int(sorter.counts.sum()), float(sorter.totals[1] / sorter.totals.sum())
+        roc, weights, segments = ranked.ranking.roc, ranked.ranking.weights, ranked.segments
+        rows, positives = map(int, ranked.ranking.runs.total[:2])
+        rate = float(weights[1] / weights.sum())
         if_known = 1 if ranked.ranking.probabilities else math.nan
-        log_loss, brier = (if_known * ranked.tally.losses / sorter.totals.sum()).tolist()
+        log_loss, brier = (if_known * ranked.tally.losses / weights.sum()).tolist()
         curves = Curves.of(roc, rate, if_known)
         return cls(
             auc=roc.auc,
@@ -158,7 +159,7 @@ class Evaluation(_Result):
             average_precision=roc.average_precision,
             ks=roc.ks,
             rows=rows,
-            positives=int(sorter.counts[1]),
+            positives=positives,
             positive_rate=rate,
             mean_probability=float(curves.predicted[-1]),
             lift=lift_by_decile(roc),
@@ -183,7 +184,9 @@ class Evaluation(_Result):
         The `threshold` is the highest score that flags at least that share. Rows that tie with it
         are all flagged. The sorted scores are kept for this, so the data is not read again.
         """
-        return self._ranking.cutoffs(checked_shares(USUAL_SHARES if shares is None else shares))
+        shares = checked_shares(USUAL_SHARES if shares is None else shares)
+        table = self._ranking.cutoffs(np.array([*map(self._ranking.threshold, shares)]))
+        return table.set_index(pd.Index(shares, name="share"))
 
     def to_dict(self, shares: Any = None) -> dict[str, Any]:
         cutoffs = _plain(self.cutoffs(shares).reset_index())

@@ -4,7 +4,8 @@ Going down the scores, a segment needs only a few running sums. So memory grows 
 and not with their rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from scipy.special import expit
 from fsauc_dist.core.jit import AHEAD, Array, jit, prefetch
 from fsauc_dist.core.roc import interval
 from fsauc_dist.scoring.grouping import Grouping
+from fsauc_dist.scoring.sorting import Runs, SortedRun
 
 # A name that is given a class has the negatives' sum, and then the positives'.
 _SCORE, _ROWS, _POSITIVES, _PREDICTED, _AUC, _KS = range(6)
@@ -27,38 +29,38 @@ class Segments:
 
     def __init__(self, grouping: Grouping) -> None:
         self._grouping, self._met = grouping, grouping.number([])[0]
-        self._waiting: list[tuple[Array, pa.Table]] = []
         self._totals = np.zeros((0, 2))  # each class's weight
-        self._sums = np.zeros((0, _SUMS))
 
-    def offer(self, scored: Array, distinct: pa.Table) -> Iterator[Array]:
-        """Records numbered among all the segments, once enough wait to repay hashing them all.
+    def numbered(self, runs: Iterable[tuple[SortedRun, pa.Table]]) -> Iterator[SortedRun]:
+        """Each run arrives numbered among its own segments, and leaves numbered among them all.
 
-        They arrive numbered among the `distinct` segments of their own partition.
+        Runs wait until they have enough rows to repay hashing all the segments.
         """
-        self._waiting.append((scored, distinct))
-        if sum(len(scored) for scored, _ in self._waiting) >= len(self._met):
-            yield from self.flush()
+        waiting = []
+        for pair in runs:
+            waiting.append(pair)
+            if sum(len(run) for run, _ in waiting) >= len(self._met):
+                yield from self._renumbered(waiting)
+                waiting = []
+        yield from self._renumbered(waiting)
 
-    def flush(self) -> Iterator[Array]:
-        waiting, self._waiting, start = self._waiting, [], len(self._met)
+    def _renumbered(self, waiting: list[tuple[SortedRun, pa.Table]]) -> Iterator[SortedRun]:
+        start = len(self._met)
         self._met, numbers = self._grouping.number([self._met, *(own for _, own in waiting)])
         self._totals = np.pad(self._totals, [(0, len(self._met) - start), (0, 0)])
-        for scored, distinct in waiting:
-            scored, weight = scored.copy(), scored["weight"]  # Ray's arrays are read-only.
-            scored["segment"] = numbers[start:][scored["segment"]]
+        for run, distinct in waiting:
+            scored = np.array(run.place)  # A copy, since Ray's arrays are read-only
+            scored["segment"], weight = numbers[start:][scored["segment"]], scored["weight"]
             np.add.at(self._totals.reshape(-1), 2 * scored["segment"] + (weight > 0), abs(weight))
             start += len(distinct)
-            yield scored
+            yield replace(run, place=scored)
 
-    def add(self, scored: Array) -> None:
-        if not len(self._sums):
-            self._sums = np.zeros((len(self._met), _SUMS))
-        segment, score, weight = (scored[name].copy() for name in ("segment", "score", "weight"))
-        _descend(segment, score, weight, expit(score), self._totals, self._sums)
-
-    def finish(self, probabilities: bool) -> pd.DataFrame:
+    def finish(self, runs: Runs, probabilities: bool) -> pd.DataFrame:
         """A segment of one class has no AUC or KS."""
+        self._sums = np.zeros((len(self._met), _SUMS))
+        for scored in runs.between(np.inf, -np.inf)[1]:
+            segment, score, weight = (scored[n].copy() for n in ("segment", "score", "weight"))
+            _descend(segment, score, weight, expit(score), self._totals, self._sums)
         _settle_all(self._sums)
         index, order = self._grouping.ordered(self._met)
         sums, weight = self._sums.T, self._totals.sum(axis=1)

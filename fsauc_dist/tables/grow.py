@@ -139,7 +139,7 @@ class Grower:
             )
             for k, (own, *rows) in enumerate(calls)
         ]
-        return [proposal for handle in handles for proposal in engine.result(handle)]
+        return [proposal for own in engine.results(handles) for proposal in own]
 
     def _best(self, proposals: list[Proposal]) -> list[Proposal]:
         """The best for each set of columns, in order of gain. None has another table's cells."""

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import pairwise
+from functools import cached_property
 from operator import getitem
 from typing import Any
 
@@ -16,12 +15,12 @@ from fsauc_dist.data.levels import LevelCounts, within_total
 from fsauc_dist.data.privacy import are_counts, storable_levels
 from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.row_sample import column
-from fsauc_dist.engines.base import Handle, release_memory
+from fsauc_dist.engines.base import Handle, release_memory, runs
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.options import Options
 from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder, code_rows
-from fsauc_dist.tables.sample import Sampling, Survey, read_partitions, survey_of
+from fsauc_dist.tables.sample import Sampling, Survey, read_partitions
 from fsauc_dist.tables.store import ShardStore, lane_of
 from fsauc_dist.terms.encoding import batch_rows
 from fsauc_dist.training.dataset import Partitioned
@@ -29,13 +28,7 @@ from fsauc_dist.training.run import Run
 
 _VALUES_A_SHARD, _MOST_SHARDS = 4_000_000, 256
 _SHOWN_VALUES, _VALIDATION_ROWS, _REFERENCE_ROWS = 2_000_000, 100_000, 10_000
-_MOST_PIECES, _SURVEYS_A_TASK = 1024, 6
-
-
-def runs(count: int, most: int) -> list[range]:
-    """Up to `most` runs of neighbours, as equal as can be."""
-    ends = np.linspace(0, count, min(count, most) + 1).round().astype(int).tolist()
-    return [range(*pair) for pair in pairwise(ends)]
+_MOST_PIECES = 1024
 
 
 @dataclass(frozen=True)
@@ -81,7 +74,7 @@ class Reading:
             rows = _census(run, dataset.validation, replace(reader, holdout=0.0)).counts.sum(axis=0)
             rates = _rates(rows, 2 * _VALIDATION_ROWS)
             own = replace(
-                sampling, reader=reader, validated=rates, firsts=np.zeros(len(others), int)
+                sampling, reader=reader, validated=rates, firsts=np.zeros(len(others) + 1, int)
             )
             held = _read(run, others, own)[1]
             survey = replace(survey, validation=held.validation)
@@ -190,22 +183,21 @@ def _census(run: Run, data: Partitioned, reader: Reader) -> Census:
 
 
 def _read(run: Run, partitions: list[Any], sampling: Sampling) -> tuple[list[Handle], Survey]:
-    """The kept rows stay on the workers, which also merge their surveys a few at a time."""
+    """The kept rows stay on the workers, which also merge their surveys."""
     engine, groups = run.engine, runs(len(partitions), _MOST_PIECES)
-    run.progress.phase("reading", len(groups), "parts")
+    run.progress.phase("reading", int(sampling.firsts[-1]), "rows")
     shared, pieces = engine.share(sampling), list[Handle]()
 
-    def calls() -> Iterator[tuple[Handle, ...]]:
-        for first in range(0, len(groups), _SURVEYS_A_TASK):
-            reads = [
-                engine.submit(read_partitions, shared, list(ks), *(partitions[k] for k in ks))
-                for ks in groups[first : first + _SURVEYS_A_TASK]
-            ]
-            pieces.extend(engine.submit(getitem, read, 0, urgent=True) for read in reads)
-            yield tuple(reads)
-            run.progress.advance(len(reads))
+    def surveys() -> Iterator[Handle]:
+        for ks in groups:
+            read = engine.submit(read_partitions, shared, list(ks), *(partitions[k] for k in ks))
+            pieces.append(engine.submit(getitem, read, 0, urgent=True))
+            yield engine.submit(getitem, read, 1, urgent=True)
 
-    return pieces, reduce(Survey.merge, engine.map(survey_of, calls()))
+    def advance(k: int) -> None:
+        run.progress.advance(sampling.firsts[groups[k].stop] - sampling.firsts[groups[k].start])
+
+    return pieces, engine.merged(surveys(), len(groups), advance, merge=Survey.merge)
 
 
 def most_levels(options: Options) -> int:

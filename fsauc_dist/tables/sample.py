@@ -103,10 +103,6 @@ def read_partitions(
     return KeptRows(kept), replace(Survey.merge(*surveys), kept=[sum(map(len, kept))])
 
 
-def survey_of(*reads: tuple[KeptRows, Survey]) -> Survey:
-    return Survey.merge(*(survey for _, survey in reads)) if reads[1:] else reads[0][1]
-
-
 def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
     """The rows to keep, and what all of them show."""
     reader, batch, training = sampling.reader, chunk.batch, ~chunk.held_out

@@ -97,13 +97,12 @@ class Stages:
             census.counts,
             stages=2,
             passes=passes,
-            streams=1,
             block_rows=min(self._block_rows, int(census.counts.sum()) // 8 + 1),
             uneven=census.uneven,
             drifting=True,
             seed=self._coder.reader.seed + salt,
         )
-        windows = [window for step in plan for window in step.windows if window and window.rows]
+        windows = [window for window in plan if window.rows]
         # Each block is a stream, and the first stages must have few, however large a partition is.
         while (rows := windows[0].rows) > self._block_rows:
             windows[:1] = cut_window(windows[0], rows // 2)
@@ -202,7 +201,8 @@ class Stages:
                 (inputs, stage, w, k, *(partitions[p] for p in dict.fromkeys(w.partitions)))
                 for k, w in enumerate(windows[first:stop], first)
             )
-            learnt: Learnt = engine.reduce(run_stream, calls, singles=0, fan_in=2)
+            leaves = (engine.submit(run_stream, *call) for call in calls)
+            learnt: Learnt = engine.merged(leaves, stop - first, fan_in=2)
             stage = None  # Its memory is needed.
             self._absorb(streamed, learnt.slices)
             release_memory()

@@ -8,6 +8,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.engines.base import Engine, Handle
 
 Span = tuple[int, int]
+_LARGE = 2**16  # An argument of more bytes is sent once, and not with each task.
 
 
 def lane_of(number: int, count: int, engine: Engine) -> int:
@@ -30,7 +31,7 @@ class ShardStore:
         return ShardStore(engine, handles)
 
     def fetched(self) -> list[Any]:
-        return [self.engine.result(handle) for handle in self.handles]
+        return self.engine.results(self.handles)
 
     def total(self, function: Callable[..., list[Array]], *args: Any) -> list[Array]:
         """The sums of the arrays that function(shard, *args) gives.
@@ -43,11 +44,12 @@ class ShardStore:
         for k in range(count):
             lanes.setdefault(lane_of(k, count, engine), []).append(k)
         calls = []
+        args = tuple(engine.share(a) if getattr(a, "nbytes", 0) > _LARGE else a for a in args)
         for lane, own in lanes.items():
             spans = list(_nodes((0, count), own[0], own[-1] + 1))
             work = _Sums(function, spans, len(args))
             calls.append(engine.submit(work, *args, *(self.handles[k] for k in own), lane=lane))
-        found = {span: sums for call in calls for span, sums in engine.result(call)}
+        found = {span: sums for own in engine.results(calls) for span, sums in own}
         return _added((0, count), found.get)
 
 

@@ -92,7 +92,7 @@ def run_stream(
     """`number` is the window's place in the plan, which seeds its shuffle."""
     release_memory()
     rng, total = np.random.default_rng([inputs.windows.reader.seed, number]), None
-    for _, chunks in inputs.windows.blocks(window, partitions):
+    for *_, chunks in inputs.windows.blocks(window, partitions):
         rows = Shard.concatenate([*map(inputs.coder, chunks)])
         rows = rows.take(rng.permutation(len(rows)))
         learnt = _learn(rows, stage, inputs, rng)

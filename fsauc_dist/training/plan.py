@@ -1,18 +1,20 @@
 """The order in which rows reach the kernel, decided from counts alone.
 
-A *window* is the rows that one task reads and shuffles together. A *round* is a window for each
-stream. With one stream the kernel ends each stage at its exact row, wherever that falls.
+A *window* is the rows that one task reads and shuffles together. A *span* is some of a window's
+shuffled rows, and a *round* has some spans for each stream. The driver takes part only between
+rounds.
 """
 
 import math
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import pairwise
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.engines.base import runs
 
 BOTH = 2
 _MOST_PIECES = 64
@@ -48,13 +50,19 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
-class Round:
-    windows: list[Window | None]  # by stream
-    ends_stage: bool = False  # Whether the streams are then averaged
+class Span:
+    """Rows start to stop of a window, after its shuffle."""
 
-    @property
-    def rows(self) -> int:
-        return sum(window.rows for window in self.windows if window)
+    key: int  # The window's number in the plan, which seeds its shuffle
+    window: Window
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+
+Round = list[list[Span]]  # by stream
 
 
 class _Cursor:
@@ -81,13 +89,12 @@ def make_plan(
     *,
     stages: int,
     passes: int,
-    streams: int,
     block_rows: int,
     uneven: bool,
     drifting: bool,
     seed: int,
     divisible: Collection[int] | None = None,
-) -> list[Round]:
+) -> list[Window]:
     """`counts` is (partitions, 2).
 
     If the classes are `uneven`ly spread, each gets its own cursor, and the two advance at the
@@ -119,9 +126,7 @@ def make_plan(
             pieces = (Piece(i, cls, n * k // m, n * (k + 1) // m, n) for i, n, k, m in sizes)
             strands.append([piece for piece in pieces if len(piece)])
         windows += _windows(strands, block_rows, number == 0)
-    if streams == 1:
-        return [Round([window]) for window in windows]
-    return list(_deal(windows, stages, streams))
+    return windows
 
 
 def _spread(count: int, rng: np.random.Generator) -> Array:
@@ -144,26 +149,31 @@ def _windows(strands: list[list[Piece]], block_rows: int, first_pass: bool) -> I
         yield Window([cursor.take_to(cursor.total * cut // lead) for cursor in cursors], first_pass)
 
 
-def _deal(windows: list[Window], stages: int, streams: int) -> Iterator[Round]:
-    """Give each stream of each stage a near-equal run of windows, cutting one only if need be."""
-    total, cells = sum(window.rows for window in windows), stages * streams
-    slack = total // (5 * cells)
-    waiting, position = deque(windows), 0
-    for stage in range(stages):
-        runs: list[list[Window]] = [[] for _ in range(streams)]
-        for stream, run in enumerate(runs):
-            cell = stage * streams + stream + 1
-            target = total * cell // cells
-            while position < target - (slack if cell < cells else 0):
-                window = waiting.popleft()
-                if position + window.rows > target + slack:
-                    window, rest = cut_window(window, target - position)
-                    waiting.appendleft(rest)
-                run.append(window)
-                position += window.rows
-        rounds = [list(windows) for windows in zip_longest(*runs)]
-        for number, chosen in enumerate(rounds, 1):
-            yield Round(chosen, ends_stage=number == len(rounds))
+def deal(windows: list[Window], stages: int, streams: int) -> list[Round]:
+    """As many rounds as stages, at most.
+
+    One stream takes whole windows, and its kernel ends each stage at the exact row. Several streams
+    are averaged after each round, which is then a stage. Each has an equal share of it, moved to
+    the nearest ends of windows. If windows are too few for that, a stream's shares follow each
+    other, so that the rest of a window waits, decoded, for the same stream's next stage.
+    """
+    ends = np.cumsum([0, *(window.rows for window in windows)])
+    cuts = ends[[0, *(own.stop for own in runs(len(windows), stages))]]
+    if streams > 1:
+        cells = stages * streams
+        equal = ends[-1] * np.arange(cells + 1) // cells
+        nearest = ends[np.searchsorted((ends[:-1] + ends[1:]) / 2, equal)]
+        cuts = np.where(np.abs(nearest - equal) < ends[-1] // cells / 2, nearest, equal)
+
+    def spans(start: int, stop: int) -> Iterator[Span]:
+        for k in range(np.searchsorted(ends, start, "right") - 1, np.searchsorted(ends, stop)):
+            first, last = int(ends[k]), int(ends[k + 1])
+            yield Span(k, windows[k], max(start, first) - first, min(stop, last) - first)
+
+    shares = [[*spans(*pair)] for pair in pairwise(cuts.tolist())]
+    if np.isin(cuts, ends).all():
+        return [shares[k : k + streams] for k in range(0, len(shares), streams)]
+    return [shares[k::stages] for k in range(stages)]
 
 
 def cut_window(window: Window, rows: int) -> tuple[Window, Window]:

@@ -24,20 +24,22 @@ class WindowReader:
         window: Window,
         partitions: Iterable[Partition],
         on_held_out: Callable[[Chunk], object] | None = None,
-    ) -> Iterator[tuple[int, Iterator[Chunk]]]:
-        """Each block's count of training rows, and those rows. Each has its share of each strand.
+    ) -> Iterator[tuple[int, int, Iterator[Chunk]]]:
+        """Each block's count of training rows, the window's, and the block's rows.
 
-        `partitions` are the window's, each once. A block must be read before the next is asked for.
+        `partitions` are the window's, each once. A block has its share of each strand, and must be
+        read before the next is asked for.
         """
         parts = dict(zip(dict.fromkeys(window.partitions), partitions, strict=True))
         strands = [
             _Strand([self._open(piece, parts[piece.partition], on_held_out) for piece in pieces])
             for pieces in window.strands
         ]
-        count = math.ceil(sum(strand.rows for strand in strands) / self.block_rows)
+        total = sum(strand.rows for strand in strands)
+        count = math.ceil(total / self.block_rows)
         for k in range(count):
             takes = [s.rows * (k + 1) // count - s.rows * k // count for s in strands]
-            yield sum(takes), chain.from_iterable(map(_Strand.take, strands, takes))
+            yield sum(takes), total, chain.from_iterable(map(_Strand.take, strands, takes))
         for strand in strands:
             strand.finish()
 

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec.spec import AbstractBufferedFile
 
 from fsauc_dist import storage
 from fsauc_dist.data.sources.arrow_types import decoded, plain_type, view_columns
@@ -15,7 +17,6 @@ from fsauc_dist.data.sources.files import File, stamp_of
 from fsauc_dist.data.sources.names import folded
 from fsauc_dist.errors import FsaucError, PathNotFound
 
-_CARRIED_BYTES = 2**16  # A footer up to this size travels with its partition.
 INT96_UNIT = "us"  # In nanoseconds, dates after 2262 would wrap round.
 
 
@@ -39,12 +40,14 @@ def check_unchanged(file: File) -> None:
 
 @contextmanager
 def opened(file: File) -> Iterator[pa.NativeFile]:
-    check_unchanged(file)
+    """A remote file is checked only after it has been read, which saves a request."""
     local = storage.is_local(file.fs)
+    # A file system's own `open` would first ask for the details that the listing gave.
+    remote = partial(AbstractBufferedFile, file.fs, file.path, size=file.size, cache_type="none")
     try:
-        with (
-            pa.OSFile(file.path) if local else file.fs.open(file.path, cache_type="none") as stream
-        ):
+        if local:
+            check_unchanged(file)
+        with pa.OSFile(file.path) if local else remote() as stream:
             yield stream
     except Exception as error:
         check_unchanged(file)
@@ -56,6 +59,7 @@ def opened(file: File) -> Iterator[pa.NativeFile]:
                 "Write it again, or leave it out. A text file must be named .csv or .tsv."
             ) from None
         raise storage.failure(error, "read", file.place) from None
+    check_unchanged(file)
 
 
 class Group(NamedTuple):
@@ -91,9 +95,12 @@ def parse_footer(content: bytes) -> pq.ParquetFile:
 
 
 def read_footers(
-    files: list[File], tested: Collection[str], declared: Declared | None
+    files: list[File], tested: Collection[str], declared: Declared | None, carried_bytes: int
 ) -> list[Footer]:
-    """`tested` has the folded names of the columns that a filter tests."""
+    """`tested` has the folded names of the columns that a filter tests.
+
+    A footer of up to `carried_bytes` will travel with its partition, and is not read again.
+    """
     footers: list[Footer] = []
     for file in files:
         with opened(file) as stream:
@@ -118,7 +125,7 @@ def read_footers(
                 groups.append(Group(number, group.num_rows, size, _bounds(group, bounded)))
                 empty = [name for name in empty if _is_empty(group.column(leaves[name]))]
         empty += [f.name for f in flat if pa.types.is_null(f.type)]
-        carried = content if len(content) <= _CARRIED_BYTES else None
+        carried = content if len(content) <= carried_bytes else None
         footers.append(Footer(schema, groups, frozenset(empty), carried))
     return footers
 

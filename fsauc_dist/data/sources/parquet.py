@@ -216,19 +216,18 @@ def _with_footers(
     listed: list[tuple[File, Keys]], engine: Engine, tested: set[str], declared: Declared | None
 ) -> list[_Entry]:
     files, starts = [file for file, _ in listed], range(0, len(listed), _FILES_PER_TASK)
-    calls = ((files[k : k + _FILES_PER_TASK], tested, declared) for k in starts)
+    carried = min(_KEPT_FOOTER_BYTES // len(files), 2**16)
+    calls = ((files[k : k + _FILES_PER_TASK], tested, declared, carried) for k in starts)
     footers = (footer for part in engine.map(read_footers, calls) for footer in part)
-    entries, room = [], _KEPT_FOOTER_BYTES
+    entries = []
     known: list[pa.Schema] = []
     for (file, keys), footer in zip(listed, footers, strict=True):
         # Equal schemas share one object, so that memory stays flat.
         same = next((s for s in known[-4:] if s.equals(footer.schema, declared is not None)), None)
         if same is None:
             known.append(same := footer.schema)
-        room -= len(footer.content or b"")
-        content = footer.content if room > 0 else None
         keys = declared.defaults | keys if declared else keys
-        entries.append(_Entry(file, keys, replace(footer, schema=same, content=content)))
+        entries.append(_Entry(file, keys, replace(footer, schema=same)))
     return entries
 
 

@@ -17,7 +17,6 @@ from fsauc_dist.data.sources.declared import Declared
 from fsauc_dist.data.sources.files import File
 from fsauc_dist.data.sources.footer import (
     INT96_UNIT,
-    check_unchanged,
     opened,
     parse_footer,
     read_footer,
@@ -91,7 +90,6 @@ class RowGroups:
                     table = table.append_column(name, pa.repeat(self.constants[name], len(table)))
                 for start in range(0, table.num_rows, rows):
                     yield from bounded(table.slice(start, rows), texts)
-        check_unchanged(self.file)
 
     def _tables(
         self, stream: pa.NativeFile, columns: list[str], rows: int
