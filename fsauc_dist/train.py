@@ -20,7 +20,8 @@ from fsauc_dist.tables.fit import fit_tables
 from fsauc_dist.training.checkpoint import Checkpoint
 from fsauc_dist.training.dataset import Dataset
 from fsauc_dist.training.finish import finished
-from fsauc_dist.training.run import Progress, Run, show_progress
+from fsauc_dist.training.progress import Progress, show_progress
+from fsauc_dist.training.run import Run
 
 _P = ParamSpec("_P")
 

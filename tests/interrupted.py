@@ -10,19 +10,17 @@ from unittest.mock import patch
 import psutil
 
 from fsauc_dist import fit
-from fsauc_dist.training.run import Progress
+from fsauc_dist.training.progress import Progress
 
 OPTIONS = {"passes": 1, "refine": 4}
 
 
 class Watcher(Progress):
     def __init__(self, callback):
+        super().__init__()
         self.callback, self.counts = callback, Counter()
 
-    def phase(self, name, total, unit, done=0):
-        self.name = name
-
-    def advance(self, amount, name=None):
+    def advance(self, amount):
         self.counts[self.name] += 1
         self.callback(self.name, self.counts[self.name])
 

@@ -3,8 +3,10 @@
 import csv
 import inspect
 import json
+import logging
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated, Any
@@ -14,6 +16,7 @@ import typer
 import fsauc_dist
 from fsauc_dist.errors import FsaucError, require
 
+_QUIET_SECONDS = 10
 _TEST = re.compile(r"(.+?) *([<>=!]=|[<>=]| not in | in | is(?: not)? (?=null$)) *(.+)")
 
 
@@ -151,6 +154,8 @@ def access(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Connect to any cluster that the flags name, and give the keywords for reaching the data."""
     engine = flags["engine"]
     with ExitStack() as stack:
+        if flags.get("progress") is not False:
+            _log_when_long(stack)
         if flags["ray_address"]:
             require("ray", "--ray-address", "ray")
             from fsauc_dist.engines.ray import connect_ray
@@ -168,6 +173,18 @@ def access(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
             "scratch": flags["scratch"],
             "where": row_filter(flags["where"]),
         }
+
+
+def _log_when_long(stack: ExitStack) -> None:
+    """Off a terminal, a short run prints only its result."""
+    log, handler = logging.getLogger("fsauc_dist"), logging.StreamHandler()
+    long_from = time.time() + _QUIET_SECONDS
+    handler.addFilter(lambda line: line.created > long_from or "Resuming" in line.getMessage())
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    stack.callback(log.removeHandler, handler)
+    stack.callback(log.setLevel, log.level)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
 
 
 def output_path(given: str | None, default: str, inputs: list[str]) -> str:

@@ -72,7 +72,7 @@ class Reader:
     digests: dict[int, int] = field(default_factory=dict)  # of the partitions, at an earlier read
     time: str | None = None
     held_from: float | None = None  # With a time, the rows held out are those from this one on.
-    until: float | None = None  # Rows from this time on are passed over.
+    period: tuple[float, float] | None = None  # Only rows from this time until that one are read.
     digested: Sequence[str] = ()  # In an update, the columns of the model's earlier fingerprints
 
     @property
@@ -106,8 +106,9 @@ class Reader:
             elif self.holdout:
                 held_out = self.draw(key, "holdout") < self.holdout
             weight = self._weights(batch)
-            if self.until is not None:
-                weight[self.times(batch) >= self.until] = 0
+            if self.period is not None:
+                times = self.times(batch)
+                weight[(times < self.period[0]) | (times >= self.period[1])] = 0
             chunk = Chunk(batch, positive, weight, position, key, held_out, digests)[weight > 0]
             if len(chunk):
                 yield chunk

@@ -47,6 +47,7 @@ def fit_linear(run: Run) -> Trained:
         run.warn(["knots has no effect: it bends number columns, not categories or sparse rows."])
 
     # 1. A pilot of a few partitions fixes the terms, and estimates p, μ₊, μ₋ and the covariance.
+    run.progress.phase("pilot")
     holding = hold(run.dataset, run.engine)
     if pilot := run.journal.load("statistics"):
         fit = Fitting(run, holding, pilot, run.journal.load("journal") or State())
@@ -69,6 +70,7 @@ def fit_linear(run: Run) -> Trained:
     ranking = _refine(fit)
 
     # 4. A slope and an intercept turn the scores into log-odds, judged on rows that w has not seen.
+    run.progress.phase("calibrating")
     unseen = None
     if settings.may_overfit(fit.pilot.problem):
         unseen = scores_of_unseen_rows(fit, ranking) or _scores_of_refits(fit, ranking)

@@ -1,7 +1,7 @@
 """One linear fit in progress: what its phases share."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,7 @@ class State:
     # L-BFGS is deterministic, so it resumes by replaying the losses and gradients that it saw.
     evaluations: list[tuple[float, Array]] = field(default_factory=list)
     reads: float = 0.0  # by the stages
+    stream_count: int = 0  # Format 3 had a state for each stream instead.
 
 
 @dataclass
@@ -51,6 +52,8 @@ class Fitting:
         pilot = self.pilot
         facts = pilot.census, pilot.problem, pilot.samples, pilot.measured
         self.settings = settings.resolve(self.run.options, *facts)
+        count = self.state.stream_count or len(self.state.streams) or self.settings.streams
+        self.settings, self.state.stream_count = replace(self.settings, streams=count), count
 
     @property
     def ridge(self) -> float:

@@ -26,7 +26,7 @@ MOMENTS_LIMIT = 2048
 BLOCK_BYTES = 64 * 2**20  # Rows are shuffled within a block.
 _DRIFT = 0.02  # The share of a term's variance that may lie between periods
 _PASS_VALUES = 100_000_000  # Data with more gets one pass.
-_AUTO_STREAM_ROWS = 50_000_000
+_ROWS_A_TERM = 12  # in a stream. It copies and sweeps every term in each stage.
 
 
 def row_sample(limit: int, rows: float) -> RowSample:
@@ -138,12 +138,15 @@ def resolve(
     block_rows, stages = max(int(BLOCK_BYTES / row_bytes), 1), stage_count(rows * passes)
     partitions = int(census.counts.any(axis=1).sum())
     coarse = partitions * passes < 8 * stages and rows > block_rows
+    # With two windows for each stream in a stage, none is cut, and so none is held or read again.
+    windows = min(partitions, math.ceil(rows / block_rows)) * passes
+    most = min(windows // (2 * stages), rows * passes // (_ROWS_A_TERM * len(problem.unit) + 1))
     return Settings(
         l1_radius=radius,
         precondition=method,
         passes=passes,
         stages=stages,
-        streams=_choose_streams(options.streams, rows * passes, rare * passes, stages),
+        streams=_choose_streams(options.streams, rows * passes, rare * passes, stages, most),
         row_bytes=row_bytes,
         block_rows=block_rows,
         run=RUN if runs else 1,
@@ -178,11 +181,11 @@ def _is_drifting(rows: Sample, partitions: int) -> bool:
     return bool(np.any((between > (_DRIFT + by_chance) * total) & (total > 1e-9 * squares)))
 
 
-def _choose_streams(asked: int | str, rows: int, rare: int, stages: int) -> int:
+def _choose_streams(asked: int | str, rows: int, rare: int, stages: int, most: int) -> int:
     """`rows` and `rare` count all passes. The choice never depends on the cluster."""
     if asked == "auto":
-        streams = min(rows // _AUTO_STREAM_ROWS, rare // (5000 * stages), 64)
-        return streams if streams >= 4 else 1
+        streams = min(most, rare // (5000 * stages), 64)
+        return 2 ** int(math.log2(streams)) if streams >= 4 else 1
     streams = min(int(asked), max(rows // stages, 1))
     if streams > 1 and rare < 300 * stages * streams:
         warn(

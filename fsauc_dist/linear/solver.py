@@ -185,8 +185,9 @@ class Solver:
 
         strength, links, height = 2 * p * (1 - p), problem.links, coordinates.scale * problem.unit
         diagonal, ends = strength * ridge * height**2, height[np.c_[links, links + 1]]
-        # A sweep costs a quarter as much as the rows between sweeps, but a stage has at least 8.
-        period = min(max(4 * (terms - d) / max(problem.nonzeros_per_row, 1e-9), 64), n0 / 8 + 1)
+        # A sweep costs a quarter as much as the rows between sweeps, but a stage has a few.
+        longest = n0 / 8 + 1 if streams == 1 else max(n0 / 2, 1)
+        period = min(max(4 * (terms - d) / max(problem.nonzeros_per_row, 1e-9), 64), longest)
         constants = Constants(
             p=p,
             R=R,

@@ -34,8 +34,9 @@ def dumps(model: Model) -> bytes:
 
 
 def digest(model: Model) -> str:
-    """Identifies all of a model but its history, whose times differ between identical fits."""
+    """Identifies all of a model but its times, which differ between identical fits."""
     document = _document(model)
+    del document["training"]["seconds"]
     return _checksum(document | {"training": document["training"] | {"history": None}})
 
 

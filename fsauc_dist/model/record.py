@@ -30,6 +30,7 @@ class Training:
     effects: list[Effect] = field(default_factory=list)
     history: list[dict[str, Any]]
     held_out: str = ""  # Which rows gave the validation AUC
+    seconds: dict[str, float] = field(default_factory=dict)  # by phase
     # An entry for each fit, update, edit and calibration, the oldest first
     lineage: list[dict[str, Any]] = field(default_factory=list)
 

@@ -45,6 +45,9 @@ def model_facts(encoding: Encoding, labels: Labels, training: Training) -> Facts
     if training.history and (gap := training.history[-1].get("gap", math.nan)) >= 0:
         facts.append(("Optimality gap", f"{gap:.2g} (of the square loss, before refinement)"))
     facts += [("Model kept", training.kept), ("Reads of the data", f"{training.reads:.3g}")]
+    if total := sum(training.seconds.values()):
+        long = (f"{name} {own:.3g} s" for name, own in training.seconds.items() if own > total / 20)
+        facts.append(("Time", f"{total:,.1f} s: {', '.join(long)}"))
     if training.validation_auc is not None:
         held_out = f" ({training.held_out})" if training.held_out else ""
         facts.append(("Validation AUC", f"{training.validation_auc:.4f}{held_out}"))

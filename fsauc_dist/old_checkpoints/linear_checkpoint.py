@@ -20,7 +20,8 @@ from fsauc_dist.linear.pilot import Pilot, PilotReader
 from fsauc_dist.linear.stages import plan_of, stepping_of
 from fsauc_dist.model import old_versions
 from fsauc_dist.training import archive
-from fsauc_dist.training.run import Progress, Run
+from fsauc_dist.training.progress import Progress
+from fsauc_dist.training.run import Run
 
 
 def read(statistics: bytes, journal: bytes, run: Run) -> dict[str, Any]:

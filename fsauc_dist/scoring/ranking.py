@@ -32,10 +32,6 @@ TASK_ROWS = 2**22  # that travel to the driver at once. A task with more reads a
 _ROWS_IN_MEMORY = 2**19  # A result of no more keeps no files.
 
 
-class OneClass(FsaucError):
-    """The rows have no AUC."""
-
-
 def checked_shares(given: Any) -> Array:
     try:
         shares = np.array(list(given) if isinstance(given, Iterable) else [given], float)
@@ -225,7 +221,13 @@ def _amounts(chunk: Chunk, column: str) -> Array:
 
 
 def rank(
-    session: Session, scan: Scan, reader: Reader, recipe: Recipe, max_fpr: float, place: str
+    session: Session,
+    scan: Scan,
+    reader: Reader,
+    recipe: Recipe,
+    max_fpr: float,
+    place: str,
+    both_classes: bool = True,
 ) -> Ranked:
     """Workers score and sort the rows, and then each sweeps a range of the scores."""
     with ExitStack() as cleanup:
@@ -235,8 +237,8 @@ def rank(
         found = _sorted_runs(scan, reader, partial(_ScoredRows, recipe, runs), tally)
         numbered = segments.numbered(found) if segments else (run for run, _ in found)
         runs = replace(runs, runs=[*map(runs.written, numbered)])
-        if not (rows := runs.total[0]) > runs.total[1] > 0:
-            raise OneClass(
+        if not (rows := runs.total[0]) or (both_classes and runs.total[1] in (0, rows)):
+            raise FsaucError(
                 f"Label column {reader.label!r} in {place} has "
                 f"{'only one class' if rows else 'no rows'} of any weight. "
                 "AUC needs rows of both classes: check the label and any filter."
@@ -267,7 +269,7 @@ def _sorted_runs(
 
 def _swept(runs: Runs, max_fpr: float, high: float, low: float) -> Sweep:
     above, chunks = runs.between(high, low)
-    return sweep(chunks, runs.total[2:4], max_fpr, above[2:5])
+    return sweep(chunks, runs.total[2:4].clip(1e-300), max_fpr, above[2:5])
 
 
 def _swept_in_sight(runs: Runs, *args: float) -> Sweep | None:

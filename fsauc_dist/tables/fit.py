@@ -222,6 +222,7 @@ class Trainer:
             self._save()
             progress.advance(stage_rows)
 
+        progress.phase("finishing")
         draft, self.streamed = stages.fitted(self.draft, streamed), None
         prune.drop_idle(draft, self.least_gain / 2)
         prune.simplify(draft, keep_knots=bool(options.knots))

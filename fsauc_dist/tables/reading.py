@@ -45,6 +45,7 @@ class Reading:
     def of(cls, run: Run) -> "Reading":
         dataset, selection = run.dataset, run.dataset.selection
         partitions, columns = dataset.training.partitions, selection.columns
+        run.progress.phase("counting the labels")
         census = _census(run, dataset.training, dataset.reader)
         counts, holdout = census.counts.sum(axis=0), dataset.reader.holdout
         if not counts.all():
@@ -81,6 +82,7 @@ class Reading:
         survey = replace(
             survey, sample=survey.sample.finish(), validation=survey.validation.finish()
         )
+        run.progress.phase("coding")
         reading = cls(run, census, sampling, survey, int(limit), pieces, {})
         storable = {name: reading.storable_levels(name, c) for name, c in survey.levels.items()}
         return replace(reading, levels=within_total(storable, params.MOST_LEVELS))

@@ -123,7 +123,8 @@ class Checkpoint(Journal):
                     name,
                     _identity_of_old_file(saved, store.identity, run) if name in older else saved,
                 )
-        journal = files.get("journal")
+        if journal := files.get("journal"):
+            run.progress.note(f"Resuming from the checkpoint in {storage.redact(folder)}.")
         if journal and journal[0].get("finished"):
             with store.parsing("journal"):
                 content = archive.unpack(journal[1]).tobytes()

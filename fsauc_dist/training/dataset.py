@@ -115,11 +115,20 @@ class Dataset:
         """For separate validation data: all its rows are held out, with weights if it has them."""
         weighted = self.validation and self.reader.weight in self.validation.types
         reader = replace(self.reader, digested=(), weight=self.reader.weight if weighted else None)
-        return replace(reader, holdout=1.0, group=None, time=None, held_from=None, until=None)
+        return replace(reader, holdout=1.0, group=None, time=None, held_from=None, period=None)
 
-    def timed(self, engine: Engine, dtype: pa.DataType, until: float | None = None) -> "Dataset":
-        """With the timeline of the rows before a time. Any that are held out are the latest."""
-        reader = replace(self.reader, until=until)
+    def between(self, start: float, stop: float) -> "Dataset":
+        """The rows from one time until another, without the partitions that have none of them."""
+        assert self.timeline is not None
+        every, spans = self.training.partitions, self.timeline.spans
+        kept = [every[k] for k, first, last in spans if first < stop and last >= start]
+        before, after = self.reader.period or (start, stop)
+        reader = replace(self.reader, period=(max(start, before), min(stop, after)))
+        return replace(self, training=replace(self.training, partitions=kept), reader=reader)
+
+    def timed(self, engine: Engine, dtype: pa.DataType) -> "Dataset":
+        """With the timeline of its rows. Any that are held out are the latest."""
+        reader = self.reader
         timeline = Timeline.of(Scan(engine, enumerate(self.training.partitions)), reader, dtype)
         if reader.holdout and len(timeline.times):
             if not len(cuts := timeline.cuts([1 - reader.holdout])):

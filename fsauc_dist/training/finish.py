@@ -119,6 +119,7 @@ def _columns(
 
 
 def finished(run: Run, trained: Trained) -> Model:
+    run.progress.phase("finishing")
     model, init = trained.model, run.dataset.init
     old_rows = round(run.options.decay * init.training.rows) if init else 0
     new_rows = model.training.rows - old_rows
@@ -136,7 +137,9 @@ def finished(run: Run, trained: Trained) -> Model:
     model = replace(model, training=training)
     old = init.distributions if init and old_rows else None
     model = described(model, trained.reference, old, old_rows / training.rows)
-    return replace(model, encoding=model.encoding.typed(run.dataset.selection.kinds))
+    encoding = model.encoding.typed(run.dataset.selection.kinds)
+    training = replace(model.training, seconds=run.progress.seconds)
+    return replace(model, encoding=encoding, training=training)
 
 
 def _lineage(run: Run, trained: Trained, rows: int) -> list[lineage.Entry]:

@@ -1,5 +1,6 @@
 """When the rows happened: a read of the time column alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Kind, kind_of
-from fsauc_dist.data.reader import Chunk, Reader, Scan
+from fsauc_dist.data.reader import POSITION_BITS, Chunk, Reader, Scan
 
 _POINTS = 2**14
 
@@ -26,6 +27,7 @@ class Timeline:
     last: float = -np.inf
     stretch: float = 2.0**-20
     dtype: pa.DataType | None = None
+    spans: Sequence[tuple[int, float, float]] = ()  # A partition, its first time and its last
 
     @classmethod
     def of(cls, scan: Scan, reader: Reader, dtype: pa.DataType) -> "Timeline":
@@ -38,8 +40,8 @@ class Timeline:
         stretch = max(self.stretch, other.stretch)
         while len(kept := np.flatnonzero(np.diff(times // stretch, prepend=-np.inf))) > _POINTS:
             stretch *= 2
-        rows = np.add.reduceat(rows, kept)
-        return Timeline(times[kept], rows, max(self.last, other.last), stretch)
+        rows, last = np.add.reduceat(rows, kept), max(self.last, other.last)
+        return Timeline(times[kept], rows, last, stretch, spans=[*self.spans, *other.spans])
 
     def before(self, time: float | None) -> "Timeline":
         if time is None:
@@ -75,11 +77,19 @@ class Timeline:
 
 class _Builder:
     def __init__(self, reader: Reader) -> None:
-        self._reader, self._total = reader, Timeline()
+        self._reader, self._total, self._spans = (
+            reader,
+            Timeline(),
+            dict[int, tuple[float, float]](),
+        )
 
     def add(self, chunk: Chunk) -> None:
         found = np.unique(self._reader.times(chunk.batch), return_counts=True)
         self._total = self._total.merge(Timeline(*found, found[0][-1]))
+        first, last = self._spans.get(
+            k := int(chunk.position[0]) >> POSITION_BITS, found[0][[0, 0]]
+        )
+        self._spans[k] = min(first, found[0][0]), max(last, found[0][-1])
 
     def finish(self) -> Timeline:
-        return self._total
+        return replace(self._total, spans=[(k, *ends) for k, ends in self._spans.items()])

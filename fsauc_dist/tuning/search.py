@@ -16,7 +16,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import SearchAlgorithm
 
 from fsauc_dist.errors import FsaucError, warn
-from fsauc_dist.training.run import Progress
+from fsauc_dist.training.progress import Progress
 from fsauc_dist.tuning import proposals
 from fsauc_dist.tuning.space import FitKey, Point, Space
 from fsauc_dist.tuning.trial import REPORTS, Entry, Ledger

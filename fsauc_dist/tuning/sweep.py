@@ -20,7 +20,7 @@ from fsauc_dist.errors import FsaucError, require, warn
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import DECLARED, Options
 from fsauc_dist.train import fit_dataset, resolved
-from fsauc_dist.training.run import show_progress
+from fsauc_dist.training.progress import show_progress
 from fsauc_dist.tuning.datasets import Datasets, Sizes, all_rows
 
 
