@@ -52,7 +52,7 @@ class Coordinates:
             centre, scale = np.zeros(d), np.ones(len(unit))
         elif method != "standardise":
             # Halfway to equal variances: rare terms learn faster, but are not fitted to one row.
-            second = (problem.variances + problem.means**2)[:, d:].mean(axis=0) * scale[d:] ** 2
+            second = problem.sparse_squares / 2 * scale[d:] ** 2
             scale[d:] *= (second + max(ridge, problem.default_ridge / 10)) ** -0.25
         spread = problem.variances[:, :d].mean(axis=0) * scale[:d] ** 2
         if method != "whiten" or not d:

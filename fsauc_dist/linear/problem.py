@@ -121,6 +121,11 @@ class Problem:
             variance[d:] = np.maximum(self._sparse(moments, 1) / moments.weight - mean[d:] ** 2, 0)
         return variances
 
+    @cached_property
+    def sparse_squares(self) -> Array:
+        """E₊x² + E₋x², for each live term."""
+        return (self.variances + self.means**2)[:, self.dense_terms :].sum(axis=0)
+
     def _sparse(self, moments: Moments, column: int) -> Array:
         """A column of `TermSums.sums`, for each live term."""
         sums = np.zeros(len(self.live))

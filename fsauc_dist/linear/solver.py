@@ -104,6 +104,17 @@ def stage_schedule(
     return schedule
 
 
+def streams_gain(hessian: Array, reach: float, streams: int) -> Array:
+    """By term, how much further one stream would move on K streams' rows than each does on its own.
+
+    `reach` is η·n₀, so a stream leaves e⁻ˣ of a term's error, where x = reach·hessian. The gain is
+    (1 − e⁻ᴷˣ) / (1 − e⁻ˣ): the streams' moves are averaged for a common term, and added for a rare
+    one.
+    """
+    x = np.float32(reach) * hessian + np.float32(1e-9)
+    return np.expm1(-streams * x) / np.expm1(-x)
+
+
 @stored_as("StreamState")
 @dataclass(frozen=True)
 class StreamState:

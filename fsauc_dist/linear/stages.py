@@ -14,7 +14,7 @@ from fsauc_dist.linear import windows
 from fsauc_dist.linear.fitting import Fitting
 from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.settings import may_overfit
-from fsauc_dist.linear.solver import Solver, StreamState
+from fsauc_dist.linear.solver import Solver, StageResult, streams_gain
 from fsauc_dist.training.plan import Round, Span, deal, make_plan
 from fsauc_dist.training.windows import WindowReader
 
@@ -38,24 +38,41 @@ def run_stages(fit: Fitting) -> None:
     sizes = np.cumsum([0, *map(len, tasks.spans)]).tolist()
     run.progress.phase("training", sizes[-1], "rows", done=sizes[state.rounds])
 
-    stream, clock = (state.streams or [solver.start()])[0], time.perf_counter()
-    for done, advance in tasks.rounds(stream):
+    state.streams, clock = state.streams or [solver.start()], time.perf_counter()
+    for done, advance in tasks.rounds():
         state.statistics = windows.merged(state.statistics, advance.statistics)
         state.reads = tasks.reads * sizes[done] / sizes[-1]
         if fit.pilot_lacks():
             return
-        ended, now = [result for result in advance.ended if result.rows], time.perf_counter()
+        ended, now, following = advance.ended, time.perf_counter(), advance.state
         for result in ended:
-            stage, v = solver.stages[result.stage], solver.following(result).iterate.anchor
+            following = solver.following(_with_gain(fit, stepping, result))
             row: dict[str, float] = {"rows": result.rows, "positives": result.positives}
-            row |= {"step_size": stage.step, "radius": stage.ball}
-            w = stepping.coordinates.coefficients(v[:-2])
-            fit.record(w, row, (now - clock) / len(ended), held)
-        clock = now if ended else clock
-        state.streams = [advance.state or solver.following(advance.ended[-1])]
+            row |= {"step_size": (stage := solver.stages[result.stage]).step, "radius": stage.ball}
+            w = stepping.coordinates.coefficients(following.iterate.anchor[:-2])
+            if result.rows:  # The plan's counts may have been estimates.
+                fit.record(w, row, (now - clock) / len(ended), held)
+        assert following is not None
+        state.streams, state.unseen = [advance.state or following], following.unseen
         state.rounds, state.solved = done, done == len(tasks.spans)
-        state.unseen = state.streams[0].unseen
+        clock = now if ended else clock
         fit.save(settings.stages, state.solved)
+
+
+def _with_gain(fit: Fitting, stepping: windows.Stepping, result: StageResult) -> StageResult:
+    """Several streams' result, with the sparse terms moved as far as one stream would move them."""
+    problem, streams, start = fit.pilot.problem, fit.settings.streams, fit.state.streams[0]
+    if streams == 1 or not len(problem.live):
+        return result
+    sparse, v = slice(problem.dense_terms, -2), result.v.copy()
+    reach = stepping.solver.stages[result.stage].step * result.rows / streams
+    squares = problem.sparse_squares * stepping.coordinates.scale[problem.dense_terms :] ** 2
+    ridge = stepping.solver.constants.ridge[problem.dense_terms :]
+    gain = streams_gain(
+        (2 * problem.p * (1 - problem.p) * squares + ridge).astype("f4"), reach, streams
+    )
+    v[sparse] += (gain - 1) * (v[sparse] - start.iterate.anchor[sparse])
+    return replace(result, v=v)
 
 
 def stepping_of(fit: Fitting) -> windows.Stepping:
@@ -116,13 +133,13 @@ class _Tasks:
         read = (s for n, s in enumerate(self.spans) if not self._kept(s) or self._ends(n))
         self.reads = float(sum(unheld[s.window.partitions].sum() for s in read) / counts.sum())
 
-    def rounds(self, stream: StreamState) -> Iterator[tuple[int, windows.Advance]]:
+    def rounds(self) -> Iterator[tuple[int, windows.Advance]]:
         """After each round, the count of finished spans, and the streams' merged work."""
         fit, stop = self._fit, 0
         for step in self._plan:
             first, stop = max(stop, fit.state.rounds), stop + sum(map(len, step))
             if first < stop:
-                start = self._engine.share(windows.Advance((fit.state.streams or [stream])[0]))
+                start = self._engine.share(windows.Advance(fit.state.streams[0]))
                 self._thresholds |= (
                     fit.state.statistics.thresholds() if fit.state.statistics else {}
                 )
