@@ -24,7 +24,7 @@ from unittest import mock
 import psutil
 
 import fsauc_dist
-from benchmarks.measure import print_row
+from benchmarks.measure import peak_memory, print_row
 from fsauc_dist.engines.base import Engine
 
 WORKERS = int(os.environ.get("FSAUC_WORKERS", 8))
@@ -121,16 +121,17 @@ def main(engine: str, folder: str, *names: str) -> None:
     if not model.exists():
         fsauc_dist.fit(files, "clicked").save(model)
     titles = "CPU seconds", "Driver", "Scheduler", "Busiest", "Barriers", "Tasks", "Bound"
-    print_row(engine, *titles, header=True)
+    print_row(engine, *titles, "Largest worker, MB", header=True)
     with cluster(engine) as running:
-        for name in names or ("tables", "linear", "evaluate"):
+        for name in names or ("evaluate", "linear", "tables"):
             job = partial(jobs(files, model)[name], engine=running)
-            job()  # Every worker loads the package and its compiled code.
+            with peak_memory() as peak:
+                job()  # Every worker loads the package and its compiled code.
             f = measured(job)
             serial = [f[key] for key in ("driver", "scheduler", "busiest")]
             times = (f"{x:.1f}" for x in (f["cpu"], *serial))
             bound = f"{f['cpu'] / sum(serial):.1f}" * (engine != "local")
-            print_row(name, *times, f["barriers"], f["tasks"], bound)
+            print_row(name, *times, f["barriers"], f["tasks"], bound, f"{peak['child']:.0f}")
             if os.environ.get("FSAUC_BY_TASK"):
                 print({task: round(own, 1) for task, own in f["by task"].most_common(8)})
 

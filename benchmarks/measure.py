@@ -20,14 +20,19 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
 
 @contextmanager
 def peak_memory(pid: int | None = None) -> Iterator[dict[str, float]]:
-    """Resident MB of a process and its children: the peaks of their sum and of the largest."""
-    peak, done, root = {"total": 0.0, "largest": 0.0}, threading.Event(), psutil.Process(pid)
+    """Resident MB of a process and its children: the peak sum, largest and largest child."""
+    peak, done, root = (
+        {"total": 0.0, "largest": 0.0, "child": 0.0},
+        threading.Event(),
+        psutil.Process(pid),
+    )
 
     def watch() -> None:
         while not done.wait(0.1):
             with suppress(psutil.Error):
                 sizes = [p.memory_info().rss / 1e6 for p in (root, *root.children(recursive=True))]
                 peak["total"] = max(peak["total"], sum(sizes))
+                peak["child"] = max([peak["child"], *sizes[1:]])
                 peak["largest"] = max(peak["largest"], *sizes)
 
     thread = threading.Thread(target=watch)

@@ -22,7 +22,7 @@ from benchmarks import synthetic
 from benchmarks.measure import in_fresh_process, peak_memory, print_row, timed
 from fsauc_dist.engines.dask import embedded_dask
 from fsauc_dist.engines.local import local_engine
-from fsauc_dist.training.plan import make_plan
+from fsauc_dist.training.plan import deal, make_plan
 
 ALONE = {"refine": 0, "passes": 1}
 
@@ -150,11 +150,15 @@ def planning() -> None:
     titles = "Plan, 1 stream", "Plan, 64 streams, sorted labels", "Scheduling empty tasks locally"
     print_row("Partitions", *titles, header=True)
     fixed = {"stages": 13, "passes": 1, "block_rows": 300_000, "drifting": False, "seed": 0}
+
+    def plan(counts: np.ndarray, streams: int) -> None:
+        deal(make_plan(counts, uneven=streams > 1, **fixed), 13, streams)
+
     for n in 10_000, 100_000:
         counts = np.tile([245_000, 5000], (n, 1))
         with local_engine() as engine:
-            jobs = [partial(make_plan, counts, streams=k, uneven=k > 1, **fixed) for k in (1, 64)]
-            jobs.append(partial(engine.reduce, _Nothing, ((k,) for k in range(n))))
+            jobs = [partial(plan, counts, streams) for streams in (1, 64)]
+            jobs.append(partial(engine.merged, (engine.submit(_Nothing) for _ in range(n)), n))
             print_row(f"{n:,}", *(f"{timed(job)[0]:.2f} s" for job in jobs))
     with embedded_dask(2):
         for n in 20, 200, 2000:  # The first warms the workers.

@@ -18,6 +18,7 @@ import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
 from fsauc_dist import __version__
+from fsauc_dist.engines.sealed import Sealed
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.storage import retried
 
@@ -50,7 +51,8 @@ def run_task(function: Callable[..., Any], *args: Any) -> Any:
             return arg
     try:
         with one_blas_thread():
-            return retried(lambda: function(*args))
+            opened = [arg.opened() if isinstance(arg, Sealed) else arg for arg in args]
+            return retried(lambda: function(*opened))
     except FsaucError as error:
         return Failure(error)
 

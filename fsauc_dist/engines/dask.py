@@ -19,6 +19,7 @@ from fsauc_dist.engines.dask_private import (
     producer,
     sending_at_once,
 )
+from fsauc_dist.engines.sealed import Sealed
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.storage import redact
 
@@ -55,7 +56,7 @@ class DaskEngine(Engine):
 
     def _share(self, value: Any) -> Handle:
         # Scattered data dies with its workers. A task can be run again by the scheduler.
-        return self._submit(_shared, (value,), urgent=True, lane=None)
+        return self._submit(_shared, (Sealed.of(value),), urgent=True, lane=None)
 
     def _submit(
         self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool, lane: int | None

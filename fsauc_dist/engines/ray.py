@@ -14,6 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions
 from fsauc_dist.engines.ray_private import loopback_only, without_api_server
+from fsauc_dist.engines.sealed import Sealed
 from fsauc_dist.errors import FsaucError, warn
 
 _PATIENCE = 10  # seconds, after which a wait is explained
@@ -52,7 +53,7 @@ class RayEngine(Engine):
         self.memory = int(2 * resources.get("object_store_memory", 2**30)) // self.workers
 
     def _share(self, value: Any) -> Handle:
-        return ray.put(value)
+        return ray.put(Sealed.of(value))
 
     def _submit(
         self, function: Callable[..., Any], args: tuple[Any, ...], urgent: bool, lane: int | None

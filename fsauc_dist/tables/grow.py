@@ -58,9 +58,8 @@ class Grower:
     def searched(self, shards: ShardStore | None, draws: ShardStore, number: int) -> list[Ladder]:
         """Every chain has the whole draw. `shards` are given only if they hold every row."""
         starts = self.starts(number)
-        calls = [
-            (starts[k :: params.SEARCHES], *draws.handles) for k in range(params.SEARCHES) if starts
-        ]
+        tasks = params.SEARCHES * (1 if shards or self.draft.size < params.LARGE_SIZE else 2)
+        calls = [(starts[k::tasks], *draws.handles) for k in range(tasks) if starts]
         proposals = self._best(self._proposals(search, calls, number))
         ladders = [self._ladder(x.table, x.ridge, shards) for x in proposals]
         if shards and number == 1 and not self.draft.anchor[1]:

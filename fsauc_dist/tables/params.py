@@ -48,6 +48,9 @@ EVALUATIONS, SMALL_EVALUATIONS = 4, 7  # of the loss, between two changes to the
 
 # Chains
 SEARCHES = 4  # tasks in a round on the shards, however many workers there are
+LARGE_SIZE = (
+    1_000_000  # From this size, data past the shards has the same chains in twice the tasks.
+)
 CHAINS, LONG_CHAINS = 8, (2, 4)  # in each on small data, and the range on larger data
 TRIED_COLUMNS = 16  # at each link
 TRIED_RIDGES: tuple[float, ...] = 1, 4, 16, 64, 256, 1024

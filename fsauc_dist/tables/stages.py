@@ -188,7 +188,7 @@ class Stages:
             for k, start in enumerate(starts)
         ]
         for first, stop in stage_bounds(len(windows)):
-            if first < streamed.windows:
+            if (first := max(first, streamed.windows)) >= stop:
                 continue
             rows, late = sum(w.rows for w in windows[first:stop]), stop > later
             growth = rows / max(streamed.rows, 1) * repeats
@@ -263,10 +263,11 @@ class Stages:
 def stage_bounds(windows: int) -> list[tuple[int, int]]:
     """Each stage's first window, and the next stage's.
 
-    >>> stage_bounds(20)[:5]
-    [(0, 1), (1, 2), (2, 4), (4, 8), (8, 12)]
+    >>> stage_bounds(20)
+    [(0, 1), (1, 2), (2, 4), (4, 8), (8, 16), (16, 20)]
     """
-    most, bounds = int(np.clip(windows // params.LEAST_STAGES, 4, params.MOST_STREAMS)), [(0, 1)]
+    least = 8 if windows >= 20 else 4
+    most, bounds = min(max(windows // params.LEAST_STAGES, least), params.MOST_STREAMS), [(0, 1)]
     while (done := bounds[-1][1]) < windows:
         bounds.append((done, min(done + min(done, most), windows)))
     return bounds
