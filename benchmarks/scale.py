@@ -62,25 +62,6 @@ def growth() -> None:
         print_row(name, *cells)
 
 
-def twenty_gigabytes() -> None:
-    """Four links to each of 80 files: decoded in full, but served from the page cache."""
-    files = sorted(synthetic.write("dense", synthetic.gaussian(), 20_000_000, 80).glob("*.parquet"))
-    with tempfile.TemporaryDirectory(dir=synthetic.FOLDER) as folder:
-        for k in range(4 * len(files)):
-            Path(folder, f"{k}.parquet").hardlink_to(files[k % len(files)])
-        size = sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e9
-        with embedded_dask(2, memory_limit="1GB") as client, peak_memory() as peak:
-            workers = set(client.nthreads())
-            seconds, model = timed(lambda: fsauc_dist.fit(folder, **ALONE))
-            survived = workers == set(client.nthreads())
-    rows, stages = model.training.rows, model.history.seconds.sum()
-    print(
-        f"{size:.1f} GB, {rows:,} rows: {seconds:.0f} s ({stages:.0f} s in stages), "
-        f"{size * 1e3 / seconds:.0f} MB/s, {rows / seconds:,.0f} rows/s; largest process "
-        f"{peak['largest']:.0f} MB; no worker restarted: {survived}"
-    )
-
-
 def flights() -> None:
     """Tables on public data: on threads, and on workers of 1 GB. Each takes its best of three."""
     folder = Path(os.environ["FSAUC_DATA"], "flights")
@@ -212,10 +193,7 @@ def sweep() -> None:
     )
 
 
-PARTS = {
-    part.__name__: part
-    for part in (growth, twenty_gigabytes, flights, bytes_read, planning, order, auc, sweep)
-}
+PARTS = {part.__name__: part for part in (growth, flights, bytes_read, planning, order, auc, sweep)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--fit"]:

@@ -34,7 +34,7 @@ class Part:
 PARTS = {
     "dense": Part(
         "dense",
-        4_000_000,
+        16_000_000,
         [("FSAUC", DECODE), (SGD, "FSAUC")],
         (
             "exact solver",
@@ -47,7 +47,7 @@ PARTS = {
     ),
     "dask": Part(
         "dense",
-        4_000_000,
+        16_000_000,
         [("dask-ml Incremental", FRAME)],
         ("FSAUC on Dask", "FSAUC on Ray", "dask-ml L-BFGS", "Spark MLlib"),
     ),
