@@ -6,6 +6,7 @@ The large inputs are links to a few synthetic files. Every byte is decoded, from
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -24,6 +26,7 @@ import fsauc_dist
 from benchmarks import bound, peers, synthetic
 from benchmarks.measure import in_fresh_process, peak_memory, print_row, timed
 from fsauc_dist.engines.dask import embedded_dask
+from fsauc_dist.planning import plan_of
 
 
 @contextmanager
@@ -130,6 +133,25 @@ def streams() -> None:
         print(f"streams={count}: {time.process_time() - before:.1f} CPU seconds, {reads:.2f} reads")
 
 
+def plans() -> None:
+    """`fsauc fit --plan` beside the fit, on two Dask workers. FSAUC_CLICKS names a click log."""
+    clicks = sorted(Path(os.environ["FSAUC_CLICKS"], "train").iterdir())[:20]
+    dense = synthetic.write("dense", synthetic.gaussian(), 4_000_000, 16)
+    inputs = {"clicks": (clicks, "clicked"), "dense": (dense, "y")}
+    inputs["flights"] = peers.folder("flights") / "train.parquet", "late"
+    print_row("", "Planned reads", "Reads", "Planned memory", "Largest worker, GB", header=True)
+    for (name, (data, label)), terms in product(inputs.items(), ("linear", "tables")):
+        with embedded_dask(2), peak_memory() as peak:
+            plan = plan_of(
+                data, {"label": label, "terms": terms}, engine="dask", storage_options=None
+            )
+            reads = fsauc_dist.fit(data, label, terms=terms).training.reads
+        planned = re.findall(r"about ([\d.]+)", plan)
+        print_row(
+            f"{name}, {terms}", planned[0], f"{reads:.2g}", planned[1], f"{peak['child'] / 1e3:.1f}"
+        )
+
+
 def _slow_link(port: int, seconds: float) -> int:
     """A port that leads to this one on loopback, with a delay each way."""
     loop = asyncio.new_event_loop()
@@ -159,7 +181,7 @@ def latency() -> None:
                 print(f"{1000 * delay:.0f} ms each way: {timed(partial(fit, engine=far))[0]:.1f} s")
 
 
-PARTS = {part.__name__: part for part in (streams, shares, latency, small_files, terabyte)}
+PARTS = {part.__name__: part for part in (streams, shares, plans, latency, small_files, terabyte)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--drive"]:

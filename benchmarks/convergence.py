@@ -22,6 +22,7 @@ ROOT = ortho_group.rvs(D, random_state=0) * np.geomspace(
 Q = ROOT @ np.full(D, 1.5 / np.sqrt(D))
 HESSIAN = 2 * ROOT @ ROOT.T + np.outer(Q, Q)
 BEST = np.linalg.solve(HESSIAN, Q)
+RADIUS = 5.0  # for the paper's step. The minimiser's L1 norm, whitened, is about 2.
 STEPS = 0.003 * 3.0 ** np.arange(6)  # c in c/√t
 
 
@@ -73,19 +74,23 @@ def one_run(n: int, seed: int) -> dict[str, np.ndarray]:
     for method, name in ("whiten", "whitened"), ("scale", "scaled"):
         pre = Coordinates.build(problem, [], 0, method)
         solver, rng = Solver.build(problem, pre, ridge=0), np.random.default_rng(seed)
+        paper = Solver.build(problem, pre, ridge=0, step_size="paper", radius=RADIUS)
         transform = np.array([*map(pre.coefficients, np.eye(D))]).T
-        state, sgd = solver.start(), np.zeros((len(STEPS), 3, D))
+        state, own, sgd = solver.start(), paper.start(), np.zeros((len(STEPS), 3, D))
         for number, (rows, y) in enumerate(chunks):
             block = BlockBuilder(CHUNK, RUN, rng, pre)
             block.add(rows, y, ones)
-            rows = block.finish()
-            state = solver.advance(state, [(rows, 0, len(rows.positive))])[0]
+            whole = [(block.finish(), 0, CHUNK)]
+            state, own = solver.advance(state, whole)[0], paper.advance(own, whole)[0]
             z, steps = (
                 (rows.dense.T - pre.centre) @ transform,
                 STEPS * (1 if method == "whiten" else 30),
             )
             averaged_sgd(z, y, problem.p, steps, number * CHUNK, sgd)
         losses[f"FSAUC, {name}"] = [excess(pre.coefficients(solver.result(state).v[:-2]))]
+        if method == "whiten":
+            w = pre.coefficients(paper.result(own).v[:-2])
+            losses["FSAUC, whitened, the paper's step"] = [excess(w)]
         losses[f"Tuned averaged SGD, {name}"] = [excess(pre.coefficients(v / n)) for v in sgd[:, 1]]
     return {name: np.array(values) for name, values in losses.items()}
 

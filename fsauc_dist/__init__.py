@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fsauc_dist.errors import FsaucError as FsaucError
     from fsauc_dist.errors import FsaucWarning as FsaucWarning
     from fsauc_dist.estimator import FSAUCClassifier as FSAUCClassifier
+    from fsauc_dist.linear.class_statistics import class_statistics as class_statistics
     from fsauc_dist.model.model import Model as Model
     from fsauc_dist.model.model import load as load
     from fsauc_dist.report.page import write_report as write_report
@@ -29,6 +30,7 @@ _MODULES = {
     "FsaucWarning": "errors",
     "Model": "model.model",
     "backtest": "backtesting",
+    "class_statistics": "linear.class_statistics",
     "compare": "scoring.evaluate",
     "drift": "scoring.drift",
     "evaluate": "scoring.evaluate",

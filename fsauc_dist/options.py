@@ -226,6 +226,9 @@ class ModelKeywords:
         "auto", "NAME", "whiten, scale or none.", "auto whiten scale none", inherited=False
     )
     passes: int | str = _option("auto", "N", "Passes over the rows.", "auto", _whole(1, 10_000))
+    stages: int | str = _option(
+        "auto", "N", "FSAUC's stages.", "auto", _whole(1, 64), inherited=False
+    )
     streams: int | str = _option(
         "auto", "N", "Parallel streams in a stage.", "auto", _whole(1, 4096)
     )
@@ -347,10 +350,10 @@ class Options(ModelKeywords):
     @property
     def idle(self) -> list[str]:
         """The options that cannot change this kind of model."""
-        idle = ["step_size", "streams", "refine"] if self.uses_tables else ["shard_rows"]
+        idle = ["step_size", "stages", "streams", "refine"] if self.uses_tables else ["shard_rows"]
         idle += ["max_bins", "min_bin"] * (self.terms != "steps")
         idle += ["max_order"] * (self.terms not in ("pairs", "tables"))
-        return idle + ["step_size", "streams", "passes"] * (self.solver == "exact")
+        return idle + ["step_size", "stages", "streams", "passes"] * (self.solver == "exact")
 
     @property
     def partial(self) -> bool:

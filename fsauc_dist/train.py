@@ -21,7 +21,7 @@ from fsauc_dist.training.checkpoint import Checkpoint
 from fsauc_dist.training.dataset import Dataset
 from fsauc_dist.training.finish import finished
 from fsauc_dist.training.progress import Progress, show_progress
-from fsauc_dist.training.run import Run
+from fsauc_dist.training.run import Run, Trained
 
 _P = ParamSpec("_P")
 
@@ -143,6 +143,9 @@ def fit_dataset(
 
 
 def train(run: Run) -> Model:
+    return finished(run, trained_by(run))
+
+
+def trained_by(run: Run) -> Trained:
     """The one place where a trainer is chosen."""
-    trainer = fit_tables if run.options.uses_tables or run.dataset.init else fit_linear
-    return finished(run, trainer(run))
+    return (fit_tables if run.options.uses_tables or run.dataset.init else fit_linear)(run)

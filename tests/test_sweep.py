@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import ray
 from ray import tune
-from ray.tune.schedulers import FIFOScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import BasicVariantGenerator
 
 import fsauc_dist
@@ -19,7 +19,10 @@ from fsauc_dist.cli.space import space_of
 from fsauc_dist.engines.ray import embedded_ray
 from fsauc_dist.engines.session import open_session
 from fsauc_dist.options import Options
-from fsauc_dist.training import archive
+from fsauc_dist.train import trained_by
+from fsauc_dist.training.dataset import Dataset
+from fsauc_dist.training.finish import validated
+from fsauc_dist.training.run import Run
 from fsauc_dist.tuning.datasets import Datasets, Sizes, all_rows
 from fsauc_dist.tuning.proposals import Proposals, default_searcher, drawn
 from fsauc_dist.tuning.space import FitKey, default_space
@@ -50,13 +53,20 @@ class Watching(FIFOScheduler):
         self.errors += 1
 
 
-def test_the_default_sweep_on_a_dask_frame(one_cpu, tmp_path, monkeypatch):
+@pytest.fixture
+def small_shares(monkeypatch):
+    monkeypatch.setattr("fsauc_dist.tuning.shares.LEAST_ROWS", 100)
+    monkeypatch.setattr("fsauc_dist.tuning.shares.LEAST_RARE_ROWS", 10)
+
+
+def test_the_default_sweep_on_a_dask_frame(one_cpu, small_shares, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(mixed(3000).assign(user=lambda f: f.index % 300), tmp_path / "data")
     frame = dd.read_parquet("data").map_partitions(lambda part: part)  # Trials need a copy of it.
     result = fsauc_dist.sweep(frame, num_samples=7, group="user", passes=1, scratch="tmp", **LOCAL)
     trials = result.trials
     assert len(trials) == 7 and set(trials.status) == {"finished", "stopped"}
+    assert set(trials.share[trials.status == "finished"]) == {1} and trials.share.min() == 1 / 16
     assert result.best_options == trials.iloc[0][["l2", "knots"]].to_dict()
     assert trials.validation_auc[0] == trials.validation_auc[trials.status == "finished"].max()
     assert result.best_model.training.rows == 3000
@@ -107,6 +117,64 @@ def test_a_lost_trial_is_retried_and_a_wrong_one_only_by_the_next_call(
         fsauc_dist.sweep("data", seed=1, **options)
 
 
+class Logger(tune.Callback):
+    def __init__(self):
+        self.results = []
+
+    def on_trial_result(self, iteration, trials, trial, result, **info):
+        self.results.append(result)
+
+
+def test_the_users_tuner_logs_and_gives_its_best_model(one_cpu, small_shares, tmp_path):
+    frame, logger = mixed(4000), Logger()
+    results = tune.Tuner(
+        fsauc_dist.trainable(frame, "y", passes=1, **LOCAL),
+        param_space={"l2": tune.grid_search([100.0, 0.001])},
+        tune_config=tune.TuneConfig(metric="log_loss", mode="min", reuse_actors=True),
+        run_config=tune.RunConfig(storage_path=str(tmp_path), callbacks=[logger], verbose=0),
+    ).fit()
+    best = results.get_best_result()
+    expected = fsauc_dist.fit(frame, passes=1, validation=0.2, **best.config, **LOCAL)
+    assert_identical(fsauc_dist.load(best.checkpoint), expected)
+    assert [r["share"] for r in logger.results[:10]] == [1 / 16] * 3 + [1 / 4] * 6 + [1]
+    first = fsauc_dist.load(best.best_checkpoints[0][0]).training
+    assert first.rows == pytest.approx(200, rel=0.25) and first.l2 == 16 * best.config["l2"]
+
+
+def test_a_scheduler_that_ends_early_and_tunes_settings(one_cpu, small_shares, tmp_path):
+    frame, logger, space = mixed(4000), Logger(), {"features": tune.grid_search([["x2"], None])}
+    options = {"space": space, "num_samples": 1, "passes": 1, "max_concurrent_trials": 1, **LOCAL}
+    callbacks, scheduler = [logger, tune.logger.CSVLoggerCallback()], ASHAScheduler(max_t=5)
+    result = fsauc_dist.sweep(
+        frame,
+        scheduler=scheduler,
+        metric="log_loss",
+        callbacks=callbacks,
+        storage_path=tmp_path,
+        **options,
+    )
+    assert result.best_options == {"features": None} and scheduler._mode == "min"
+    assert result.trials.share.max() == 1 / 4 and result.trials.status[0] == "finished"
+    assert len(logger.results) == 10 and len(list(tmp_path.rglob("progress.csv"))) == 2
+    with pytest.raises(fsauc_dist.FsaucError, match="time_budget_s"):
+        fsauc_dist.sweep(frame, time_budget_s=0.001, **options)
+
+
+def test_the_log_loss_of_a_trial_stands_for_all_the_validation_rows(one_cpu, monkeypatch):
+    monkeypatch.setattr("fsauc_dist.linear.statistics.MAX_ROWS", 2000)
+    monkeypatch.setattr("fsauc_dist.tables.reading._VALIDATION_ROWS", 2000)
+    frame, held = numbers(5000, rate=0.05), numbers(40_000, rate=0.05)
+    for terms in "linear", "curves":
+        with open_session("local") as session:
+            options = Options.of(terms=terms)
+            trained = trained_by(
+                Run(Dataset.open(frame, held, options, session), options, session.engine)
+            )
+        assert sum(map(len, trained.validation)) < 5000
+        exact = fsauc_dist.evaluate(fsauc_dist.fit(frame, terms=terms, **LOCAL), held, **LOCAL)
+        assert validated(trained, 1)["log_loss"] == pytest.approx(exact.log_loss, rel=0.05)
+
+
 def test_a_trainable_in_the_users_tuner(one_cpu, tmp_path):
     frame, crosses = shops(1500), tune.grid_search([None, [("shop", "at.hour")]])
     results = tune.Tuner(
@@ -146,18 +214,12 @@ def test_a_killed_sweep_of_tables_resumes_without_repeating_its_work(one_cpu, tm
     killed = python("-c", KILLED, ray.get_runtime_context().gcs_address, tmp_path)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     work = tmp_path / "sweep" / "fsauc-trials"
-    (journal,) = work.rglob("*.npz")  # Those of the two finished trials have gone.
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (work, journal)] == [0o700, 0o600]
+    assert stat.S_IMODE(work.stat().st_mode) == 0o700 and not list(work.rglob("*.npz"))
     for path in work.glob("tune/*state-*"):  # A kill can cut short any file of Tune's.
         path.write_bytes(b"")
-    # A mark in the journal shows that the trial goes on from there.
-    header, record = archive.read_header(journal.read_bytes()), archive.unpack(journal.read_bytes())
-    record["state"]["history"][0]["validation_auc"] = 0.123
-    journal.write_bytes(archive.pack(header, record))
 
     result, reported = resumable_sweep(tmp_path, lambda *_: None)
     trials = result.trials
-    assert reported[0]["auc"] == 0.123
     assert list(Counter(r["trial_id"] for r in reported).values()) == [10, 10]
     assert list(trials.status) == ["finished"] * 4
     assert not trials.duplicated(["max_order", "l2"]).any() and trials.l2.eq("auto").sum() >= 2
@@ -206,7 +268,7 @@ def test_the_default_space_starts_from_the_defaults(fixed, axes):
     with open_session("local") as session:
         dataset = Datasets.open(frame, frame, [options], session).of(options)
         sizes = Sizes.of([dataset], session.engine)
-    assert sizes == Sizes(frame.y.sum(), 4 if "exclude" in fixed else 100)
+    assert sizes == Sizes(frame.y.sum(), 4 if "exclude" in fixed else 100, len(frame))
     space, first = default_space(dataset, sizes, options, fixed)
     assert list(space) == axes and Options.of(weight="w", **fixed, **first[0]) == options
 
@@ -246,6 +308,11 @@ def test_a_searcher_gives_each_distinct_fit_once(terms, name, values, fits):
         ({"space": {"l2": tune.choice([0.1, 1])}, "l2": 1}, "both fixed and in the space"),
         ({"space": {"terms": tune.choice(["curve"])}}, "terms must be"),
         ({"checkpoint": "run"}, "storage_path"),
+        ({"callbacks": [tune.logger.CSVLoggerCallback()]}, "CSVLoggerCallback .* storage_path"),
+        ({"metric": "accuracy"}, "metric must be one of"),
+        ({"scheduler": ASHAScheduler(metric="auc", mode="min")}, "AsyncHyperBand.*mode='min'"),
+        ({"scheduler": ASHAScheduler("epoch")}, "counts 'epoch'"),
+        ({"scheduler": tune.schedulers.ResourceChangingScheduler()}, "ResourceChangingScheduler"),
         ({"frozen": ["x0"]}, "Pass that model as init"),
         ({"space": {"decay": tune.choice([0, 1])}}, "'decay' without init"),
         ({"space": {"knots": tune.choice([0, 8])}, "init": "old.json"}, "'knots' with init"),

@@ -66,8 +66,16 @@ def _save(model: Any, path: str, access: dict[str, Any], start: float) -> None:
 
 
 @flags.with_flags(*_option_flags(), *flags.ACCESS)
-def fit(**given: Any) -> None:
+def fit(
+    plan: Annotated[bool, typer.Option("--plan", help="Only say what it will take.")] = False,
+    **given: Any,
+) -> None:
     """Train a model."""
+    if plan:
+        from fsauc_dist.planning import plan_of
+
+        with flags.access(given) as access:
+            return print(plan_of(given["data"], _keywords(given), **access))
     path, start = (
         flags.output_path(given["output"], "model.json", given["data"]),
         time.perf_counter(),
@@ -102,6 +110,12 @@ def sweep(
     ] = None,
     storage_path: Annotated[Word, text("A folder. The same command resumes.", "PATH")] = None,
     cpus_per_trial: Annotated[int, typer.Option(help="Threads in each trial.", metavar="N")] = 1,
+    workers_per_trial: Annotated[
+        int, typer.Option(help="Workers for each trial.", metavar="N")
+    ] = 1,
+    metric: Annotated[Word, text("auc, partial_auc or log_loss.", "NAME")] = None,
+    time_budget_s: Annotated[float | None, text("Stop the trials after this time.", "S")] = None,
+    max_concurrent_trials: Annotated[int | None, text("The most trials at once.", "N")] = None,
     **given: Any,
 ) -> None:
     """Search options with Ray Tune, and refit the best. Options given here stay fixed."""
@@ -120,6 +134,10 @@ def sweep(
             space=axes,
             storage_path=storage_path,
             cpus_per_trial=cpus_per_trial,
+            workers_per_trial=workers_per_trial,
+            metric=metric,
+            time_budget_s=time_budget_s,
+            max_concurrent_trials=max_concurrent_trials,
             **_keywords(given),
             **access,
         )

@@ -67,16 +67,21 @@ class RowSample:
 
 
 def compact(chunk: Chunk) -> Chunk:
-    """Without the dictionary entries that its rows do not use."""
-    table = chunk.batch.table.replace_schema_metadata()
+    table = without_unused_levels(chunk.batch.table)
+    return replace(chunk, batch=replace(chunk.batch, table=table, memo=None), digests={})
+
+
+def without_unused_levels(table: pa.RecordBatch, keep_order: bool = False) -> pa.RecordBatch:
+    """Without the dictionary entries that its rows do not use, unless their order is kept."""
+    table = table.replace_schema_metadata()
     for k, dtype in enumerate([] if is_plain(table.schema) else table.schema.types):
-        if pa.types.is_dictionary(dtype):
+        if pa.types.is_dictionary(dtype) and not (keep_order and dtype.ordered):
             codes = table[k].indices.dictionary_encode()
             values = pc.take(table[k].dictionary, codes.dictionary)
             table = table.set_column(
                 k, table.schema.names[k], pa.DictionaryArray.from_arrays(codes.indices, values)
             )
-    return replace(chunk, batch=replace(chunk.batch, table=table, memo=None), digests={})
+    return table
 
 
 def _joined(chunks: list[Chunk]) -> Chunk:

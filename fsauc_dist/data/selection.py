@@ -34,6 +34,11 @@ class Selection:
     def columns(self) -> list[str]:
         return [*self.numbers, *self.categories, *self.vectors, *self.times]
 
+    @property
+    def width(self) -> int:
+        """A guess at the values in a row."""
+        return len(self.columns) + 256 * len(self.vectors)
+
     def among(self, columns: Collection[str]) -> "Selection":
         numbers, vectors, times = (
             [n for n in names if n in columns] for names in (self.numbers, self.vectors, self.times)

@@ -25,10 +25,12 @@ _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 class RayEngine(Engine):
     name = "ray"
 
-    def __init__(self) -> None:
+    def __init__(self, reserved: int | None = None) -> None:
+        """With so many CPUs `reserved` in the caller's placement group, tasks run only on those."""
         # Lambdas are pickled by value, so that a worker without this package can still answer.
         # The strategy is named, or a caller's placement group, such as a trial's, would bind them.
-        remote = ray.remote(max_retries=20, scheduling_strategy="DEFAULT")
+        remote = ray.remote(max_retries=20, scheduling_strategy=None if reserved else "DEFAULT")
+        self._reserved = reserved
         self._call, self._has_run = remote(lambda function, *args: function(*args)), False
         probes = {
             node["NodeManagerAddress"]: self._call.options(
@@ -49,8 +51,9 @@ class RayEngine(Engine):
 
     def _measure(self) -> None:
         resources = ray.cluster_resources()
-        self.workers = max(int(resources.get("CPU", 0)), 1)
-        self.memory = int(2 * resources.get("object_store_memory", 2**30)) // self.workers
+        cpus = max(int(resources.get("CPU", 0)), 1)
+        self.workers = self._reserved or cpus
+        self.memory = int(2 * resources.get("object_store_memory", 2**30)) // cpus
 
     def _share(self, value: Any) -> Handle:
         return ray.put(Sealed.of(value))

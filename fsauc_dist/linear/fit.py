@@ -25,16 +25,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.linear import settings
+from fsauc_dist.linear.convergence import exact_if_held_back, gap_warnings, stage_records
 from fsauc_dist.linear.fitting import Fitting, State
 from fsauc_dist.linear.holding import Holding, hold
-from fsauc_dist.linear.log_odds import as_log_odds, scores_of_unseen_rows, with_every_level
+from fsauc_dist.linear.log_odds import as_log_odds, with_every_level
 from fsauc_dist.linear.outliers import outlier_warnings
 from fsauc_dist.linear.pairwise import CentredScore, Labelled, Scored
 from fsauc_dist.linear.pilot import Pilot, take_pilot
 from fsauc_dist.linear.refine import Refined, refined
+from fsauc_dist.linear.shrinkage import Unseen, judged_factors
 from fsauc_dist.linear.stages import run_stages
 from fsauc_dist.linear.statistics import TooFewRows
 from fsauc_dist.model.model import Model
@@ -69,11 +70,12 @@ def fit_linear(run: Run) -> Trained:
     # 3. L-BFGS refines w on losses that are closer to 1 − AUC than the square is.
     ranking = _refine(fit)
 
-    # 4. A slope and an intercept turn the scores into log-odds, judged on rows that w has not seen.
+    if not ranking.moved and run.options.solver == "fsauc":
+        run.warn(gap_warnings(fit, ranking.w))
+
+    # 4. Rows that w has not learnt give each table a factor, and turn the scores into log-odds.
     run.progress.phase("calibrating")
-    unseen = None
-    if settings.may_overfit(fit.pilot.problem):
-        unseen = scores_of_unseen_rows(fit, ranking) or _scores_of_refits(fit, ranking)
+    ranking, unseen = _judged(fit, ranking)
     w, intercept, support = as_log_odds(fit, ranking.w, unseen)
 
     # 5. Levels and gaps that the pilot lacked get terms of their own.
@@ -124,40 +126,51 @@ def _solve_exactly(fit: Fitting) -> None:
     row |= {"step_size": math.nan, "radius": math.nan}
     fit.record(w, row, time.perf_counter() - clock, fit.validation())
     fit.state.solved = True
-    fit.save(1, last=True)
+    fit.save(last=True)
 
 
 def _refine(fit: Fitting, ridge_factor: int | None = None) -> Refined:
     """Weights over the live terms that rank the rows, at any scale."""
     assert fit.state.w is not None
     w, note = fit.state.w[fit.pilot.problem.terms], ""
-    if fit.pilot.problem.has_closed_form and (exact := _exact_if_held_back(fit)) is not None:
+    if fit.pilot.problem.has_closed_form and (exact := exact_if_held_back(fit)) is not None:
         w, note = exact, "solved exactly from the moments, as the rows' order held FSAUC back; "
     result = refined(fit, w, ridge_factor)
     return replace(result, note=note + result.note)
 
 
-def _exact_if_held_back(fit: Fitting) -> Array | None:
-    """Note each stage's gap L(w) − L(w*), and give w* if the order of the rows left a large one.
+def _judged(fit: Fitting, ranking: Refined) -> tuple[Refined, Scored | None]:
+    """The weights times their tables' factors, and unseen scores if calibration needs them."""
+    problem, options, w = fit.pilot.problem, fit.run.options, ranking.w
+    overfits = settings.may_overfit(problem)
+    shrinks = len(problem.live) and problem.rare_rows >= 50 and not options.partial
+    shrinks = shrinks and (options.refine, options.radius, options.l2) == ("auto",) * 3
+    shrinks = shrinks and (overfits or not ranking.moved)
+    unseen = None
+    if shrinks or (overfits and not fit.pilot.validation):
+        unseen = _last_stage(fit, ranking) or _refits(fit, ranking)
+        unseen = unseen and unseen.for_model(w, fit.clipped[0], fit.part_of_terms())
+    factors = np.ones(unseen.parts.shape[1] if unseen else 0)
+    if shrinks and unseen and ((factors := judged_factors(unseen, options.seed)) != 1).any():
+        w, note = w * factors[fit.part_of_terms()], "; some tables were rescaled on unseen rows"
+        ranking = replace(ranking, w=w, note=ranking.note + note)
+    if overfits and fit.pilot.validation:
+        return ranking, Labelled.scored(fit.validation(), CentredScore.of(w, fit.clipped[0]))
+    return ranking, Scored(unseen.parts @ factors, *unseen[1:]) if overfits and unseen else None
 
-    A gap is large if it is over twice the sampling error of w*, terms · L(w*) / rare rows.
-    """
-    problem, state = fit.pilot.problem, fit.state
-    best = problem.minimiser(fit.ridge)
-    least = problem.objective(best, fit.ridge)
-    for row, w in zip(state.history[::-1], state.stage_weights[::-1], strict=False):
-        row["loss"] = problem.objective(w, fit.ridge)
-        row["gap"] = max(row["loss"] - least, 0.0)
-    large = state.history[-1]["gap"] > 2 * len(best) * least / problem.rare_rows
-    ordered = fit.settings.drifting or not fit.pilot.measures.complete
-    return best if large and ordered and settings.may_solve_exactly(fit.run.options) else None
+
+def _last_stage(fit: Fitting, ranking: Refined) -> Unseen | None:
+    """Its rows, as the stage before scored them. They speak only for the solver's own weights."""
+    unseen = Unseen.joined(fit.state.unseen) if fit.state.unseen and not ranking.moved else None
+    return unseen if unseen and np.bincount(unseen.positive, minlength=2).min() >= 100 else None
 
 
-def _scores_of_refits(fit: Fitting, ranking: Refined) -> Scored | None:
+def _refits(fit: Fitting, ranking: Refined) -> Unseen | None:
     """Fit again without a random fifth of the rows, a few times, and score each fifth."""
-    run, parts = fit.run, []
+    run, pieces, parts = fit.run, [], int(fit.part_of_terms()[-1]) + 1
     run.progress.note("There are many terms for the rows, so a fit without some will calibrate.")
     options = replace(run.options, passes=fit.settings.passes, streams=1)
+    options = options if ranking.moved else replace(options, refine=0)
     for number in range(1, settings.refits(fit.pilot.problem) + 1):
         seed = (options.seed + number) % 2**60
         reader = replace(run.dataset.reader, holdout=0.2, seed=seed, digests=fit.pilot.digests)
@@ -166,12 +179,13 @@ def _scores_of_refits(fit: Fitting, ranking: Refined) -> Scored | None:
             refit = Fitting(partial, fit.holding, take_pilot(partial, fit.holding), State())
             if _solve(refit):
                 continue
-            score = CentredScore.of(_refine(refit, ranking.ridge_factor).w, refit.pilot.problem)
+            w, problem = _refine(refit, ranking.ridge_factor).w, refit.pilot.problem
         except TooFewRows:
             continue
         fit.add_reads(refit.pilot.reads - 1 + fit.holding.unheld_share(fit.pilot.census.counts))
-        parts.append(Labelled.scored(refit.validation(), score))
-    return Scored(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+        part_of = refit.part_of_terms(like=fit).clip(max=parts - 1)
+        pieces += [Unseen.of(rows, w, problem, part_of, parts) for rows in refit.validation()]
+    return Unseen.joined(pieces) if pieces else None
 
 
 def _record(fit: Fitting, note: str) -> Training:
@@ -187,4 +201,5 @@ def _record(fit: Fitting, note: str) -> Training:
         kept=note,
         left_out=pilot.left_out,
         history=fit.state.history,
+        **stage_records(fit),
     )

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.linear import settings
+from fsauc_dist.linear import settings, shrinkage
 from fsauc_dist.linear.holding import Holding
 from fsauc_dist.linear.outliers import without_outliers
 from fsauc_dist.linear.pairwise import Labelled
@@ -31,10 +32,11 @@ class State:
     streams: list[StreamState] = field(default_factory=list)  # One, from which all go on
     statistics: Statistics | None = None  # of the first pass so far, if the pilot did not see all
     history: History = field(default_factory=list)
-    stage_weights: list[Array] = field(default_factory=list)  # for their gaps, if they have them
+    stage_weights: list[Array] = field(default_factory=list)  # of the dense terms
+    saddles: list[list[float]] = field(default_factory=list)  # By stage: D, a, b and α
     w: Array | None = None  # over all of the encoding's terms, after the last finished stage
     solved: bool = False  # Whether that was the last stage
-    unseen: Array | None = None  # See `StreamState.unseen`.
+    unseen: Any = ()  # See `StreamState.unseen`.
     # L-BFGS is deterministic, so it resumes by replaying the losses and gradients that it saw.
     evaluations: list[tuple[float, Array]] = field(default_factory=list)
     reads: float = 0.0  # by the stages
@@ -52,6 +54,9 @@ class Fitting:
         pilot = self.pilot
         facts = pilot.census, pilot.problem, pilot.samples, pilot.measured
         self.settings = settings.resolve(self.run.options, *facts)
+        if not self.state.stream_count:  # Format 3's unseen scores were not by part.
+            self.state.streams = [replace(own, unseen=[]) for own in self.state.streams]
+            self.state.unseen = ()
         count = self.state.stream_count or len(self.state.streams) or self.settings.streams
         self.settings, self.state.stream_count = replace(self.settings, streams=count), count
 
@@ -73,6 +78,11 @@ class Fitting:
             for chunk in self.pilot.validation
         ]
 
+    def part_of_terms(self, like: "Fitting | None" = None) -> Array:
+        """Each term's part of the score, numbered as in this fit or another."""
+        parts = shrinkage.parts_by_name((like or self).pilot.measures.encoding)
+        return shrinkage.part_of_terms(self.pilot.measures.encoding, self.pilot.problem, parts)
+
     def pilot_lacks(self) -> str:
         """What the first pass has met so far that the pilot's terms cannot express, if anything."""
         seen = self.state.statistics
@@ -81,8 +91,8 @@ class Fitting:
     def add_reads(self, reads: float) -> None:
         self.pilot = self.pilot.after(reads)
 
-    def save(self, stages: int, last: bool) -> None:
-        self.run.journal.update(self.state, self.state.history, stages, last)
+    def save(self, last: bool) -> None:
+        self.run.journal.update(self.state, last)
 
     def record(self, w: Array, row: dict[str, float], seconds: float, held: list[Labelled]) -> None:
         """Note a finished stage. Its loss and gap wait for the moments of all the rows."""
@@ -95,6 +105,6 @@ class Fitting:
             row["validation_auc"] = roc.auc
             row |= {"validation_partial_auc": roc.partial_auc} if max_fpr else {}
         state.history.append(row | {"seconds": seconds})
-        state.stage_weights += [w] * problem.has_closed_form
+        state.stage_weights.append(w[: problem.dense_terms].copy())
         state.w = np.zeros(self.pilot.measures.encoding.terms)
         state.w[problem.terms] = w

@@ -13,8 +13,6 @@ from fsauc_dist.data.row_sample import RowSample, column
 from fsauc_dist.linear.fitting import Fitting
 from fsauc_dist.linear.pairwise import CentredScore, Labelled, Scored
 from fsauc_dist.linear.pilot import with_late_terms
-from fsauc_dist.linear.refine import Refined
-from fsauc_dist.linear.solver import UNSEEN_SCORES
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Support
 from fsauc_dist.terms.axis import Axis, Form
@@ -53,19 +51,6 @@ def as_log_odds(
     with np.errstate(over="ignore"):
         hessian[problem.terms] = (by_class @ (problem.variances + offsets**2)).clip(max=1e38)
     return w, slope * score.intercept + shift, support_of(encoding, rows, hessian)
-
-
-def scores_of_unseen_rows(fit: Fitting, ranking: Refined) -> Scored | None:
-    """Those of the validation rows, or of the last stage's rows before it learnt them."""
-    problem, histograms = fit.pilot.problem, fit.state.unseen
-    if fit.pilot.validation:
-        return Labelled.scored(fit.validation(), CentredScore.of(ranking.w, problem))
-    if histograms is None or ranking.moved or histograms.sum(axis=1).min() < 100:
-        return None
-    positive, bins = np.nonzero(histograms)
-    scores, weight = UNSEEN_SCORES[bins], histograms[positive, bins]
-    mean = (problem.p - 0.5) * problem.q @ ranking.w  # of the finished model's centred scores
-    return Scored(scores + mean - np.average(scores, weights=weight), positive > 0, weight)
 
 
 def with_every_level(model: Model, fit: Fitting) -> Model:

@@ -105,7 +105,7 @@ class PilotReader:
             raise TooFewRows(
                 "A class has too few rows or groups for training. Split the data less."
             )
-        width = len(selection.columns) + 256 * len(selection.vectors)
+        width = selection.width
         inspected = int(np.clip(_INSPECTED_VALUES // width, 500, checks.SAMPLE_ROWS))
         for_knots = min(statistics.MAX_ROWS, statistics.MAX_BYTES // (8 * width)) * (
             options.knots > 0
@@ -221,8 +221,11 @@ def _measured(totals: Statistics, measures: Measures) -> dict[str, Any]:
     }
 
 
-def take_pilot(run: Run, holding: Holding, everything: bool = False) -> Pilot:
-    """With `everything`, the pilot is all the rows, and costs a read for each of its scans."""
+def take_pilot(run: Run, holding: Holding, everything: bool = False, exact: bool = False) -> Pilot:
+    """With `everything`, the pilot is all the rows, and costs a read for each of its scans.
+
+    With `exact`, its moments are of all the rows, and as whole as their number of terms allows.
+    """
     options, selection = run.options, deepcopy(run.dataset.selection)
     settings.check_width(len(selection.columns), options)
     reading = PilotReader(run, holding, everything)
@@ -234,23 +237,30 @@ def take_pilot(run: Run, holding: Holding, everything: bool = False) -> Pilot:
     encoding = design(selection, profile, options.knots, bits, storable)
     empty = [] if reading.complete else settings.empty_columns(selection)
     check_usable(encoding.columns, selection, run.dataset.training.place)
-    pilot = _measure(reading, encoding, empty)
+    pilot = _measure(reading, encoding, empty, exact)
     if pilot.measured and pilot.unlisted and not (reading.complete or pilot.lacks):
         # The exact solution and the folds have no stages in which to learn what the pilot missed.
         wider = with_late_terms(encoding, pilot.unlisted.chunks, run.dataset)
         if wider != encoding:
             run.progress.note("The pilot lacked some levels or gaps, so the data is read again.")
-            pilot = _measure(reading, wider, empty)
+            pilot = _measure(reading, wider, empty, exact)
     inspected = replace(selection, left_out=settings.unreadable(selection))
     warnings = inspect_columns(rows, counts, inspected, options).warnings
     return replace(pilot, left_out=selection.left_out, warnings=warnings)
 
 
-def _measure(reading: PilotReader, encoding: Encoding, empty: list[str]) -> Pilot:
+def _measure(reading: PilotReader, encoding: Encoding, empty: list[str], exact: bool) -> Pilot:
     run, census = reading.run, reading.census
     measures = settings.choose_measures(run, encoding, census.counts.sum(axis=0))
     measures = replace(measures, empty=empty, complete=reading.complete)
-    if measured := reading.complete or run.options.solver == "exact" or run.options.l2 == "cv":
+    if exact and encoding.terms <= settings.MOMENTS_LIMIT:
+        measures = replace(measures, all_dense=True, full=True)
+    if (
+        measured := exact
+        or reading.complete
+        or run.options.solver == "exact"
+        or run.options.l2 == "cv"
+    ):
         totals = reading.measure(
             reading.scan("statistics", everything=not reading.complete), measures
         )

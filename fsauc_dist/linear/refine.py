@@ -225,7 +225,7 @@ def _refine_on_all(job: Refinement, w: Array, evaluations: int) -> Refined:
             score = CentredScore.of(w, problem)
             pairs = pair_loss(total(score), loss, job.options.max_fpr)
             state.evaluations.append((pairs.value, total(score, pairs.slopes)))
-            job.fit.save(len(state.history), last=number + 1 == evaluations)
+            job.fit.save(last=number + 1 == evaluations)
         job.fit.run.progress.advance(1)
         return state.evaluations[number]
 

@@ -104,14 +104,37 @@ def choose_measures(run: Run, encoding: Encoding, counts: Array) -> Measures:
 
 
 @dataclass(frozen=True)
-class Settings:
-    l1_radius: float | None
-    precondition: str
+class Schedule:
+    """It follows from the rows alone, never from the cluster."""
+
     passes: int
     stages: int
     streams: int
     row_bytes: float
     block_rows: int
+
+    @staticmethod
+    def of(options: Options, counts: Array, dense: int, nonzeros: float, terms: int) -> "Schedule":
+        """`counts` is (partitions, 2). A row has so many `dense` values and sparse `nonzeros`."""
+        rows, rare = int(counts.sum()), int(counts.sum(axis=0).min())
+        passes = min(
+            20, math.ceil(1e6 / rows), math.ceil(_PASS_VALUES / rows / (dense + nonzeros + 1))
+        )
+        passes = passes if options.passes == "auto" else int(options.passes)
+        stages = stage_count(rows * passes) if options.stages == "auto" else int(options.stages)
+        row_bytes = 4 * dense + 8 * nonzeros + 13
+        block_rows, stages = max(int(BLOCK_BYTES / row_bytes), 1), min(stages, rows * passes)
+        # With two windows for each stream in a stage, none is cut, held or read again.
+        windows = min(int(counts.any(axis=1).sum()), math.ceil(rows / block_rows)) * passes
+        most = min(windows // (2 * stages), rows * passes // (_ROWS_A_TERM * terms + 1))
+        streams = _choose_streams(options.streams, rows * passes, rare * passes, stages, most)
+        return Schedule(passes, stages, streams, row_bytes, block_rows)
+
+
+@dataclass(frozen=True)
+class Settings(Schedule):
+    l1_radius: float | None
+    precondition: str
     run: int
     uneven: bool  # Whether each class has a cursor
     drifting: bool  # Whether partitions are dealt in shares,
@@ -121,7 +144,6 @@ class Settings:
 def resolve(
     options: Options, census: Census, problem: Problem, samples: list[Sample], measured: bool
 ) -> Settings:
-    """Settle the passes, stages, streams and blocks from the rows alone, never from the cluster."""
     rows, rare = int(census.counts.sum()), int(census.counts.sum(axis=0).min())
     radius = None if options.radius == "auto" else float(options.radius)
     method, paper = options.precondition, options.step_size == "paper"
@@ -129,26 +151,16 @@ def resolve(
         method = "standardise"
     elif method == "auto":
         method = "scale" if paper and problem.positive.dense.scatter.ndim == 1 else "whiten"
-    values = rows * (problem.dense_terms + problem.nonzeros_per_row + 1)
-    passes = min(20, math.ceil(1e6 / rows), math.ceil(_PASS_VALUES / values))
-    passes = passes if options.passes == "auto" else int(options.passes)
+    width = problem.dense_terms, problem.nonzeros_per_row
+    chosen = Schedule.of(options, census.counts, *width, len(problem.unit))
     # Runs are quicker to shuffle than rows, but would bunch a few rare rows that are sorted.
-    runs = not paper and (rare >= 2000 or (values > 5e7 and not census.uneven))
-    row_bytes = 4 * problem.dense_terms + 8 * problem.nonzeros_per_row + 13
-    block_rows, stages = max(int(BLOCK_BYTES / row_bytes), 1), stage_count(rows * passes)
+    runs = not paper and (rare >= 2000 or (rows * (sum(width) + 1) > 5e7 and not census.uneven))
     partitions = int(census.counts.any(axis=1).sum())
-    coarse = partitions * passes < 8 * stages and rows > block_rows
-    # With two windows for each stream in a stage, none is cut, and so none is held or read again.
-    windows = min(partitions, math.ceil(rows / block_rows)) * passes
-    most = min(windows // (2 * stages), rows * passes // (_ROWS_A_TERM * len(problem.unit) + 1))
+    coarse = partitions * chosen.passes < 8 * chosen.stages and rows > chosen.block_rows
     return Settings(
+        **vars(chosen),
         l1_radius=radius,
         precondition=method,
-        passes=passes,
-        stages=stages,
-        streams=_choose_streams(options.streams, rows * passes, rare * passes, stages, most),
-        row_bytes=row_bytes,
-        block_rows=block_rows,
         run=RUN if runs else 1,
         uneven=census.uneven,
         drifting=coarse and any(_is_drifting(part, partitions) for part in samples),

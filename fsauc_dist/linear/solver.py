@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from fsauc_dist.linear.block import TILE, Block
 from fsauc_dist.linear.kernel import Constants, Iterate, Stage, project, run_rows
 from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.problem import SMOOTHNESS, Problem
+from fsauc_dist.linear.shrinkage import Judging
 from fsauc_dist.training.archive import stored_as
 
 CONFIDENCE = math.log(12 / 0.1)  # ℓ = ln(12/δ)
-UNSEEN_SCORES = np.linspace(-8, 8, 4097)  # The bins of `StreamState.unseen`
 
 
 def stage_count(n: int) -> int:
@@ -124,7 +125,7 @@ class StreamState:
     rows: int  # seen in this stage
     positives: int
     iterate: Iterate
-    unseen: Array  # By class, a histogram of the last stage's rows, scored by the stage before
+    unseen: list[Any]  # `Unseen` rows of the last stage, scored by the stage before
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class StageResult:
     rows: int
     positives: int
     v: Array  # The mean of the iterates (w, a, b), in preconditioned coordinates
-    unseen: Array
+    unseen: list[Any]
 
     def merge(self, other: "StageResult") -> "StageResult":
         rows, positives = self.rows + other.rows, self.positives + other.positives
@@ -151,7 +152,7 @@ class Solver:
     quotas: list[int]  # The rows after which a stream ends each stage. The driver ends any other.
     constants: Constants
     q: Array | None  # μ₊ − μ₋, preconditioned, if every row has been measured
-    scores_unseen: bool = False
+    judging: Judging | None = None
 
     @classmethod
     def build(
@@ -164,10 +165,11 @@ class Solver:
         step_size: float | str = "auto",
         passes: int = 1,
         streams: int = 1,
+        stages: int | None = None,
     ) -> "Solver":
         """The schedule and the kernel's constants. `ridge` is λ, in standardised units."""
         p, d, terms, n = problem.p, problem.dense_terms, len(problem.unit), problem.rows * passes
-        m = stage_count(n)
+        m = stages or stage_count(n)
         n0 = max(n // (m * streams), 1)
         # By default too large to bind: an L1 norm grows as the root of the number of terms.
         R = float(radius or 1000 * max(1.0, np.sqrt(terms / 256)))
@@ -185,13 +187,13 @@ class Solver:
             steps = default_steps(m, n0, p, float(first), fall, sparse=terms > d)
         elif step_size != "paper":
             steps = halving(float(step_size), m)
-        stages = stage_schedule(m, n0, p, R, kappa, steps)
+        schedule = stage_schedule(m, n0, p, R, kappa, steps)
         if step_size != "paper":
             widest = coordinates.widest + (means[:, :d] ** 2).sum() / 2
-            stages = [batched(s, p, squared_norm, widest, TILE) for s in stages]
+            schedule = [batched(s, p, squared_norm, widest, TILE) for s in schedule]
         if step_size == "auto":
-            stages = [
-                settled(s, k, n0, p, directions > 0 and terms == d) for k, s in enumerate(stages)
+            schedule = [
+                settled(s, k, n0, p, directions > 0 and terms == d) for k, s in enumerate(schedule)
             ]
 
         strength, links, height = 2 * p * (1 - p), problem.links, coordinates.scale * problem.unit
@@ -211,7 +213,7 @@ class Solver:
             period=int(period) if terms > d else 0,
         )
         quotas = [n0 if streams == 1 and k < m - 1 else 2**62 for k in range(m)]
-        return cls(stages, quotas, constants, means[1] - means[0])
+        return cls(schedule, quotas, constants, means[1] - means[0])
 
     def start(self, stage: int = 0, v: Array | None = None) -> StreamState:
         """The state that begins a stage at v = (w, a, b), with α = wᵀ(μ₋ − μ₊), or else b − a."""
@@ -219,8 +221,7 @@ class Solver:
         alpha = v[-1] - v[-2] if self.q is None else -v[:-2] @ self.q
         point = np.zeros((len(v), 2))
         point[:, 0] = v
-        unseen = np.zeros((2, len(UNSEEN_SCORES) * self.scores_unseen))
-        return StreamState(stage, 0, 0, Iterate(point, v, np.array([alpha, alpha, 0.0])), unseen)
+        return StreamState(stage, 0, 0, Iterate(point, v, np.array([alpha, alpha, 0.0])), [])
 
     def advance(
         self, state: StreamState, blocks: Iterable[tuple[Block, int, int]]
@@ -228,13 +229,14 @@ class Solver:
         """Step through each block's rows from one to another. A retry finds the state unchanged."""
         point, anchor, scalars = state.iterate
         iterate, ended = Iterate(point.copy(), anchor, scalars.copy()), []
-        state = replace(state, iterate=iterate, unseen=state.unseen.copy())
+        state = replace(state, iterate=iterate, unseen=[*state.unseen])
         for block, start, last in blocks:
             while start < last:
                 quota = self.quotas[state.stage]
                 stop = min(last, start + quota - state.rows)
-                if self.scores_unseen and 0 < state.stage == len(self.stages) - 1:
-                    self._count_unseen(state, block, start, stop)
+                if self.judging and 0 < state.stage == len(self.stages) - 1:
+                    rows = state.iterate.anchor, block, np.arange(start, stop), state.rows
+                    state.unseen.append(self.judging.rows(*rows))
                 self._step(state, self.stages[state.stage], block, start, stop)
                 positives = state.positives + int(np.count_nonzero(block.positive[start:stop]))
                 state = replace(state, rows=state.rows + stop - start, positives=positives)
@@ -257,8 +259,8 @@ class Solver:
             v = project(v, v, np.inf, fixed.R, fixed.R * fixed.kappa)
         return replace(self.start(result.stage + 1, v), unseen=result.unseen)
 
-    def _step(self, state: StreamState, stage: Stage, block: Block, start: int, stop: int) -> Array:
-        """Changes the state's arrays in place, and gives each row's score before its step."""
+    def _step(self, state: StreamState, stage: Stage, block: Block, start: int, stop: int) -> None:
+        """Changes the state's arrays in place."""
         fixed, (point, anchor, _), before = self.constants, state.iterate, state.rows - start
         d = block.dense.shape[1]
         scores, room = np.empty(stop), np.empty((7, d + TILE))
@@ -271,10 +273,3 @@ class Solver:
                 v = project(point[:, 0].copy(), anchor, stage.ball, fixed.R, fixed.R * fixed.kappa)
                 point[:, 1] += age * (v - point[:, 0])
                 point[:, 0] = v
-        return scores
-
-    def _count_unseen(self, state: StreamState, block: Block, start: int, stop: int) -> None:
-        anchor, standing = state.iterate.anchor, self.stages[state.stage]._replace(step=0.0)
-        scores = self._step(self.start(state.stage, anchor), standing, block, start, stop)
-        bins = np.searchsorted(UNSEEN_SCORES[:-1], scores[start:] - anchor[-1])
-        np.add.at(state.unseen, (block.positive[start:stop] * 1, bins), block.weight[start:stop])

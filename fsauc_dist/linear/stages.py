@@ -14,6 +14,7 @@ from fsauc_dist.linear import windows
 from fsauc_dist.linear.fitting import Fitting
 from fsauc_dist.linear.precondition import Coordinates
 from fsauc_dist.linear.settings import may_overfit
+from fsauc_dist.linear.shrinkage import JUDGING_ROWS, Judging
 from fsauc_dist.linear.solver import Solver, StageResult, streams_gain
 from fsauc_dist.training.plan import Round, Span, deal, make_plan
 from fsauc_dist.training.windows import WindowReader
@@ -49,14 +50,16 @@ def run_stages(fit: Fitting) -> None:
             following = solver.following(_with_gain(fit, stepping, result))
             row: dict[str, float] = {"rows": result.rows, "positives": result.positives}
             row |= {"step_size": (stage := solver.stages[result.stage]).step, "radius": stage.ball}
-            w = stepping.coordinates.coefficients(following.iterate.anchor[:-2])
+            _, v, (alpha, *_) = following.iterate
+            w, centre = stepping.coordinates.coefficients(v[:-2]), stepping.coordinates.centre
             if result.rows:  # The plan's counts may have been estimates.
+                state.saddles.append([stage.dual_ball, *v[-2:] + centre @ w[: len(centre)], alpha])
                 fit.record(w, row, (now - clock) / len(ended), held)
         assert following is not None
         state.streams, state.unseen = [advance.state or following], following.unseen
         state.rounds, state.solved = done, done == len(tasks.spans)
         clock = now if ended else clock
-        fit.save(settings.stages, state.solved)
+        fit.save(state.solved)
 
 
 def _with_gain(fit: Fitting, stepping: windows.Stepping, result: StageResult) -> StageResult:
@@ -86,9 +89,13 @@ def stepping_of(fit: Fitting) -> windows.Stepping:
         step_size=fit.run.options.step_size,
         passes=chosen.passes,
         streams=chosen.streams,
+        stages=chosen.stages,
     )
-    q = solver.q if fit.pilot.measured else None
-    solver = replace(solver, q=q, scores_unseen=chosen.passes == 1 and may_overfit(problem))
+    solver = replace(solver, q=solver.q if fit.pilot.measured else None)
+    if chosen.passes == 1 and (may_overfit(problem) or len(problem.live)):
+        rates = np.minimum(JUDGING_ROWS * chosen.stages / fit.pilot.census.counts.sum(axis=0), 1)
+        judging = Judging(fit.part_of_terms(), problem.numbers, rates, coordinates)
+        solver = replace(solver, judging=judging)
     mean_weights = problem.weights / np.array([problem.negative.rows, problem.positive.rows])
     return windows.Stepping(solver, coordinates, mean_weights, chosen.run)
 

@@ -197,7 +197,8 @@ class Statistics:
     def validation(self) -> list[Chunk]:
         if not all(self.held_out):
             raise TooFewRows("The validation rows do not have both classes. Hold out more rows.")
-        return [chunk for rows in self.held_out for chunk in rows.finish().chunks]
+        samples = [rows.finish() for rows in self.held_out]  # Each stands for all of its class.
+        return [replace(c, weight=c.weight / own.rate) for own in samples for c in own.chunks]
 
 
 def _combine(a: dict[Any, Any], b: dict[Any, Any], merge: Callable[[Any, Any], Any]) -> Any:

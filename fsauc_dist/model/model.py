@@ -25,6 +25,8 @@ from fsauc_dist.model.served import Served
 from fsauc_dist.model.summary import Facts, as_html, as_text, model_facts
 from fsauc_dist.terms.encoding import Encoding
 
+TRIAL_MODEL = "model.json"  # in a checkpoint of Tune's
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Served):
@@ -201,11 +203,14 @@ class Model(Served):
         return as_html(self._facts(), "fsauc_dist model") + effects
 
     def _facts(self) -> Facts:
-        return model_facts(self.encoding, self.labels, self.training)
+        return model_facts(self.encoding, self.labels, self.training, self.distributions)
 
 
-def load(path: storage.Location, *, storage_options: storage.StorageOptions = None) -> Model:
-    """Open a model that `Model.save` wrote, in this or any earlier release."""
+def load(path: Any, *, storage_options: storage.StorageOptions = None) -> Model:
+    """Open a model that `Model.save` wrote in any release, or a Tune trial's checkpoint."""
+    if hasattr(path, "as_directory"):
+        with path.as_directory() as folder:
+            return load(storage.join(folder, TRIAL_MODEL))
     content = storage.read_bytes(path, storage_options)
     return Model(*model_file.loads(content, storage.redact(path)))
 

@@ -1,9 +1,13 @@
 """What a model remembers of its training."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
+
 from fsauc_dist.core.jit import Array
+from fsauc_dist.packing import unpack
 
 
 @dataclass(frozen=True)
@@ -11,6 +15,24 @@ class Effect:
     column: str  # The table's name
     spread: float  # The standard deviation of its part of the score, in log-odds
     range: list[float] | None  # Of a plain number: about its 1st and 99th percentiles
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StageRecord:
+    """One of FSAUC's stages. The step and the radii are in the coordinates of its steps."""
+
+    rows: int
+    step: float  # η
+    radius: float  # r, about the stage's start
+    dual_radius: float = math.inf  # D, for α
+    a: float  # The stage's estimate of the positives' mean score, under its weights,
+    b: float  # and of the negatives'
+    alpha: float  # from which the next stage starts
+    gap: float = math.nan  # L(w) − L(w*), if there are second moments
+    w: pd.Series  # The dense terms' weights, in the user's units, before calibration
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +55,17 @@ class Training:
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
     # An entry for each fit, update, edit and calibration, the oldest first
     lineage: list[dict[str, Any]] = field(default_factory=list)
+    stage_terms: list[str] = field(default_factory=list)  # These two are `stages`, as stored.
+    stage_rows: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def stages(self) -> list[StageRecord]:
+        """A record for each stage of a linear fit."""
+        terms = pd.Index(self.stage_terms, name="term")
+        return [
+            StageRecord(**row | {"w": pd.Series(unpack(row["w"], "<f8", len(terms)), terms)})
+            for row in self.stage_rows
+        ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,13 +3,15 @@
 import math
 from collections import Counter, defaultdict
 from html import escape
+from typing import Any
 
 from fsauc_dist.data.labels import Labels
-from fsauc_dist.errors import printable
+from fsauc_dist.errors import listing, printable
 from fsauc_dist.model.lineage import in_words
 from fsauc_dist.model.parts import named_spans
 from fsauc_dist.model.record import Training
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.number import Number
 
 Facts = list[tuple[str, str]]
 
@@ -29,7 +31,9 @@ def as_html(facts: Facts, caption: str) -> str:
     return f"<table><caption {cell}>{escape(caption)}</caption>{''.join(rows)}</table>"
 
 
-def model_facts(encoding: Encoding, labels: Labels, training: Training) -> Facts:
+def model_facts(
+    encoding: Encoding, labels: Labels, training: Training, distributions: Any
+) -> Facts:
     share = training.positives / training.rows
     facts = [
         (
@@ -60,7 +64,21 @@ def model_facts(encoding: Encoding, labels: Labels, training: Training) -> Facts
         facts.append(("Lineage", f"and {earlier:,} before these, in model.lineage"))
     if training.options.get("terms", "linear") == "linear":
         facts.append(("Try next", 'terms="tables" (--terms tables), which often ranks better'))
+        if distributions and (skewed := _skewed(encoding, training, distributions["columns"])):
+            facts.append(("Try next", f"knots=16 (--knots 16), for the skew in {listing(skewed)}"))
     return facts
+
+
+def _skewed(encoding: Encoding, training: Training, columns: dict[str, Any]) -> list[str]:
+    """The straight lines over many values, whose range is mostly on one side of their mean."""
+    ranges = {effect.column: effect.range for effect in training.effects}
+    return [
+        axis.name
+        for axis in encoding.axes
+        if isinstance(axis, Number) and (ends := ranges.get(axis.name))
+        if len(columns[axis.column]["bins"][axis.name]["edges"]) > 3
+        and abs(ends[0] + ends[1] - 2 * axis.fill) > (ends[1] - ends[0]) / 2
+    ]
 
 
 def _left_out(training: Training) -> Facts:

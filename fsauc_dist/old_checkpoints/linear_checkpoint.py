@@ -45,8 +45,7 @@ def read(statistics: bytes, journal: bytes, run: Run) -> dict[str, Any]:
     state = State(history=saved.history, w=w, stage_weights=getattr(saved, "stage_weights", []))
     passes = min(20, math.ceil(1e6 / rows.sum())) if options.passes == "auto" else options.passes
     if options.solver == "exact" or sum(s["rows"] for s in saved.history) >= passes * rows.sum():
-        unseen = next((getattr(s, "unseen", None) for s in getattr(saved, "streams", [])), None)
-        state = replace(state, solved=True, unseen=unseen, evaluations=saved.evaluations)
+        state = replace(state, solved=True, evaluations=saved.evaluations)
     else:
         _start_next_stage(Fitting(run, survey.holding, pilot, state), w[pilot.problem.terms])
     return {"statistics": pilot, "journal": state}

@@ -113,7 +113,7 @@ def write_report(
         drift=data_sets.drift_grid(sets),
         tables=panels(model, card),
         convergence=plots.convergence(model.history),
-        facts=model_facts(model.encoding, model.labels, model.training),
+        facts=model_facts(model.encoding, model.labels, model.training, model.distributions),
     )
     storage.write_bytes(out, page.encode(), storage_options)
 

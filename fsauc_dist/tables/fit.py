@@ -25,7 +25,7 @@ from fsauc_dist.tables.grow import Grower
 from fsauc_dist.tables.model import finished_model
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.shard import Shard
-from fsauc_dist.tables.stages import Stages, Streamed, stage_bounds
+from fsauc_dist.tables.stages import Stages, Streamed
 from fsauc_dist.tables.steps import Stepper
 from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.tables.straight import Straight
@@ -303,8 +303,7 @@ class Trainer:
     def _save(self) -> None:
         record: dict[str, Any] = {"state": vars(self.at), "draft": self.draft.record()}
         record["streamed"] = self.streamed and self.streamed.record()
-        stages = len(stage_bounds(len(self.stages.windows))) if self.stages else 0
-        self.run.journal.update(record, self.at.history, self.rounds + self.searches + stages)
+        self.run.journal.update(record)
 
     def _restore(self, saved: dict[str, Any]) -> None:
         state = saved["state"]

@@ -52,18 +52,15 @@ class Reading:
             raise FsaucError(
                 "A class has too few rows or groups for training. Split the data less."
             )
-        width = len(columns) + 256 * len(selection.vectors)
-        limit = run.options.shard_rows
-        if limit == "auto":
-            bounds = params.LEAST_SHARD_ROWS, params.MOST_SHARD_ROWS
-            limit = np.clip(params.SHARD_VALUES // width, *bounds)
+        width = selection.width
+        limit = shard_rows(run.options, width)
         shown = np.clip(_SHOWN_VALUES // width, 2 * _REFERENCE_ROWS, 100_000)
         sampling = Sampling(
             replace(dataset.reader, labels=census.labels, batch_rows=batch_rows(width / 4)),
             columns,
             [name for name, kind in selection.categories.items() if kind != "tokens"],
             most_levels(run.options) if run.options.hash_bits == "auto" else params.MOST_LEVELS,
-            _rates(counts, int(limit)),
+            _rates(counts, limit),
             _rates(counts, shown),
             _rates(counts * holdout / (1 - holdout) + 1, 2 * _VALIDATION_ROWS),
             np.cumsum([0, *census.counts.sum(axis=1)]),
@@ -83,7 +80,7 @@ class Reading:
             survey, sample=survey.sample.finish(), validation=survey.validation.finish()
         )
         run.progress.phase("coding")
-        reading = cls(run, census, sampling, survey, int(limit), pieces, {})
+        reading = cls(run, census, sampling, survey, limit, pieces, {})
         storable = {name: reading.storable_levels(name, c) for name, c in survey.levels.items()}
         return replace(reading, levels=within_total(storable, params.MOST_LEVELS))
 
@@ -200,6 +197,11 @@ def _read(run: Run, partitions: list[Any], sampling: Sampling) -> tuple[list[Han
         run.progress.advance(sampling.firsts[groups[k].stop] - sampling.firsts[groups[k].start])
 
     return pieces, engine.merged(surveys(), len(groups), advance, merge=Survey.merge)
+
+
+def shard_rows(options: Options, width: int) -> int:
+    auto = np.clip(params.SHARD_VALUES // width, params.LEAST_SHARD_ROWS, params.MOST_SHARD_ROWS)
+    return int(auto if options.shard_rows == "auto" else options.shard_rows)
 
 
 def most_levels(options: Options) -> int:

@@ -109,10 +109,12 @@ def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
     levels = count_levels(chunk, sampling.categories, reader, sampling.most_levels)
     ordered = (n for n in levels if getattr(batch.table[n].type, "ordered", False))
     priority, cls = sampling.priority(chunk), chunk.positive.view(np.uint8)
-    weight, empty = chunk.weight * training, Survey()
+    weight, empty, rate = chunk.weight * training, Survey(), sampling.validated[cls]
     survey = Survey(
         empty.sample.add(chunk, priority / sampling.shown[cls], training),
-        empty.validation.add(chunk, priority / sampling.validated[cls], ~training),
+        empty.validation.add(
+            replace(chunk, weight=chunk.weight / rate), priority / rate, ~training
+        ),
         levels,
         {n: batch.text(n, batch.table[n].dictionary).to_pylist() for n in ordered if levels[n]},
         np.array([np.bincount(cls, weight, 2), np.bincount(cls, weight**2, 2)]),

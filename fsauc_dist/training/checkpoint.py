@@ -16,7 +16,7 @@ from fsauc_dist.model.model import Model
 from fsauc_dist.options import MODEL_DEFAULTS
 from fsauc_dist.training import archive
 from fsauc_dist.training.archive import VERSION
-from fsauc_dist.training.run import History, Journal, Run
+from fsauc_dist.training.run import Journal, Run
 
 FORMAT = "fsauc_dist.checkpoint"
 _WRITE_SHARE = 0.05  # of the running time, at most
@@ -151,7 +151,7 @@ class Checkpoint(Journal):
         self._records.pop(name, None)
         self._store.save(name, record)
 
-    def update(self, record: Any, history: History, planned: int, last: bool = False) -> None:
+    def update(self, record: Any, last: bool = False) -> None:
         start = time.monotonic()
         if last or start >= self._next_write:
             self.save("journal", record)

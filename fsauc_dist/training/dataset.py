@@ -82,19 +82,8 @@ class Dataset:
         init: Model | None = None,
     ) -> "Dataset":
         holdout = HOLDOUT.checked("validation", validation) if isinstance(validation, Real) else 0.0
-        source, selection, label = _select(data, options, session, init)
-        reader = Reader(
-            [*selection.columns, *filter(None, [options.offset])],
-            label,
-            options.weight,
-            options.group,
-            holdout,
-            options.seed,
-            labels=replace(init.labels, column=label) if init else None,
-            time=options.time,
-            digested=_digested(init, source) if init else (),
-        )
-        dataset = cls(Partitioned.of(source, reader.columns), selection, reader, None, init)
+        dataset, source = cls.untimed(data, holdout, options, session, init)
+        reader, selection, label = dataset.reader, dataset.selection, dataset.reader.label
         if options.time is not None:
             dataset = dataset.timed(session.engine, source.schema.field(options.time).type)
         if validation is None or holdout:
@@ -109,6 +98,25 @@ class Dataset:
         # A sweep refits on these rows too, so the columns that only training needs are kept.
         names = [*reader.features, label, *(n for n in reader.columns if n in held.schema.names)]
         return replace(dataset, validation=Partitioned.of(held, list(dict.fromkeys(names))))
+
+    @classmethod
+    def untimed(
+        cls, data: Any, holdout: float, options: Options, session: Session, init: Model | None
+    ) -> tuple["Dataset", Source]:
+        """The training data alone, of which no column is read in full."""
+        source, selection, label = _select(data, options, session, init)
+        reader = Reader(
+            [*selection.columns, *filter(None, [options.offset])],
+            label,
+            options.weight,
+            options.group,
+            holdout,
+            options.seed,
+            labels=replace(init.labels, column=label) if init else None,
+            time=options.time,
+            digested=_digested(init, source) if init else (),
+        )
+        return cls(Partitioned.of(source, reader.columns), selection, reader, None, init), source
 
     @property
     def validation_reader(self) -> Reader:

@@ -125,21 +125,27 @@ def finished(run: Run, trained: Trained) -> Model:
     new_rows = model.training.rows - old_rows
     held_out, entries = _held_out(run, trained, new_rows), _lineage(run, trained, new_rows)
     training = replace(model.training, warnings=run.said, held_out=held_out, lineage=entries)
-    if chunks := trained.validation:
-        size, max_fpr = model.encoding.batch_rows, run.options.max_fpr
-        batches = (c[k : k + size].batch for c in chunks for k in range(0, len(c), size))
-        scores = np.concatenate([model.scorer.scores(model.encoding.encode(b)) for b in batches])
-        roc = roc_in_memory(
-            scores, column(chunks, "positive"), column(chunks, "weight"), max_fpr or 1
-        )
-        partial = max_fpr and roc.partial_auc
-        training = replace(training, validation_auc=roc.auc, validation_partial_auc=partial)
+    if trained.validation:
+        found = validated(trained, run.options.max_fpr or 1)
+        partial = run.options.max_fpr and found["partial_auc"]
+        training = replace(training, validation_auc=found["auc"], validation_partial_auc=partial)
     model = replace(model, training=training)
     old = init.distributions if init and old_rows else None
     model = described(model, trained.reference, old, old_rows / training.rows)
     encoding = model.encoding.typed(run.dataset.selection.kinds)
     training = replace(model.training, seconds=run.progress.seconds)
     return replace(model, encoding=encoding, training=training)
+
+
+def validated(trained: Trained, max_fpr: float) -> dict[str, Any]:
+    """The model's metrics on its sample of the held-out rows."""
+    model, chunks, size = trained.model, trained.validation, trained.model.encoding.batch_rows
+    batches = (c[k : k + size].batch for c in chunks for k in range(0, len(c), size))
+    scores = np.concatenate([model.scorer.scores(model.encoding.encode(b)) for b in batches])
+    positive, weight = column(chunks, "positive"), column(chunks, "weight")
+    roc, losses = roc_in_memory(scores, positive, weight, max_fpr), np.logaddexp(0, scores)
+    loss = float(np.average(losses - positive * scores, weights=weight))
+    return {"auc": roc.auc, "partial_auc": roc.partial_auc, "log_loss": loss}
 
 
 def _lineage(run: Run, trained: Trained, rows: int) -> list[lineage.Entry]:

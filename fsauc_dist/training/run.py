@@ -26,11 +26,8 @@ class Journal:
     def save(self, name: str, record: Any) -> None:
         pass
 
-    def update(self, record: Any, history: History, planned: int, last: bool = False) -> None:
-        """Training could resume from here. The history will have at most `planned` rows.
-
-        The record may be passed over to save time, unless it is the `last` of a phase.
-        """
+    def update(self, record: Any, last: bool = False) -> None:
+        """Training could resume from here. Unless it is a phase's `last`, it may be passed over."""
 
 
 @dataclass(frozen=True)

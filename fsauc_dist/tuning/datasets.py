@@ -28,15 +28,19 @@ NAMING_COLUMNS = "crosses", "features", "exclude", "categorical", "monotone", "b
 class Sizes:
     rare_rows: float = 1.0  # The rarer class's training rows, as so many of equal weight
     levels: float = math.inf  # No column has more.
+    rows: float = 1.0
 
     @classmethod
-    def of(cls, datasets: list[Dataset], engine: Engine) -> "Sizes":
-        counts = [_count(dataset, engine) for dataset in datasets]
+    def of(cls, datasets: list[Dataset], engine: Engine, with_levels: bool = True) -> "Sizes":
+        counts = [
+            _count(one, engine, with_levels) for one in datasets[: None if with_levels else 1]
+        ]
         weights, squares = counts[0].weights, counts[0].squares
-        rare = min((weights[key] ** 2 / squares[key] for key in +squares), default=1.0)
+        rows = [weights[key] ** 2 / squares[key] for key in +squares]
         levels = max((len(met) for count in counts for met in count.levels.values()), default=0)
         lists = any("tokens" in dataset.selection.categories.values() for dataset in datasets)
-        return cls(rare, math.inf if lists or levels >= _MOST_LEVELS else levels)
+        unknown = lists or levels >= _MOST_LEVELS or not with_levels
+        return cls(min(rows, default=1.0), math.inf if unknown else levels, sum(rows))
 
 
 @dataclass
@@ -67,9 +71,9 @@ class _SizeCounts:
         return _SizeCounts(self.reader, *sums, self.levels | other.levels | both)
 
 
-def _count(dataset: Dataset, engine: Engine) -> _SizeCounts:
+def _count(dataset: Dataset, engine: Engine, with_levels: bool) -> _SizeCounts:
     names = [name for name, kind in dataset.selection.categories.items() if kind != "tokens"]
-    reader = replace(dataset.reader, features=names)
+    reader = replace(dataset.reader, features=names * with_levels)
     return Scan(engine, enumerate(dataset.training.partitions)).total(
         reader, partial(_SizeCounts, reader)
     )

@@ -13,6 +13,7 @@ from ray.tune.search.sample import Domain, Function
 from ray.tune.search.variant_generator import generate_variants
 
 from fsauc_dist.tuning.space import FitKey, Point, Space, is_grid
+from fsauc_dist.tuning.trial import METRICS
 
 _DRAWS = 100  # for each point that is wanted, after which the space is taken to have no more
 
@@ -54,7 +55,7 @@ def default_searcher(space: Space, seed: int, metric: str) -> Any:
         return None
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=6)
-    return OptunaSearch(metric=metric, mode="max", sampler=sampler)
+    return OptunaSearch(metric=metric, mode=METRICS[metric], sampler=sampler)
 
 
 class Proposals(Searcher):
@@ -74,7 +75,7 @@ class Proposals(Searcher):
         if self._adviser and result:
             varying = {n: point[n] for n, axis in self._space.items() if isinstance(axis, Domain)}
             # Some searchers cannot be told of a point, and none of one outside its space.
-            with suppress(NotImplementedError, ValueError):
+            with suppress(NotImplementedError, ValueError, KeyError):
                 self._adviser.add_evaluated_point(varying, result[self._adviser.metric])
 
     def _is_new(self, point: Point) -> bool:

@@ -15,11 +15,12 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import SearchAlgorithm
 
-from fsauc_dist.errors import FsaucError, warn
+from fsauc_dist.errors import FsaucError, listing, warn
 from fsauc_dist.training.progress import Progress
 from fsauc_dist.tuning import proposals
+from fsauc_dist.tuning.shares import SHARES
 from fsauc_dist.tuning.space import FitKey, Point, Space
-from fsauc_dist.tuning.trial import REPORTS, Entry, Ledger
+from fsauc_dist.tuning.trial import METRICS, REPORTS, Entry, Job, Ledger, sweep_trial
 
 _RETRIES = 3
 _PATIENCE = 60  # seconds with no trial running, after which a sweep says what it waits for
@@ -28,7 +29,15 @@ _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints to stdout even when told to be silent.
 }
-_REPORTED = "auc", "partial_auc", "progress", "time_total_s", "left_out", "error"
+_REPORTED = *METRICS, "progress", "share", "time_total_s", "left_out", "error"
+_ENOUGH_ROWS = 1_500_000  # A share with so many can choose the winner, which is then refitted.
+_CLOCKS = "progress", "training_iteration", "time_total_s", "share"
+_REFUSED = {
+    "PopulationBasedTraining": "changes a trial's options as it trains, which a fit cannot follow",
+    "PopulationBasedTrainingReplay": "changes a trial's options, which a fit cannot follow",
+    "ResourceChangingScheduler": "changes a trial's CPUs, which cpus_per_trial fixes",
+    "Repeater": "repeats trials, which would give the same model each time",
+}
 _LOST = f"It lost its worker or its data {_RETRIES + 1} times. Check the memory and the storage."
 
 
@@ -42,10 +51,9 @@ class Search:
     metric: str
     searcher: Any
     scheduler: Any
+    settings: dict[str, Any]  # Tune's callbacks, time_budget_s and max_concurrent_trials
 
-    def run(
-        self, trainable: Any, ledger: Ledger, earlier: list[Entry], bar: Progress
-    ) -> list[Entry]:
+    def run(self, job: Job, ledger: Ledger, earlier: list[Entry], bar: Progress) -> list[Entry]:
         """Every trial's entry.
 
         Of the `earlier` trials, those that had not ended go first. So do those that failed, since
@@ -53,13 +61,15 @@ class Search:
         """
         ended = [entry for entry in earlier if entry["status"] in ("finished", "stopped")]
         cut_off = [entry["point"] for entry in earlier if entry not in ended]
-        scheduler = self.scheduler or ASHAScheduler(
-            time_attr="progress", grace_period=3, reduction_factor=2, max_t=REPORTS + 1
-        )
+        large = self.key.sizes.rows * SHARES[-2] >= _ENOUGH_ROWS and job.shares[0] < job.shares[-2]
+        last = SHARES.index(SHARES[-2]) + 1 if large else REPORTS + 1
+        scheduler = self.scheduler or ASHAScheduler("progress", max_t=last, reduction_factor=4)
+        goal = {"metric": self.metric, "mode": METRICS[self.metric]}
         # Tune refuses a goal if the scheduler has one already.
-        goal = {} if getattr(scheduler, "metric", None) else {"metric": self.metric, "mode": "max"}
+        goal = {} if getattr(scheduler, "metric", None) else goal
         with _tune_settings(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="ray|optuna")
+            trainable = job.trainable(sweep_trial)
             adviser, points, at_once = self._sources(trainable, ledger)
             bar.phase("searching", len(points), "trials", done=len(ended))
             if len(ended) >= len(points):
@@ -75,15 +85,17 @@ class Search:
                 num_samples=len(points) - len(ended),
                 search_alg=searcher,
                 scheduler=scheduler,
-                max_concurrent_trials=at_once,
-                callbacks=[_Recorder(ledger, ended, cut_off, bar)],
+                max_concurrent_trials=self.settings["max_concurrent_trials"] or at_once,
+                time_budget_s=self.settings["time_budget_s"],
+                callbacks=[_Recorder(ledger, ended, cut_off, bar), *self.settings["callbacks"]],
                 max_failures=_RETRIES,
                 reuse_actors=True,
                 raise_on_failed_trial=False,
                 verbose=0,
                 **goal,
             )
-        return [*ended, *map(_entry, analysis.trials)]
+        ledger.save(entries := [*ended, *map(_entry, analysis.trials)])
+        return entries
 
     def _sources(self, trainable: Any, ledger: Ledger) -> tuple[Any, list[Point], int | None]:
         """Any searcher that learns, a point for each trial, and any limit on those at once."""
@@ -95,19 +107,41 @@ class Search:
                 searcher, tune.Experiment("tune", trainable, **plan), self.key
             )
             return None, points, getattr(searcher, "max_concurrent", None) or None
-        if searcher and not searcher.set_search_properties(self.metric, "max", self.space):
+        if searcher and not searcher.set_search_properties(
+            self.metric, METRICS[self.metric], self.space
+        ):
             raise FsaucError("The searcher has a space already. Make a new one, without a space.")
         points = proposals.drawn(self.space, self.first, self.samples, self.seed, self.key)
         return searcher, points, None
 
 
+def checked_metric(metric: str | None, default: str, searcher: Any, scheduler: Any) -> str:
+    """Refuse, by name, what cannot work. A scheduler's or searcher's own metric is the sweep's."""
+    for part in filter(None, (scheduler, searcher)):
+        name, own = type(part).__name__, getattr(part, "metric", None)
+        if why := next(
+            (_REFUSED[c.__name__] for c in type(part).__mro__ if c.__name__ in _REFUSED), ""
+        ):
+            raise FsaucError(f"{name} {why}. Use another, such as ASHAScheduler or OptunaSearch.")
+        metric, mode = metric or own, getattr(part, "mode", None) or getattr(part, "_mode", None)
+        if own not in (None, metric) or mode not in (None, METRICS.get(metric or default, mode)):
+            raise FsaucError(
+                f"{name} has metric={own!r} and mode={mode!r}, which is not the sweep's goal. "
+                "Leave those out, and pass metric= to the sweep."
+            )
+        if (clock := getattr(part, "_time_attr", "progress")) not in _CLOCKS:
+            raise FsaucError(f"{name} counts {clock!r}, but trials report {listing(_CLOCKS)}.")
+    if (metric := metric or default) not in METRICS:
+        raise FsaucError(f"metric must be one of {listing(METRICS)}, not {metric!r}.")
+    return metric
+
+
 def _entry(trial: Any) -> Entry:
     entry = {name: trial.last_result.get(name) for name in _REPORTED}
     entry["error"] = _LOST if trial.status == "ERROR" else entry["error"]
-    status = (
-        "failed" if entry["error"] else "finished" if entry["progress"] == REPORTS else "stopped"
-    )
-    status = status if trial.is_finished() else "running"
+    status = "failed" if entry["error"] else "finished" if entry["share"] == 1 else "stopped"
+    # One that the time budget ended before its first report is yet to run.
+    status = status if trial.is_finished() and (entry["error"] or entry["share"]) else "running"
     return entry | {"point": trial.config, "status": status, "trial": trial.trial_id}
 
 
@@ -136,8 +170,6 @@ class _Recorder(tune.Callback):
             return
         waiting = [{"point": p, "status": "running"} for p in self.cut_off[len(trials) :]]
         self.ledger.save([*self.ended, *map(_entry, trials), *waiting])
-        for trial in new:
-            self.ledger.forget(trial.config)
         self.started, self.finished = len(trials), self.finished | {t.trial_id for t in new}
         self.bar.advance(len(new))
 

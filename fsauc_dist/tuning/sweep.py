@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,7 +29,7 @@ from fsauc_dist.tuning.datasets import Datasets, Sizes, all_rows
 class Sweep:
     best_model: Model  # refitted on all rows
     best_options: dict[str, Any]  # the searched ones, as keywords for `fit`
-    trials: pd.DataFrame  # finished trials first, the best at the top
+    trials: pd.DataFrame  # those that went furthest first, the best at the top
 
     def __repr__(self) -> str:
         table = self.trials.drop(columns=["trial"]).dropna(axis=1, how="all")
@@ -47,10 +48,15 @@ def sweep(
     space: dict[str, Any] | None = None,
     searcher: Any = None,
     scheduler: Any = None,
+    metric: str | None = None,
+    callbacks: Sequence[Any] | None = None,
+    time_budget_s: Any = None,
+    max_concurrent_trials: int | None = None,
     validation: Any = 0.2,
     init: Any = None,
     storage_path: storage.Location | None = None,
     cpus_per_trial: int = 1,
+    workers_per_trial: int = 1,
     engine: Any = "auto",
     progress: bool | None = None,
     storage_options: storage.StorageOptions = None,
@@ -65,36 +71,41 @@ def sweep(
         num_samples: The most trials to run. No fit is run twice.
         space: Tune's search space, by `fit`'s keywords. By default, what suits the `terms`.
         searcher: A Tune searcher. By default, Optuna.
-        scheduler: A Tune scheduler. By default, ASHA on the validation AUC as stages end.
+        scheduler: A Tune scheduler. By default, ASHA on growing shares of the rows.
+        metric: auc, partial_auc or log_loss. By default the AUC or, with `max_fpr`, its part.
+        callbacks: Tune's, such as its loggers.
+        time_budget_s: Trials stop after this time. The final fit follows.
+        max_concurrent_trials: By default, as many as the CPUs allow.
         validation: A fraction to hold out, or data.
         init: A model, or its file, that each trial updates.
         storage_path: A folder from which the same call resumes. On a cluster it must be shared.
-        cpus_per_trial: A trial runs on one machine, with this many threads.
+        cpus_per_trial: The CPUs of each of a trial's workers, on one machine.
+        workers_per_trial: Each trial reads and steps on this many of the cluster's workers.
         engine: For opening the data and the final fit. Trials run on Ray, which is
             started on this machine if it is not running.
         options: Keywords of `fit` that stay fixed.
     """
     require("ray", "A sweep", "ray", "optuna")
-    from ray.tune.schedulers import PopulationBasedTraining
+    from ray.tune import logger
 
     from fsauc_dist.engines.ray import RayEngine, embedded_ray
-    from fsauc_dist.tuning.search import Search
+    from fsauc_dist.tuning.search import Search, checked_metric
     from fsauc_dist.tuning.space import FitKey, check_space, default_space, describe, variants
-    from fsauc_dist.tuning.trial import Job, Ledger, sweep_trial
+    from fsauc_dist.tuning.trial import Ledger
 
     if not isinstance(num_samples, int) or num_samples < 1:
         raise FsaucError(f"num_samples must be a whole number of 1 or more, not {num_samples!r}.")
     check_space(space or {}, options, init is not None)
-    if isinstance(scheduler, PopulationBasedTraining):
-        raise FsaucError(
-            "PopulationBasedTraining changes a trial's options as it trains, which a fit cannot "
-            "follow. Use another scheduler, such as ASHAScheduler."
-        )
+    writers = logger.CSVLoggerCallback, logger.JsonLoggerCallback, logger.TBXLoggerCallback
+    for name in (type(c).__name__ for c in callbacks or () if isinstance(c, writers)):
+        if storage_path is None:
+            raise FsaucError(f"{name} writes into the sweep's folder. Pass a storage_path.")
     if "checkpoint" in options:
         raise FsaucError("A sweep resumes from its storage_path. Pass that instead of checkpoint.")
     engine = engine_for(data, engine)
     data, fixed, init = resolved(data, options | {"label": label}, init, storage_options)
     base, *others = variants(space or {}, fixed)
+    metric = checked_metric(metric, "partial_auc" if base.max_fpr else "auc", searcher, scheduler)
     with ExitStack() as stack:
         stack.enter_context(exit_on_sigterm())
         if not ray_is_running():
@@ -104,9 +115,12 @@ def sweep(
         # A cluster that has no CPUs yet may be about to grow.
         if cpus_per_trial < 1 or 0 < max(machines) < cpus_per_trial:
             raise FsaucError(
-                "A trial runs on one machine, so cpus_per_trial must be from 1 to the largest's "
+                "A worker is on one machine, so cpus_per_trial must be from 1 to the largest's "
                 f"{max(machines):g}."
             )
+        room = sum(cpus // cpus_per_trial for cpus in machines)
+        if workers_per_trial < 1 or 0 < room < workers_per_trial:
+            raise FsaucError(f"workers_per_trial must be from 1 to the cluster's {room:g}.")
         # Tune does not read storage_options, so it is never handed a URL that was meant for them.
         on_disk = scratch is not None and storage.is_local(
             storage.resolve(scratch, storage_options)[0]
@@ -128,21 +142,24 @@ def sweep(
         identity |= datasets.identity(session.engine) if storage_path else {}
         ledger = Ledger(folder, storage_options, identity)
 
-        counted = space is None or "max_levels" in space
-        sizes = Sizes.of(datasets.opened, session.engine) if counted else Sizes()
+        counted = base.uses_tables and not init if space is None else "max_levels" in space
+        sizes = Sizes.of(datasets.opened, session.engine, with_levels=counted)
         first: list[dict[str, Any]] = []
         if space is None:
             space, first = default_space(datasets.of(base), sizes, base, fixed)
         if not space:
             raise FsaucError("There is nothing to search. Pass a space, or fix fewer options.")
-        metric, key = "partial_auc" if base.max_fpr else "auc", FitKey(fixed, sizes)
-        search = Search(space, first, key, num_samples, base.seed, metric, searcher, scheduler)
-        earlier = ledger.open()
-        job = Job(datasets.portable(session), fixed, ledger)
-        entries = search.run(job.trainable(sweep_trial, cpus_per_trial), ledger, earlier, bar)
-        ledger.clear()
+        settings = {"callbacks": callbacks or [], "time_budget_s": time_budget_s}
+        settings |= {"max_concurrent_trials": max_concurrent_trials}
+        choosing = num_samples, base.seed, metric, searcher, scheduler, settings
+        search, earlier = Search(space, first, FitKey(fixed, sizes), *choosing), ledger.open()
+        resources = cpus_per_trial, workers_per_trial
+        job = _job(datasets.portable(session), sizes, fixed, *resources, saves=False)
+        entries = _ranked(search.run(job, ledger, earlier, bar), metric)
+        del job  # Its shares of the rows take memory.
+        if not callbacks:
+            ledger.clear()
 
-        entries = _ranked(entries, metric)
         best = Options.of(**fixed | entries[0]["point"])
         model = fit_dataset(all_rows(datasets.of(best), session.engine), best, session, bar)
         return Sweep(model, entries[0]["point"], pd.DataFrame(map(_row, entries)))
@@ -156,6 +173,7 @@ def trainable(
     init: Any = None,
     space: dict[str, Any] | None = None,
     cpus_per_trial: int = 1,
+    workers_per_trial: int = 1,
     engine: Any = "auto",
     storage_options: storage.StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
@@ -165,15 +183,15 @@ def trainable(
 ) -> Any:
     """A trainable for your own `tune.Tuner`, whose `param_space` uses the keywords of `fit`.
 
-    A trial reports `auc` ten times, with `progress` from 1 to 10: at each ninth of its rounds and
-    stages, and last for its finished model. Pass the `space` here too if it has options that name
-    columns, such as `crosses`.
+    A trial reports `auc`, `partial_auc` and `log_loss` ten times, with `progress` from 1 to 10.
+    Each is of a model of that report's `share` of the rows, which `load(result.checkpoint)` gives.
+    Pass the `space` here too if it has options that name columns, such as `crosses`.
     """
     require("ray", "A trainable", "ray")
     from ray import tune
 
     from fsauc_dist.tuning.space import variants
-    from fsauc_dist.tuning.trial import Job, fsauc_trial
+    from fsauc_dist.tuning.trial import fsauc_trial
 
     engine = engine_for(data, engine)
     data, fixed, init = resolved(data, options | {"label": label}, init, storage_options)
@@ -184,32 +202,55 @@ def trainable(
         atexit.register(files.close)
         session = replace(session, cleanup=files)
         datasets = Datasets.open(data, validation, foreseen, session, init).portable(session)
+        sizes = Sizes.of(datasets.opened, session.engine, with_levels=False)
     # Tune puts the job in any Ray that is running, so one that the session started must be gone.
-    return Job(datasets, fixed).trainable(fsauc_trial, cpus_per_trial)
+    job = _job(datasets, sizes, fixed, cpus_per_trial, workers_per_trial, saves=True)
+    return job.trainable(fsauc_trial)
+
+
+def _job(datasets: Datasets, sizes: Sizes, *rest: Any, saves: bool) -> Any:
+    from fsauc_dist.tuning.shares import shares_for, with_shares
+    from fsauc_dist.tuning.trial import Job
+
+    shares = shares_for(sizes.rows, sizes.rare_rows)
+    each = [with_shares(dataset, shares) for dataset in datasets.opened]
+    by_share = {k: replace(datasets, opened=[own[k] for own in each]) for k in shares}
+    return Job(by_share, shares, *rest, saves=saves)  # type: ignore[misc]
 
 
 def _ranked(entries: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
+    """The trials that went furthest count as finished, wherever the scheduler ended them."""
+    from fsauc_dist.tuning.trial import METRICS
+
+    # An earlier release's trials had no shares, and only the finished ones had a finished model.
+    entries = [{"share": 1.0 * (e["status"] == "finished")} | e for e in entries]
+    entries = [entry for entry in entries if entry["status"] != "running"]
     errors = [entry["error"] for entry in entries if entry["error"]]
     first_error = f" The first error: {errors[0]}" if errors else ""
-    if not any(entry["status"] == "finished" for entry in entries):
-        raise FsaucError(f"No trial finished. Check the space and the scheduler.{first_error}")
+    if not (furthest := max((e["share"] for e in entries if not e["error"]), default=0)):
+        raise FsaucError(f"No trial finished. Check the space and any time_budget_s.{first_error}")
     if errors:
         warn(f"{len(errors)} of {len(entries)} trials failed.{first_error}")
-    ranks = pd.DataFrame(entries).assign(
-        status=lambda table: table["status"].map(["failed", "stopped", "finished"].index)
-    )
-    order = ranks.sort_values(["status", metric], ascending=False, kind="stable").index
-    return [entries[k] for k in order]
+    entries = [
+        e | {"status": "finished"} if e["share"] == furthest and not e["error"] else e
+        for e in entries
+    ]
+    ranks = pd.DataFrame(entries).reindex(columns=["error", "share", metric])
+    ascending = [True, False, METRICS[metric] == "min"]
+    ranks = ranks.assign(error=ranks["error"].notna())
+    return [
+        entries[k] for k in ranks.sort_values([*ranks], ascending=ascending, kind="stable").index
+    ]
 
 
 def _row(entry: dict[str, Any]) -> dict[str, Any]:
-    from fsauc_dist.tuning.trial import REPORTS
+    from fsauc_dist.tuning.trial import METRICS, REPORTS
 
-    failed = entry["status"] == "failed"
+    auc, *others = (None if entry["error"] else entry.get(name) for name in METRICS)
     return entry["point"] | {
         "status": entry["status"],
-        "validation_auc": None if failed else entry["auc"],
-        "partial_auc": None if failed else entry["partial_auc"],
+        **dict(zip(("validation_auc", *[*METRICS][1:]), (auc, *others), strict=True)),
+        "share": entry["share"],
         "progress": (entry["progress"] or 0) / REPORTS,
         "seconds": entry["time_total_s"],
         **{name: entry[name] for name in ("left_out", "error", "trial")},

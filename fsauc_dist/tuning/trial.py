@@ -1,14 +1,14 @@
-"""One trial, which is an ordinary fit that reports to Ray Tune, and the ledger of a sweep's trials.
+"""One trial, which fits growing shares of the rows, and the ledger of a sweep's trials.
 
 Tune's own state is not used to resume: it is copied in place, so that a kill can cut it short.
 """
 
-import hashlib
 import json
 import math
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +17,22 @@ from ray import tune
 from fsauc_dist import storage
 from fsauc_dist.engines.base import one_blas_thread
 from fsauc_dist.engines.local import local_engine
-from fsauc_dist.errors import PassingError
+from fsauc_dist.engines.ray import RayEngine
+from fsauc_dist.errors import FsaucError, PassingError
+from fsauc_dist.model.model import TRIAL_MODEL
 from fsauc_dist.options import Options
-from fsauc_dist.train import train
+from fsauc_dist.train import trained_by
 from fsauc_dist.training.checkpoint import Store
-from fsauc_dist.training.run import History, Journal, Run
+from fsauc_dist.training.finish import finished, validated
+from fsauc_dist.training.run import Run
 from fsauc_dist.tuning.datasets import Datasets
+from fsauc_dist.tuning.shares import SHARES
 from fsauc_dist.tuning.space import Point, check_axes
 
 Entry = dict[str, Any]  # A trial's point, its status, and what it last reported
 _RECORD = "ledger"
-# Trials differ in their rounds and stages, so each reports once for every ninth of those planned,
-# and a tenth time for its finished model. A scheduler then compares equal shares of work.
-REPORTS = 10
+REPORTS = len(SHARES)
+METRICS = {"auc": "max", "partial_auc": "max", "log_loss": "min"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Ledger:
 
     @property
     def work(self) -> str:
-        """Tune's files, and the journals of unfinished trials, which hold training rows."""
+        """Tune's files."""
         return storage.join(self.folder, "fsauc-trials")
 
     def open(self) -> list[Entry]:
@@ -55,16 +58,6 @@ class Ledger:
     def save(self, entries: list[Entry]) -> None:
         Store(self.folder, self.options, self.identity).save(_RECORD, entries)
 
-    def _journal_folder(self, point: Point) -> str:
-        text = json.dumps(point, sort_keys=True, default=str)
-        return storage.join(self.work, hashlib.sha256(text.encode()).hexdigest()[:16])
-
-    def journal(self, point: Point) -> Store:
-        return Store(self._journal_folder(point), self.options, self.identity)
-
-    def forget(self, point: Point) -> None:
-        storage.remove_folder(*storage.resolve(self._journal_folder(point), self.options))
-
     def clear(self) -> None:
         storage.remove_folder(*storage.resolve(self.work, self.options))
 
@@ -73,25 +66,54 @@ class Ledger:
 class Job:
     """What all trials have in common."""
 
-    datasets: Datasets
+    datasets: dict[float, Datasets]  # by share
+    shares: list[float]  # by report
     fixed: dict[str, Any]
-    ledger: Ledger | None = None  # Without one, a trial writes no rows.
+    cpus: int  # on each of a trial's workers
+    workers: int
+    saves: bool  # Whether a checkpoint holds the model
 
-    def trainable(self, trial: Callable[[Point, "Job"], None], cpus: int) -> Any:
-        return tune.with_resources(tune.with_parameters(trial, job=self), {"cpu": cpus})
+    def trainable(self, trial: Callable[[Point, "Job"], None]) -> Any:
+        """With several workers, the trial's own process only waits, and so reserves no CPU."""
+        bundles: Any = [{}] * (self.workers > 1) + [{"CPU": float(self.cpus)}] * self.workers
+        resources = tune.PlacementGroupFactory(bundles)
+        return tune.with_resources(tune.with_parameters(trial, job=self), resources)
 
 
 def fsauc_trial(point: Point, job: Job) -> None:
-    check_axes(point, job.datasets.opened[0].init is not None)
-    options = Options.of(**job.fixed | point)
-    dataset = job.datasets.of(options)
-    reporter = _Reporter(job.ledger.journal(point) if job.ledger else None)
-    reporter.notes["left_out"] = ", ".join(job.datasets.left_out(options)) or None
-    cpus = int(tune.get_context().get_trial_resources().head_cpus)
-    with local_engine(max(cpus, 1)) as engine, one_blas_thread():
-        training = train(Run(dataset, options, engine, journal=reporter)).training
-    while reporter.reported < REPORTS:  # A fit may end before its plan does.
-        reporter.report(training.validation_auc, training.validation_partial_auc)
+    """Every report is of a finished model. One that is restored goes on from its last report."""
+    check_axes(point, job.datasets[1.0].opened[0].init is not None)
+    options, name = Options.of(**job.fixed | point), repr(sorted(point.items()))
+    with tempfile.TemporaryDirectory() as folder:
+        state, last = Path(folder, "trial.json"), dict[str, Any]()
+        if checkpoint := tune.get_checkpoint():
+            checkpoint.to_directory(folder)
+            last = json.loads(state.read_text())
+        # Tune needs a last result from every run, even one that was lost after its last.
+        for progress in range(min(last.get("progress", 0) + 1, REPORTS), REPORTS + 1):
+            if last.get("point") != name or last["share"] < job.shares[progress - 1]:
+                last = _fitted(job, options, job.shares[progress - 1], Path(folder, TRIAL_MODEL))
+            state.write_text(json.dumps(last := last | {"progress": progress, "point": name}))
+            result = {key: value for key, value in last.items() if key != "point"}
+            tune.report(result, checkpoint=tune.Checkpoint.from_directory(folder))
+
+
+def _fitted(job: Job, options: Options, share: float, path: Path) -> dict[str, Any]:
+    """A ridge is by the row, so a share needs a larger one to express the same prior."""
+    datasets = job.datasets[share]
+    scaled = replace(options, l2=options.l2 / share) if isinstance(options.l2, float) else options
+    cluster = nullcontext(RayEngine(job.cpus * job.workers)) if job.workers > 1 else None
+    with cluster or local_engine(job.cpus) as engine, one_blas_thread():
+        try:
+            trained = trained_by(run := Run(datasets.of(options), scaled, engine))
+        except FsaucError:  # A share of sorted files may lack a class.
+            if share == 1:
+                raise
+            return _fitted(job, options, min(own for own in job.shares if own > share), path)
+        if job.saves:
+            finished(run, trained).save(path)
+    left_out = ", ".join(datasets.left_out(options)) or None
+    return validated(trained, options.max_fpr or 0.1) | {"share": share, "left_out": left_out}
 
 
 def sweep_trial(point: Point, job: Job) -> None:
@@ -102,37 +124,4 @@ def sweep_trial(point: Point, job: Job) -> None:
         raise
     except Exception as error:
         text = storage.redact(error) or type(error).__name__
-        tune.report({"auc": math.nan, "partial_auc": math.nan, "progress": 0, "error": text})
-
-
-class _Reporter(Journal):
-    """Tune's checkpoints, whose access we cannot set, hold only the count of reports."""
-
-    def __init__(self, store: Store | None) -> None:
-        self._store, self.reported, self.notes = store, 0, dict[str, Any]()
-        if checkpoint := tune.get_checkpoint():
-            with checkpoint.as_directory() as folder:
-                # Tune needs a last result from every run, even one that was lost after its last.
-                self.reported = min(int(Path(folder, "reported").read_text()), REPORTS - 1)
-
-    def load(self, name: str) -> Any:
-        return self._store and self._store.load(name)
-
-    def save(self, name: str, record: Any) -> None:
-        if self._store:
-            self._store.save(name, record)
-
-    def update(self, record: Any, history: History, planned: int, last: bool = False) -> None:
-        due = len(history) * (REPORTS - 1) // planned
-        if last or due > self.reported:
-            self.save("journal", record)
-        while self.reported < due:
-            row = history[math.ceil((self.reported + 1) * planned / (REPORTS - 1)) - 1]
-            self.report(row["validation_auc"], row.get("validation_partial_auc"))
-
-    def report(self, auc: float | None, partial_auc: float | None) -> None:
-        self.reported += 1
-        result = {"auc": auc, "partial_auc": partial_auc, "progress": self.reported}
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "reported").write_text(str(self.reported))
-            tune.report(result | self.notes, checkpoint=tune.Checkpoint.from_directory(folder))
+        tune.report(dict.fromkeys(METRICS, math.nan) | {"progress": 0, "share": 0, "error": text})

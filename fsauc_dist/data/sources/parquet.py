@@ -117,6 +117,7 @@ class _Entry(NamedTuple):
 @dataclass
 class ParquetPartition(Partition):
     pieces: list[RowGroups]
+    rows: int = 0  # before any filter
 
     def __post_init__(self) -> None:
         others = f" and the next {len(self.pieces) - 1} files" if len(self.pieces) > 1 else ""
@@ -265,11 +266,11 @@ def _group(
 ) -> Iterator[ParquetPartition]:
     """Consecutive row groups, up to the size of a partition. A larger one stands alone."""
     pieces: list[RowGroups] = []
-    total = 0
+    total = count = 0
     for (file, keys, footer), layout in zip(entries, layouts, strict=True):
         constants = {name: value for name, value in keys.items() if name not in layout.stored}
         constants |= {name: pa.scalar(None, dtype) for name, dtype in layout.absent.items()}
-        for number, _, size, bounds in footer.groups:
+        for number, rows, size, bounds in footer.groups:
             if where:
                 own = {n: bounds[s] for n in where.columns if (s := layout.stored.get(n)) in bounds}
                 if not where.admits(own | _known(constants, where)):
@@ -277,12 +278,12 @@ def _group(
             new_file = not pieces or pieces[-1].file is not file
             full = total + size > PARTITION_BYTES or (new_file and len(pieces) == _FILES_PER_TASK)
             if pieces and full:
-                yield ParquetPartition(pieces)
-                pieces, total, new_file = [], 0, True
+                yield ParquetPartition(pieces, count)
+                pieces, total, count, new_file = [], 0, 0, True
             if new_file:
                 reading = constants, layout.renamed, where, footer.content, declared
                 pieces.append(RowGroups(file, [], *reading))
             pieces[-1].numbers.append(number)
-            total += size
+            total, count = total + size, count + rows
     if pieces:
-        yield ParquetPartition(pieces)
+        yield ParquetPartition(pieces, count)
