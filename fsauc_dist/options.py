@@ -9,6 +9,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -32,7 +33,8 @@ class Option:
 
     def checked(self, name: str, value: Any) -> Any:
         """The value as a plain Python one, or an error that gives the option's range."""
-        value = value.item() if getattr(value, "ndim", None) == 0 else value
+        if getattr(value, "ndim", None) == 0 and value.dtype.kind != "m":
+            value = value.item()
         value = self.convert(value) if self.convert and value is not None else value
         if not (self.words or self.numbers) or (
             isinstance(value, str | None) and value in self.words
@@ -83,17 +85,19 @@ def _crosses(value: Any) -> list[list[str]]:
     return list({frozenset(cross): _columns(cross) for cross in crosses}.values())
 
 
-def _signs(value: Any) -> dict[str, int]:
+def _shapes(value: Any) -> dict[str, int | str]:
     """The command gives each as text: age=1."""
-    problem = f"monotone gives each column 1 or -1, as in monotone={{'age': 1}}, not {value!r}."
+    words: dict[Any, int | str] = {word: word for word in (1, -1, 0, "auto", "peak", "valley")}
+    problem = (
+        "monotone gives each column 1 or -1, or else 0, 'auto', 'peak' or 'valley', as in "
+        f"monotone={{'age': 1}}, not {value!r}."
+    )
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        value = {
-            name: {"1": 1, "+1": 1, "-1": -1}.get(sign)
-            for name, _, sign in (item.rpartition("=") for item in value)
-        }
-    if not isinstance(value, Mapping) or not all(sign in (1, -1) for sign in value.values()):
+        pairs = (item.rpartition("=")[::2] for item in value)
+        value = {name: {"1": 1, "+1": 1, "-1": -1, "0": 0}.get(x, x) for name, x in pairs}
+    if not isinstance(value, Mapping) or not all(shape in [*words] for shape in value.values()):
         raise FsaucError(problem)
-    return {str(name): int(sign) for name, sign in value.items()}
+    return {str(name): words[shape] for name, shape in value.items()}
 
 
 def _by_column(option: str, value: Any, example: str) -> dict[str, list[Any]]:
@@ -140,6 +144,19 @@ def _bins(value: Any) -> dict[str, list[Any]]:
     }
 
 
+def _delay(value: Any) -> float | str:
+    """A number, or a duration as text."""
+    import pandas as pd
+
+    with suppress(TypeError, ValueError):
+        if not hasattr(value, "astype") and 0 <= float(value) < math.inf:
+            return float(value)
+    with suppress(TypeError, ValueError):
+        if (duration := pd.Timedelta(value)) >= pd.Timedelta(0):
+            return str(duration)
+    raise FsaucError(f"label_delay must be a duration such as '30D', or a number, not {value!r}.")
+
+
 _POSITIVE = float, lambda x: x > 0, "a number above 0"
 _RIDGE = float, lambda x: x >= 0, "a number of 0 or more"
 _RATE = float, lambda x: 0 < x <= 1, "a number above 0 and at most 1"
@@ -166,6 +183,9 @@ class ModelKeywords:
     weight: Any = _option(None, "COLUMN", "A column of row weights.")
     group: Any = _option(None, "COLUMN", "Rows with one value here stay on one side of a split.")
     time: Any = _option(None, "COLUMN", "When each row happened: a timestamp, date or number.")
+    label_delay: Any = _option(
+        None, "DURATION", "How long a label takes to be known, such as 30D.", convert=_delay
+    )
     offset: Any = _option(None, "COLUMN", "A column of log-odds to add to the score.", shapes=True)
     terms: str = _option(
         "linear",
@@ -177,11 +197,12 @@ class ModelKeywords:
     crosses: Sequence[Sequence[str]] | None = _option(
         None, "A*B", "Tables to include.", convert=_crosses, shapes=True
     )
-    monotone: Mapping[str, int] | None = _option(
+    monotone: Mapping[str, int | str] | None = _option(
         None,
         "A=1",
-        "Columns with which the score never falls (1) or rises (-1).",
-        convert=_signs,
+        "Columns with which the score never falls (1) or rises (-1). "
+        "For steps, also auto, peak, valley or 0.",
+        convert=_shapes,
         shapes=True,
     )
     special: Mapping[str, Sequence[float]] | None = _option(
@@ -214,7 +235,7 @@ class ModelKeywords:
         "auto", "N", "auto, 0 for none, or evaluations on all the rows.", "auto", _COUNT
     )
     l2: float | str = _option(
-        "auto", "RIDGE", "The ridge: auto, cv or a number.", "auto cv", _RIDGE, inherited=False
+        "auto", "RIDGE", "The ridge: auto, cv or a number.", "auto cv", _RIDGE
     )
     radius: float | str = _option(
         "auto", "R", "An L1 bound on the coefficients.", "auto", _POSITIVE, inherited=False
@@ -236,13 +257,17 @@ class ModelKeywords:
         "auto", "N", "log2 of a hashed table's size.", "auto", _whole(1, 24), shapes=True
     )
     decay: float = _option(
-        1.0, "SHARE", "In an update, the weight left to the old rows.", "", _SHARE, inherited=False
+        1.0, "SHARE", "In an update, the weight left to the old rows.", "", _SHARE
     )
     frozen: Names = _option(
-        None,
-        "A,B",
-        "In an update, tables that stay as they are.",
-        convert=_columns,
+        None, "A,B", "In an update, tables that stay as they are.", convert=_columns
+    )
+    overlap: str = _option(
+        "skip",
+        "WORD",
+        "In an update, skip or learn the rows of times that it has learnt.",
+        "skip learn",
+        searchable=False,
         inherited=False,
     )
     seed: int = _option(0, "N", "Fixes the model.", "", _COUNT, searchable=False)
@@ -254,6 +279,7 @@ class Keywords(ModelKeywords):
 
     init: Any = _option(None, "MODEL", "A model, or its file, to update with these rows.")
     validation: Any = _option(None, "FRACTION|PATH", "A fraction to hold out, or data, to score.")
+    refit: bool = _option(False, "", "After the validation, learn its rows too.")
     checkpoint: Location | None = _option(
         None, "PATH", "A folder from which the same call resumes."
     )
@@ -303,6 +329,11 @@ class Options(ModelKeywords):
         """Whether the model is trained as a sum of tables, even if most of them are lines."""
         return self.terms != "linear" or any(getattr(self, name) for name in _FOR_TABLES)
 
+    @property
+    def signs(self) -> dict[str, int]:
+        """The columns with which the whole score never falls, or never rises."""
+        return {name: int(x) for name, x in (self.monotone or {}).items() if x in (1, -1)}
+
     def check_for_tables(self, why: str) -> None:
         own = {"solver": "exact", "l2": "cv", "step_size": "paper"}
         clashes = [name for name, value in own.items() if getattr(self, name) == value]
@@ -320,13 +351,20 @@ class Options(ModelKeywords):
                 if self.terms != "linear"
                 else next(name for name in _FOR_TABLES if getattr(self, name))
             )
+        for name, shape in (self.monotone or {}).items():
+            if isinstance(shape, str) and self.terms != "steps":
+                raise FsaucError(
+                    f"The shape {shape!r} of {name!r} in monotone needs terms='steps'."
+                )
+        if self.label_delay is not None and self.time is None:
+            raise FsaucError("label_delay needs time, the column that says when each row happened.")
         for name, kinds in _NEEDS_TERMS.items():
             if getattr(self, name) != MODEL_DEFAULTS[name] and self.terms not in kinds:
                 raise FsaucError(
                     f"{name} has no meaning with terms={self.terms!r}. Leave it out, or pass "
                     f"terms={kinds[0]!r}."
                 )
-        for name in {n for cross in self.crosses or () for n in cross} & set(self.monotone or ()):
+        for name in {n for cross in self.crosses or () for n in cross} & set(self.signs):
             raise FsaucError(
                 f"Column {name!r} is in monotone and in crosses. In a cross it could turn back: "
                 "remove it from one of them."

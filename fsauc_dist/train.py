@@ -1,8 +1,8 @@
 """`fit`: the library's front door."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -15,8 +15,9 @@ from fsauc_dist.model.inputs import conformed
 from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.old_checkpoints.records import records
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Keywords, Location, Options, check_names
-from fsauc_dist.storage import StorageOptions
+from fsauc_dist.storage import StorageOptions, join
 from fsauc_dist.tables.fit import fit_tables
+from fsauc_dist.tables.recut import after_recut, is_recut, recut_options
 from fsauc_dist.training.checkpoint import Checkpoint
 from fsauc_dist.training.dataset import Dataset
 from fsauc_dist.training.finish import finished
@@ -39,6 +40,9 @@ def resolved(
     roles = {n: given[n] for n in ("label", "weight", "group") if given.get(n, False) is not False}
     data, columns = with_columns(data, **roles)
     given = given | columns
+    if init and is_recut(init, given):
+        bins = given.pop("bins")
+        return data, recut_options(init, _inherited(init, given), bins), None
     if init:
         given = _inherited(init, given)
         Options.of(**given).check_for_tables("init")
@@ -46,7 +50,10 @@ def resolved(
 
 
 def _inherited(model: Model, given: dict[str, Any]) -> dict[str, Any]:
-    """An option at its default is inherited, and False leaves an optional one out."""
+    """An option that is not given is inherited, and False leaves an optional one out.
+
+    To give the default is to give none, but for the options that tune one update.
+    """
     if model.support is None:
         raise FsaucError(
             "This model was stored in version 1, which does not say how many rows stand "
@@ -64,6 +71,10 @@ def _inherited(model: Model, given: dict[str, Any]) -> dict[str, Any]:
                     f"An update keeps the model's columns and tables, so {name} must stay "
                     f"{value!r}. Leave it out, or train without init."
                 )
+        elif name in ("decay", "frozen", "l2") and (name in given or value == "cv"):
+            continue
+        elif name == "frozen" and value:
+            merged[name] = [table for table in value if table in model.purified.parts]
         elif own == default != value and (not option or option.inherited):
             merged[name] = value
     if merged["label"] == "__label__" and given["label"] is None:
@@ -80,6 +91,7 @@ def _inherited(model: Model, given: dict[str, Any]) -> dict[str, Any]:
 class _Call(Keywords):
     data: Any
     label: Any = None
+    passed: Collection[str] = field(default=(), init=False)  # The keywords in the call
 
 
 def _takes(call: Callable[_P, _Call]) -> Callable[[Callable[[_Call], Model]], Callable[_P, Model]]:
@@ -88,7 +100,8 @@ def _takes(call: Callable[_P, _Call]) -> Callable[[Callable[[_Call], Model]], Ca
     def decorate(function: Callable[[_Call], Model]) -> Any:
         def checked(*args: Any, **kwargs: Any) -> Model:
             check_names(kwargs, inspect.signature(call).parameters)
-            return function(call(*args, **kwargs))
+            (made := call(*args, **kwargs)).passed = kwargs
+            return function(made)
 
         _Call.__init__.__qualname__ = function.__name__  # For Python's own TypeErrors
         wrapper: Any = wraps(function)(checked)
@@ -116,13 +129,17 @@ def fit(call: _Call) -> Model:
     True
     """
     engine = engine_for(call.data, call.engine)
-    given = {name: getattr(call, name) for name in ("label", *MODEL_DEFAULTS)}
+    given = {name: getattr(call, name) for name in MODEL_DEFAULTS if name in call.passed}
+    given["label"] = call.label
     data, given, init = resolved(call.data, given, call.init, call.storage_options)
     options = Options.of(**given)
     access = call.storage_options, call.csv_options, call.scratch, call.where
     with open_session(engine, *access) as session, show_progress(call.progress) as bar:
         dataset = Dataset.open(data, call.validation, options, session, init)
-        return fit_dataset(dataset, options, session, bar, call.checkpoint)
+        model = fit_dataset(dataset, options, session, bar, call.checkpoint, call.refit)
+    if call.init is None or init:
+        return model
+    return after_recut(as_served(call.init, call.storage_options).model, model)
 
 
 def fit_dataset(
@@ -131,8 +148,23 @@ def fit_dataset(
     session: Session,
     progress: Progress,
     checkpoint: Location | None = None,
+    refit: bool = False,
 ) -> Model:
     run = Run(dataset, options, session.engine, progress)
+    run.warn(list(dataset.skipped))
+    if dataset.init and dataset.skipped and dataset.is_empty:
+        return dataset.init
+    model = _resumed(run, session, checkpoint)
+    if not refit or (judged := model.training).validation_auc is None:
+        return model
+    run = replace(run, dataset=dataset.with_held_out(session.engine))
+    model = _resumed(run, session, checkpoint and join(checkpoint, "refit"))
+    figures = {name: getattr(judged, name) for name in ("validation_auc", "validation_partial_auc")}
+    held_out = f"{judged.held_out}. The model has since been refitted with those rows"
+    return replace(model, training=replace(model.training, **figures, held_out=held_out))
+
+
+def _resumed(run: Run, session: Session, checkpoint: Location | None) -> Model:
     if checkpoint is None:
         return train(run)
     journal = Checkpoint(checkpoint, session.storage_options, run, records)

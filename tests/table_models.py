@@ -18,7 +18,7 @@ from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.number import Offset
 from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
-from fsauc_dist.training.finish import described
+from fsauc_dist.training.describe import described
 
 ORIGINS = ["ATL", "BOS", "DEN", "JFK", "<b>LAX</b>"]
 JOBS = ["clerk", "doctor", "nurse", None]

@@ -22,7 +22,7 @@ from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
-from fsauc_dist.training.finish import described
+from fsauc_dist.training.describe import described
 from tests.helpers import numbers, run_command
 from tests.table_models import ORIGINS, applications, journeys, step_model, table_model
 

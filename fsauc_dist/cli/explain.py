@@ -12,7 +12,7 @@ from fsauc_dist.cli.using import Keep, Overwrite
 from fsauc_dist.errors import FsaucError, PathExists, printable
 
 _LINES = 200
-_FORMATS = {"rows": ",.0f", "positives": ",.0f", "rate": ".2%", "woe": "+.3f"}
+_FORMATS = {"rows": ",.0f", "positives": ",.0f", "rate": ".2%", "woe": "+.3f", "stderr": ".3g"}
 
 
 @flags.with_flags(*flags.CARD, *flags.ACCESS)
@@ -96,10 +96,9 @@ def _cells(tables: Any, names: list[str] | None) -> str:
             continue
         count = frame.columns.get_loc(tables.unit)
         columns = [[printable(c), *map(_label, frame[c])] for c in frame.columns[:count]]
-        for name in frame.columns[count:]:
-            if frame[name].notna().any():
-                columns.append([name, *(_number(value, name) for value in frame[name])])
-        if "unseen" in frame.attrs:
+        for title, values in frame.iloc[:, count:].dropna(axis=1, how="all").items():
+            columns.append([title, *(_number(value, title) for value in values)])
+        if tables.lines(name).unseen is not None:
             last = ["(unseen)", *[""] * (count - 1), f"{frame.attrs['unseen']:+.6g}"]
             columns = [[*column, cell] for column, cell in zip_longest(columns, last, fillvalue="")]
         widths = [max(map(len, column)) for column in columns]
@@ -151,9 +150,9 @@ def edit(
     options = flags.settings(storage_options)
     path = flags.output_path(output, "edited.json", [model, card])
     old = fsauc_dist.load(model, storage_options=options)
-    new = read_sheet(old, storage.read_bytes(card, options), storage.redact(card))
-    new.save(path, storage_options=options)
-    edits = new.training.lineage[len(old.training.lineage) :]
+    new = read_sheet(old.model, storage.read_bytes(card, options), storage.redact(card))
+    (new if old is old.model else old.of(new)).save(path, storage_options=options)
+    edits = new.training.lineage[len(old.model.training.lineage) :]
     for what, names in edits[0]["options"].items() if edits else ():
         for name in names:
             print(f"{what.capitalize()} {printable(name)}")

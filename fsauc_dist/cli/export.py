@@ -34,7 +34,7 @@ def export(
     storage_options: flags.StorageOptions = None,
     **given: Any,
 ) -> None:
-    """Write a model or its scorecard as SQL or ONNX or, by default, its coefficients as CSV."""
+    """Write SQL, ONNX or a card's own file or, by default, a model's coefficients as CSV."""
     from fsauc_dist import storage
 
     if sql + (script is not None) + onnx > 1:
@@ -44,15 +44,16 @@ def export(
     if reasons and script is None:
         raise FsaucError("Only a view can hold reasons. Give --script SOURCE with --reasons.")
     loaded = flags.served(model, given | {"storage_options": storage_options})
-    if loaded.scale.output == "points" and not (sql or onnx or script is not None):
+    saves = loaded.scale.output == "points" and not (sql or onnx or script is not None)
+    if saves and not (output or "").lower().endswith(".json"):
         raise FsaucError(
-            "Give --sql, --script or --onnx for a scorecard. For its points as CSV, run "
-            "fsauc explain MODEL --scorecard -o card.csv."
+            "Give --sql, --script, --onnx or -o card.json for a scorecard. For its points as CSV, "
+            "run fsauc explain MODEL --scorecard -o card.csv."
         )
     options = flags.settings(storage_options)
     path = output and flags.output_path(output, "model.onnx" if onnx else "model.sql", [model])
-    if onnx and path:
-        return loaded.to_onnx(path, storage_options=options)
+    if path and (onnx or saves):
+        return (loaded.save if saves else loaded.to_onnx)(path, storage_options=options)
     if script is not None:
         content = loaded.to_sql_script(script, dialect, view=view, column=column, reasons=reasons)
     else:

@@ -28,11 +28,14 @@ Data = Annotated[
     list[str],
     typer.Argument(help="Parquet or CSV files, folders, globs or URLs.", metavar="DATA..."),
 ]
-ModelPath = Annotated[str, typer.Argument(help="A saved model.", metavar="MODEL")]
+ModelPath = Annotated[str, typer.Argument(help="A saved model or card.", metavar="MODEL")]
 Label = Annotated[str | None, text("The label column.", "COLUMN")]
 Weight = Annotated[str | None, text("A column of row weights.", "COLUMN")]
 NoWeight = Annotated[bool, typer.Option("--no-weight", help="Ignore the model's weight column.")]
 MaxFpr = Annotated[float | None, text("The partial AUC's false-positive rate.", "RATE")]
+Amount = Annotated[str | None, text("What each positive is worth, for the cut-offs.", "COLUMN")]
+Share = Annotated[str | None, text("The share of each segment or period to flag.", "SHARE")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 StorageOptions = Annotated[
     list[str] | None, text("For fsspec. Repeat it, or give one JSON object.", "NAME=VALUE")
 ]
@@ -46,6 +49,10 @@ def _card_flags(
     odds: Annotated[float | None, text("To one against. [default: 50]", "N")] = None,
     pdo: Annotated[float | None, text("Points that double the odds. [default: 20]", "N")] = None,
     whole: Annotated[bool, typer.Option("--whole", help="Give whole points.")] = False,
+    unseen: Annotated[str | None, text("neutral, worst or error.", "POLICY")] = None,
+    codes: Annotated[
+        list[str] | None, text("""As in 'age=["A01", "Too young"]'.""", "TABLE=CODE")
+    ] = None,
 ) -> None:
     """Only the signature is used."""
 
@@ -86,13 +93,16 @@ def with_flags(*shared: inspect.Parameter) -> Callable[[Any], Any]:
 
 
 def served(path: str, given: dict[str, Any]) -> Any:
-    """The model in this file, or its scorecard if any of the `CARD` flags asks for points."""
-    model = fsauc_dist.load(path, storage_options=settings(given["storage_options"]))
-    scale = {name: given[name] for name in ("points", "odds", "pdo") if given.get(name) is not None}
-    whole = given.get("whole", False)
-    return (
-        model.scorecard(**scale, whole=whole) if given.get("scorecard") or whole or scale else model
-    )
+    """The model or card in this file, with what any of the `CARD` flags asks for."""
+    loaded = fsauc_dist.load(path, storage_options=settings(given["storage_options"]))
+    asked = {p.name: given.get(p.name) for p in CARD} | {"codes": settings(given.get("codes"))}
+    asked = {
+        name: value for name, value in asked.items() if value is not None and value is not False
+    }
+    if not asked:
+        return loaded
+    asked.pop("scorecard", None)
+    return loaded.model.scorecard(**getattr(loaded, "keywords", {}) | asked)
 
 
 def row_filter(tests: list[str] | None) -> list[tuple[str, str, Any]] | None:
@@ -125,6 +135,15 @@ def number_or_word(value: str) -> Any:
         except ValueError:
             pass
     return {"true": True, "false": False}.get(value.lower(), value)
+
+
+def share(written: str) -> Any:
+    """
+    >>> share("0.5%"), share("0.02")
+    (0.005, 0.02)
+    """
+    number = number_or_word(written.removesuffix("%"))
+    return number / 100 if written.endswith("%") and not isinstance(number, str) else number
 
 
 def columns(values: list[str] | None) -> list[str] | None:

@@ -21,7 +21,7 @@ from fsauc_dist.model.model import Model
 from fsauc_dist.model.parts import BASE
 from fsauc_dist.model.scorecard import Scorecard
 
-_SCALE = re.compile(r"points=(\S+) odds=(\S+) pdo=(\S+)( whole)?", re.IGNORECASE)
+_SCALE = re.compile(r"points=(\S+) odds=(\S+) pdo=(\S+)( whole)?(?: (worst))?", re.IGNORECASE)
 # Labels that may come back as a date, a truth value, a blank, or in another alphabet
 _REWRITTEN = re.compile(
     r"(?!\[)[^×]*\d[^×]*|true|false|#?n/?a|nan|null|none|<na>|.*[^ -~×].*",
@@ -38,10 +38,12 @@ def write_sheet(tables: Tables) -> bytes:
     """With a byte order mark, without which Excel does not read UTF-8."""
     frame = tables.to_frame()
     scale = " ".join(f"{name}={value:.17g}" for name, value in tables.scale.settings.items())
-    frame.loc[0, "step"] = scale + " whole" * tables.scale.whole
+    frame.loc[0, "step"] = (
+        scale + " whole" * tables.scale.whole + " worst" * (tables.scale.unseen == "worst")
+    )
     for column in "table", "step":
         frame[column] = frame[column].map(inert)
-    frame = frame.round({"rows": 2, "positives": 2, "rate": 6, "woe": 6})
+    frame = frame.round({"rows": 2, "positives": 2, "rate": 6, "woe": 6, "stderr": 6})
     frame.index += 1
     return frame.to_csv(index_label="id", lineterminator="\r\n").encode("utf-8-sig")
 
@@ -54,7 +56,8 @@ def read_sheet(model: Model, content: bytes, place: str) -> Model:
     found = (_SCALE.fullmatch(cells["step"]) for _, cells in lines if cells["table"] == BASE)
     if not (scale := next(found, None)):
         raise FsaucError(f"{place} is in points, but no base line gives their scale. {_AGAIN}")
-    card = model.scorecard(*map(_number, scale.groups()[:3]), whole=bool(scale[4]))
+    numbers = map(_number, scale.groups()[:3])
+    card = model.scorecard(*numbers, whole=bool(scale[4]), unseen=scale[5] or "neutral")
     return card.edited(_edit(card, lines, place))
 
 

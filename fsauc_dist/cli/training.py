@@ -1,7 +1,9 @@
 """The commands that train: fit, backtest and sweep."""
 
 import inspect
+import json
 import time
+import warnings
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +12,7 @@ import fsauc_dist
 from fsauc_dist.cli import flags
 from fsauc_dist.cli.flags import text
 from fsauc_dist.cli.wording import as_flags
-from fsauc_dist.errors import require
+from fsauc_dist.errors import FsaucError, FsaucWarning, require
 from fsauc_dist.options import DECLARED, Option
 
 Word = str | None
@@ -51,15 +53,27 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
     for name, option in _FLAGS.items():
         if option.metavar.startswith("A"):
             keywords[name] = flags.columns(keywords[name])
-        elif keywords[name] is not None and (option.numbers or name == "validation"):
+        elif keywords[name] is not None and (
+            option.numbers or name in ("validation", "label_delay")
+        ):
             keywords[name] = flags.number_or_word(keywords[name])
     return {name: value for name, value in keywords.items() if value is not None}
 
 
-def _save(model: Any, path: str, access: dict[str, Any], start: float) -> None:
+def _save(
+    model: Any, path: str, given: dict[str, Any], start: float, as_json: bool = False
+) -> None:
+    """The update of a card is saved as a card."""
+    from fsauc_dist.model.summary import model_record
     from fsauc_dist.storage import redact
 
-    model.save(path, storage_options=access["storage_options"])
+    old = given["init"] and flags.served(given["init"], given)
+    saved = old.of(model) if hasattr(old, "keywords") else model
+    saved.save(path, storage_options=flags.settings(given["storage_options"]))
+    if as_json:
+        return print(
+            json.dumps({"path": redact(path)} | model_record(model.encoding, model.training))
+        )
     held_out = model.training.held_out
     summary = model.summary().replace(held_out, as_flags(held_out, _FLAGS))
     print(f"{summary}\n\nSaved {redact(path)} after {time.perf_counter() - start:.1f} s.")
@@ -68,6 +82,11 @@ def _save(model: Any, path: str, access: dict[str, Any], start: float) -> None:
 @flags.with_flags(*_option_flags(), *flags.ACCESS)
 def fit(
     plan: Annotated[bool, typer.Option("--plan", help="Only say what it will take.")] = False,
+    refit: Annotated[bool, typer.Option("--refit", help=DECLARED["refit"].help)] = False,
+    as_json: flags.Json = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="End at any warning, and write nothing.")
+    ] = False,
     **given: Any,
 ) -> None:
     """Train a model."""
@@ -80,22 +99,31 @@ def fit(
         flags.output_path(given["output"], "model.json", given["data"]),
         time.perf_counter(),
     )
-    with flags.access(given) as access:
-        model = fsauc_dist.fit(given["data"], **_keywords(given), **access)
-    _save(model, path, access, start)
+    with flags.access(given) as access, warnings.catch_warnings():
+        if strict:
+            warnings.simplefilter("error", FsaucWarning)
+        try:
+            model = fsauc_dist.fit(given["data"], **_keywords(given), refit=refit, **access)
+        except FsaucWarning as warning:
+            raise FsaucError(f"{warning} Nothing was written, because of --strict.") from None
+    _save(model, path, given, start, as_json)
 
 
 @flags.with_flags(
-    *_option_flags("output", "checkpoint", "validation", "init", "decay", "frozen"), *flags.ACCESS
+    *_option_flags("output", "checkpoint", "validation", "init", "decay", "frozen", "overlap"),
+    *flags.ACCESS,
 )
 def backtest(
     periods: Annotated[int, typer.Option(help="How many periods to score.", metavar="N")] = 4,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: flags.Json = False,
+    share: flags.Share = None,
+    amount: flags.Amount = None,
     **given: Any,
 ) -> None:
     """Score each period with a model of the rows before it. It needs --time."""
     with flags.access(given) as access:
         keywords: dict[str, Any] = {"time": None, "periods": periods} | _keywords(given)
+        keywords |= {"share": share and flags.share(share), "amount": amount}
         table = fsauc_dist.backtest(given["data"], **keywords, **access)
     as_text = table.to_string(float_format="{:.4f}".format)
     print(table.to_json(orient="records", date_format="iso") if as_json else as_text)
@@ -142,4 +170,4 @@ def sweep(
             **access,
         )
     print(f"{result}\n")
-    _save(result.best_model, path, access, start)
+    _save(result.best_model, path, given, start)

@@ -15,7 +15,6 @@ By = Annotated[list[str] | None, text("Split the rows by the values of these col
 Every = Annotated[
     str | None, text("Cut --by's times: day, week, month, quarter or year.", "PERIOD")
 ]
-Amount = Annotated[str | None, text("What each positive is worth, for the cut-offs.", "COLUMN")]
 Against = Annotated[str | None, text("Compare with another model's scores in it.", "COLUMN")]
 Keep = Annotated[list[str] | None, text("Columns to copy, such as an id.", "A,B")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
@@ -36,38 +35,38 @@ def evaluate(
     max_fpr: flags.MaxFpr = None,
     by: By = None,
     every: Every = None,
-    amount: Amount = None,
+    amount: flags.Amount = None,
     against: Against = None,
     cutoffs: Annotated[
         list[str] | None, text("Shares of the rows to flag, as in 0.005,2%.", "A,B")
     ] = None,
+    share: flags.Share = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 3 if the second model is worse.")
+    ] = False,
     **given: Any,
 ) -> None:
     """Measure a model's exact AUC, or the difference between two models."""
     from fsauc_dist.scoring.ranking import checked_shares
 
-    shares = checked_shares([*map(_share, flags.columns(cutoffs) or [])]) if cutoffs else None
+    shares = checked_shares([*map(flags.share, flags.columns(cutoffs) or [])]) if cutoffs else None
     models = 2 if len(paths) > 1 and paths[1].lower().endswith(".json") else 1
     if len(paths) == models:
         raise FsaucError("Give the data after the model, as in: fsauc evaluate model.json test/")
     if models == 2 and against:
         raise FsaucError("Give either a second model or --against, not both.")
+    if check and models == 1:
+        raise FsaucError("--check compares two models: fsauc evaluate old.json new.json test/")
     function: Any = fsauc_dist.compare if models == 2 else fsauc_dist.evaluate
     with flags.access(given) as access:
         access |= {"label": label, "weight": False if no_weight else weight, "max_fpr": max_fpr}
         access |= {"against": against} if against else {}
+        access["share"] = share and flags.share(share)
         access |= {"by": flags.columns(by), "every": every, "amount": amount}
         result = function(*paths[:models], paths[models:], **access)
     print(json.dumps(result.to_dict(shares)) if as_json else result.summary(shares))
-
-
-def _share(written: str) -> Any:
-    """
-    >>> _share("0.5%"), _share("0.02")
-    (0.005, 0.02)
-    """
-    number = flags.number_or_word(written.removesuffix("%"))
-    return number / 100 if written.endswith("%") and not isinstance(number, str) else number
+    if check and result.difference_interval[0] > 0:
+        raise typer.Exit(3)
 
 
 @flags.with_flags(*flags.CARD, *flags.ACCESS)
@@ -90,7 +89,7 @@ def predict(
     print(f"Wrote {rows:,} rows to {redact(output)}.")
 
 
-@flags.with_flags(*flags.ACCESS)
+@flags.with_flags(*flags.CARD, *flags.ACCESS)
 def report(
     model: flags.ModelPath,
     data: Annotated[
@@ -108,7 +107,7 @@ def report(
     max_fpr: flags.MaxFpr = None,
     by: By = None,
     every: Every = None,
-    amount: Amount = None,
+    amount: flags.Amount = None,
     against: Against = None,
     **given: Any,
 ) -> None:
@@ -125,29 +124,41 @@ def report(
     with flags.access(given) as access:
         access |= {"label": label, "weight": False if no_weight else weight, "max_fpr": max_fpr}
         access |= {"by": flags.columns(by), "every": every, "amount": amount, "against": against}
-        fsauc_dist.write_report(model, named if sets else data, path, **access)
+        fsauc_dist.write_report(flags.served(model, given), named if sets else data, path, **access)
     print(f"Wrote {redact(path)}.")
 
 
-@flags.with_flags(*flags.ACCESS)
+@flags.with_flags(*flags.CARD, *flags.ACCESS)
 def drift(
     model: flags.ModelPath,
     data: flags.Data,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: flags.Json = False,
     check: Annotated[bool, typer.Option("--check", help="Exit with 3 if any is flagged.")] = False,
     by: By = None,
     every: Every = None,
     bins: Annotated[
         bool, typer.Option("--bins", help="Give each bin's share of the rows.")
     ] = False,
+    reference: Annotated[list[str] | None, text("Compare with these rows instead.", "PATH")] = None,
+    exclude: Annotated[list[str] | None, text("Leave these columns out.", "A,B")] = None,
+    psi: Annotated[float, typer.Option(help="Flag a PSI above this.", metavar="LIMIT")] = 0.2,
     **given: Any,
 ) -> None:
     """Compare each column, and the score, with the training data. No label is needed."""
     from fsauc_dist.scoring.drift import Drift
 
     with flags.access(given) as access:
-        loaded = fsauc_dist.load(model, storage_options=access["storage_options"])
-        measured = Drift.measure(loaded, data, flags.columns(by), every, **access)
+        loaded = flags.served(model, given) if bins else flags.served(model, given).model
+        measured = Drift.measure(
+            loaded,
+            data,
+            flags.columns(by),
+            every,
+            reference or None,
+            flags.columns(exclude),
+            psi,
+            **access,
+        )
     found = measured.by_column()
     shown = measured.by_bin() if bins else found
     parts = _by_segment(shown, shown.index.nlevels - 1 - bins, every)
@@ -192,4 +203,6 @@ def _column_lines(found: Any) -> Iterator[str]:
 def _bin_lines(found: Any) -> Iterator[str]:
     yield "expected   share     psi  column: bin"
     for row in found.itertuples():
-        yield f"{row.expected:8.1%}  {row.share:6.1%}  {row.psi:6.3f}  {': '.join(row.Index)}"
+        points = f"  ({row.points:+.2f} points)" if abs(getattr(row, "points", 0)) > 0 else ""
+        name = ": ".join(row.Index)
+        yield f"{row.expected:8.1%}  {row.share:6.1%}  {row.psi:6.3f}  {name}{points}"

@@ -20,8 +20,10 @@ from fsauc_dist.data.reader import Chunk, Reader, row_hashes
 
 SHARED = 0  # in place of a level's one owner
 MOST_COPIES = 20  # More equal rows than these are not one person's.
+_RARE = 200  # rows
 _SCHEMA = pa.schema(
-    {"level": pa.large_string(), "hash": pa.int64(), "rows": pa.int64(), "owner": pa.uint64()}
+    {"level": pa.large_string(), "hash": pa.int64(), "rows": pa.int64()}
+    | dict.fromkeys(("owner", "occasion"), pa.uint64())
 )
 
 
@@ -44,10 +46,10 @@ class LevelCounts:
         """Four times `most` levels stay, as later rows may change which are the commonest."""
         parts = self, *others
         joined = pa.concat_tables([part.table for part in parts])
-        hashes, rows, owners = (joined[name].to_numpy() for name in ("hash", "rows", "owner"))
+        hashes, rows, *owners = (column.to_numpy() for column in joined.columns[1:])
         numbers, firsts = numbered(hashes)
         rows = np.bincount(numbers, rows, len(firsts)).astype(np.int64)
-        columns = hashes[firsts], rows, sole_owners(numbers, owners, len(firsts))
+        columns = hashes[firsts], rows, *(sole_owners(numbers, x, len(firsts)) for x in owners)
         table = pa.table([joined["level"].take(firsts), *columns], schema=_SCHEMA)
         values, readable = sum(p.values for p in parts), all(p.readable for p in parts)
         return LevelCounts(self.most, table, values, readable).commonest(4 * self.most)
@@ -63,6 +65,12 @@ class LevelCounts:
         return replace(self, table=self.table.filter(kept))
 
     @property
+    def passing_rows(self) -> int:
+        """Of the rare levels that came on one occasion only. New rows bring as many new ones."""
+        rows, occasions = (self.table[name].to_numpy() for name in ("rows", "occasion"))
+        return int(rows[(occasions != SHARED) & (rows <= _RARE)].sum())
+
+    @property
     def spelling(self) -> str:
         """What to hash: the "text" if two codes spell one value, as 1.1 and 1.10 do."""
         levels = self.table["level"].combine_chunks()
@@ -71,9 +79,9 @@ class LevelCounts:
 
 
 def count_levels(
-    chunk: Chunk, names: Iterable[str], reader: Reader, most: int
+    chunk: Chunk, names: Iterable[str], reader: Reader, most: int, occasions: Array | None = None
 ) -> dict[str, LevelCounts]:
-    """These columns' levels in the chunk's training rows."""
+    """These columns' levels in the chunk's training rows. No row's occasion is `SHARED`."""
     counts, coded, rare = {}, {}, np.zeros(len(chunk), bool)
     for name in names:
         try:
@@ -92,7 +100,12 @@ def count_levels(
         owners[index] = row_hashes(batch, reader.features, words) + chunk.positive[index]
     for name, column in coded.items():
         sole = sole_owners(column.codes, owners[column.places], len(column.rows))
-        table = pa.table([column.levels, column.hashes, column.rows, sole], schema=_SCHEMA)
+        when = (
+            sole
+            if occasions is None
+            else sole_owners(column.codes, occasions[column.places], len(sole))
+        )
+        table = pa.table([column.levels, column.hashes, column.rows, sole, when], schema=_SCHEMA)
         table = table if column.rows.all() else table.filter(column.rows > 0)
         counts[name] = LevelCounts(most, table, len(chunk.batch.flat(name)[1]))
     return counts

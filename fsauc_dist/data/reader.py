@@ -73,6 +73,7 @@ class Reader:
     time: str | None = None
     held_from: float | None = None  # With a time, the rows held out are those from this one on.
     period: tuple[float, float] | None = None  # Only rows from this time until that one are read.
+    gap: float = 0.0  # So long before `held_from`, rows are not read: their labels came later.
     digested: Sequence[str] = ()  # In an update, the columns of the model's earlier fingerprints
 
     @property
@@ -101,11 +102,12 @@ class Reader:
                     self.group, bytes_as_text(batch.table[self.group]), _group_hashes
                 )
                 key = np.where(key == 0, position, key)  # A row with no group stands alone.
+            weight = self._weights(batch)
             if self.held_from is not None:
-                held_out = self.times(batch) >= self.held_from
+                held_out = (times := self.times(batch)) >= self.held_from
+                weight[(times >= self.held_from - self.gap) & ~held_out] = 0
             elif self.holdout:
                 held_out = self.draw(key, "holdout") < self.holdout
-            weight = self._weights(batch)
             if self.period is not None:
                 times = self.times(batch)
                 weight[(times < self.period[0]) | (times >= self.period[1])] = 0

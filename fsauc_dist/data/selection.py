@@ -29,6 +29,9 @@ class Selection:
     announced: set[str] = field(default_factory=set)  # Their source has warned of these.
     kinds: dict[str, str] = field(default_factory=dict)  # of numbers that are booleans or durations
     precisions: dict[str, str] = field(default_factory=dict)  # of float32 and float16 columns
+    unused: frozenset[str] = (
+        frozenset()
+    )  # The data's columns that `features` or `exclude` leave out
 
     @property
     def columns(self) -> list[str]:

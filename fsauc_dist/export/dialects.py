@@ -35,18 +35,19 @@ class Times:
     seconds: str  # Whole ones since 1970, in UTC if it has a zone
     zoned: str  # Whether it surely has a zone
     unzoned: str  # Whether it surely has none
-    fail: str  # Raises {message}
     # Of a duration, whose year is twelve months of 30 days. An epoch has 453,600 seconds more.
     days: str
 
 
 @dataclass(frozen=True)
 class Lists:
-    """Templates for a constant list of doubles."""
+    """Templates for a constant list of doubles, and for a column {x} of lists."""
 
     constant: str  # of the {items}, which commas part
     item: str  # The one of {list} at {k}, counted from 0
     rank: str  # How many of the ascending {list} are at most {x}
+    element: str  # The one at {k}, counted from 1
+    total: str  # Of a {term} for each {item}
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,13 @@ class Dialect:
     varchar: str
     number: str  # Reads {x} of any type as a double, and NaN as NULL
     missing: str  # Whether a numeric column {x} is NULL or NaN
+    fail: str  # Raises {message}. It reads a column {x}, since a constant might always fail.
     times: Times | None
     lists: Lists | None = None
     compared: str = "{x}"  # That column, for a comparison with a number
     exponent: str = "e0"  # Without it, a fraction might be compared as a float32.
     greatest: str = "GREATEST"
+    shares_joins: bool = False  # Whether equal joins share one broadcast, which saves much memory
     underflows: bool = False  # Whether a product too small for a double is an error
     string: Callable[[str], str] = _standard
     identity: Callable[[str], object] = _ascii_lower  # Equal for names that the database confuses
@@ -83,6 +86,11 @@ class Dialect:
             remedy = "Choose the dialect postgres, duckdb, sqlite or spark."
             raise NotExportable(f"holds {what}, which databases do not read alike", remedy)
         return self.times
+
+    def require_lists(self) -> Lists:
+        if self.lists is None:
+            raise NotExportable("holds lists", "Choose the dialect postgres, duckdb or spark.")
+        return self.lists
 
     def check_distinct(self, columns: Iterable[str]) -> None:
         seen: dict[object, str] = {}
@@ -112,6 +120,7 @@ _SQLITE_NUMBER = (
     f"ELSE {_sqlite_error('a number')} END"
 )
 _SPARK_ZONED_TEXT = "CAST({x} AS STRING) RLIKE ':.*[Z+-]'"
+_UNNESTED = "(SELECT SUM(CAST({term} AS DOUBLE PRECISION)) FROM unnest({x}) AS fsauc_list({item}))"
 
 DIALECTS = {
     "ansi": Dialect(
@@ -124,6 +133,7 @@ DIALECTS = {
         number="NULLIF(CAST({x} AS DOUBLE PRECISION), "
         "CAST({x} AS DOUBLE PRECISION) / CAST('NaN' AS DOUBLE PRECISION))",
         missing="NULLIF({x}, {x} / CAST('NaN' AS DOUBLE PRECISION)) IS NULL",
+        fail="CAST({message} || COALESCE(SUBSTRING(CAST({x} AS VARCHAR), 1, 0), '') AS INTEGER)",
         times=None,
         underflows=True,
     ),
@@ -135,13 +145,13 @@ DIALECTS = {
         number=f"NANVL(CASE typeof({{x}}) WHEN 'string' THEN {_parsed('STRING({x})', 'DOUBLE')} "
         "ELSE CAST({x} AS DOUBLE) END, NULL)",
         missing="{x} IS NULL OR isnan({x})",
+        fail="raise_error({message})",
         times=Times(
             seconds="CAST(unix_seconds(CASE WHEN typeof({x}) = 'timestamp' "
             f"OR {_SPARK_ZONED_TEXT} THEN CAST({{x}} AS TIMESTAMP) ELSE CAST(CAST(CAST({{x}} AS "
             "TIMESTAMP_NTZ) AS STRING) || 'Z' AS TIMESTAMP) END) AS DOUBLE)",
             zoned=_SPARK_ZONED_TEXT,  # Spark's TIMESTAMP is also what it makes of INT96's none.
             unzoned=f"typeof({{x}}) <> 'timestamp' AND NOT {_SPARK_ZONED_TEXT}",
-            fail="raise_error({message})",
             days="(DOUBLE(CAST(CAST({x} + INTERVAL '0' SECOND AS INTERVAL SECOND) "
             "AS DECIMAL(20, 6))) / 86400)",
         ),
@@ -149,7 +159,10 @@ DIALECTS = {
             "from_json('[{items}]', 'ARRAY<DOUBLE>')",
             "{list}[INT({k})]",
             "size(filter({list}, edge -> edge <= {x}))",
+            "try_element_at({x}, {k})",
+            "aggregate({x}, 0D, (fsauc_sum, {item}) -> fsauc_sum + {term})",
         ),
+        shares_joins=True,
         string=_spark,
         identity=str.lower,
         forbidden=("\0", "${"),
@@ -163,14 +176,20 @@ DIALECTS = {
         number="NULLIF(CASE pg_typeof({x}) WHEN 'real'::regtype THEN {x}::text::real "
         f"ELSE {_parsed('{x}::text', 'float8')} END, 'NaN')",
         missing="{x} IS NULL OR {x} = 'NaN'::float8",
+        fail="({message} || COALESCE(LEFT({x}::text, 0), ''))::float8",
         times=Times(
             seconds="FLOOR(EXTRACT(EPOCH FROM {x}))::float8",
             zoned="pg_typeof({x}) = 'timestamptz'::regtype",
             unzoned="pg_typeof({x}) <> 'timestamptz'::regtype",
-            fail="({message} || LEFT({x}::text, 0))::float8",  # A constant would always fail.
             days="((EXTRACT(EPOCH FROM {x}) - 453600 * EXTRACT(YEAR FROM {x}))::float8 / 86400)",
         ),
-        lists=Lists("('{{{items}}}'::float8[])", "{list}[{k} + 1]", "width_bucket({x}, {list})"),
+        lists=Lists(
+            "('{{{items}}}'::float8[])",
+            "{list}[{k} + 1]",
+            "width_bucket({x}, {list})",
+            "({x}[{k}])",
+            _UNNESTED,
+        ),
         exponent="",
         underflows=True,
         string=_postgres,
@@ -186,17 +205,19 @@ DIALECTS = {
         f"THEN NULLIF({_parsed('{x}::VARCHAR', 'DOUBLE')}, 'NaN') "
         "ELSE NULLIF({x}::DOUBLE, {x}::DOUBLE / 'NaN'::DOUBLE) END",
         missing="NULLIF({x}, {x} / 'NaN'::DOUBLE) IS NULL",
+        fail="error({message})",
         times=Times(
             seconds="FLOOR(epoch({x}))",
             zoned="regexp_matches(typeof({x}), 'TIME ZONE|TZ')",  # such as TIMESTAMPTZ_NS
             unzoned="NOT regexp_matches(typeof({x}), 'TIME ZONE|TZ')",
-            fail="error({message})",
             days="((epoch({x}) - 453600 * year({x})) / 86400)",
         ),
         lists=Lists(
             "('[{items}]'::DOUBLE[])",
             "{list}[{k} + 1]",
             "len([edge FOR edge IN {list} IF edge <= {x}])",
+            "({x}[{k}])",
+            _UNNESTED,
         ),
     ),
     "sqlite": Dialect(
@@ -206,6 +227,7 @@ DIALECTS = {
         "TEXT",
         number=_SQLITE_NUMBER,
         missing=f"IIF(CAST({{x}} AS NUMERIC) = {{x}}, 0, {_sqlite_error('a number')}) IS NULL",
+        fail="json_extract('0', {message} || COALESCE(SUBSTR({x}, 1, 0), ''))",
         times=Times(
             # The fraction of a second is cut off, as SQLite might round it up.
             seconds="CAST(COALESCE(strftime('%s', SUBSTR(TRIM({x}), 1, 19) "
@@ -213,7 +235,6 @@ DIALECTS = {
             f"{_sqlite_error('an ISO timestamp')}) AS REAL)",
             zoned="{x} GLOB '*:*[Z+-]*'",
             unzoned="{x} GLOB '*[0-9]*' AND {x} NOT GLOB '*:*[Z+-]*'",
-            fail="json_extract('0', {message} || SUBSTR({x}, 1, 0))",
             days=_SQLITE_NUMBER,
         ),
         compared="{x} + 0",  # Any text would be above every number.

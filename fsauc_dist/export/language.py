@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.terms.axis import NotExportable
+from fsauc_dist.terms.axis import Axis, Form, NotExportable
 from fsauc_dist.terms.table import Table
+from fsauc_dist.terms.vector import Vector
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ def refusing(target: str, column: str) -> Iterator[None]:
         raise FsaucError(
             f"This model cannot be written as {target}: column {column!r} {reason}. {remedy}"
         ) from None
+
+
+def is_list(axis: Axis) -> bool:
+    """Whether it is a list that can be exported: of listed tokens, or a dense vector."""
+    return isinstance(axis, Vector) or (axis.form is Form.BAG and axis.listed)
 
 
 def corners(table: Table) -> list[int]:

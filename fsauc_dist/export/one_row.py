@@ -6,6 +6,7 @@ and names of its own: columns and levels reach it as values.
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from fsauc_dist.data.sources.names import respelling_one
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.export.language import Operand, blend, corners
 from fsauc_dist.model.model import Model
-from fsauc_dist.model.reasons import BETWEEN, LEAST, names_by_axis, reason_columns
+from fsauc_dist.model.reasons import BETWEEN, LEAST, MISSING
 from fsauc_dist.model.served import Served
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import Encoding
@@ -30,31 +31,33 @@ Terms = Sequence[tuple[Table, Array]]
 
 
 def row_scorer(model: Model) -> Callable[[Row], float]:
-    program, spans = _Program(), model.encoding.spans()
+    program, spans = _Program(model), model.encoding.spans()
     score = program.total([(table, model.w[span]) for table, span in spans], model.intercept)
-    return program.compiled(score, model.encoding.columns)
+    return program.compiled(score)
 
 
 def row_reasons(served: Served) -> Callable[[Row, int], dict[str, Any]]:
-    parts, adverse = served.scaled.purified.parts, served.scale.adverse
-    program, names, tables = _Program(), list(parts), list(parts.values())
-    amounts = "".join(f"{program.total(part.terms, -part.mean)}, " for part in tables)
-    axes, steps = [part.step_axes for part in tables], names_by_axis(tables)
-    places = {id(axis): program.position(axis) for some in axes for axis in some}
+    program, parts, rule = _Program(served.scaled), served.scaled.purified.parts, served.reasons
+    amounts = "".join(f"{program.total(part.terms, -part.mean)}, " for part in parts.values())
+    places = {id(axis): program.position(axis) for some in rule.steps for axis, _ in some}
     positions = ", ".join(f"{key}: {position}" for key, position in places.items())
-    function = program.compiled(f"({amounts}), {{{positions}}}", served.model.encoding.columns)
+    function = program.compiled(f"({amounts}), {{{positions}}}, row")
+    columns = cache(rule.names)
 
     def reasons(row: Row, count: int) -> dict[str, Any]:
-        contributions, positions = function(row)
-        losses = [adverse * amount for amount in contributions]
+        contributions, positions, row = function(row)
+        losses = rule.losses(np.array([contributions]))[0].tolist()
         order = sorted(range(len(losses)), key=losses.__getitem__, reverse=True)  # It is stable.
         found: dict[str, Any] = {}
         for rank in range(count):
-            values: tuple[Any, ...] = None, None, None
+            values: list[Any] = [None] * len(columns(rank + 1))
             if rank < len(order) and losses[k := order[rank]] > LEAST:
-                words = [steps[id(axis)][int(positions[id(axis)])] for axis in axes[k]]
-                values = names[k], BETWEEN.join(words) if words else None, losses[k]
-            found |= zip(reason_columns(rank + 1), values, strict=True)
+                steps = [names[int(positions[id(axis)])] for axis, names in rule.steps[k]]
+                texts = (scalars.text(column, row[column]) for column in rule.columns[k])
+                own = steps, [MISSING if text is None else text for text in texts]
+                values = [words[k] for words in rule.words.values()]
+                values += [*(BETWEEN.join(x) if x else None for x in own), losses[k]]
+            found |= zip(columns(rank + 1), values, strict=True)
         return found
 
     return reasons
@@ -76,10 +79,8 @@ def _conformed(row: Row, columns: list[str]) -> Row:
     return found
 
 
-def _general_scorer(tables: Terms) -> Callable[[Row], float]:
-    """Hashed columns and lists are encoded as a batch of one row."""
-    encoding = Encoding([table for table, _ in tables])
-    w = np.concatenate([weights for table, weights in tables if not table.shared])
+def _batch_scorer(encoding: Encoding, w: Array) -> Callable[[Row], float]:
+    """It encodes a batch of one row."""
 
     def score(row: Row) -> float:
         batch = scalars.batch_of({column: row[column] for column in encoding.columns})
@@ -108,11 +109,15 @@ def _finder(column: str, levels: Sequence[str | None], cells: list[int]) -> Call
 class _Program:
     """The language. A missing value is NaN."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Model) -> None:
+        self._encoding = model.encoding
         self.lines: list[str] = []
         self._constants: dict[str, Any] = {}
         self._variables: dict[str, str] = {}
         self._positions: dict[int, Any] = {}
+        for axis, cells in model.encoding.refused:  # A batch words the error.
+            refuse = self.constant(_batch_scorer(model.encoding, model.w))
+            self.lines.append(f"if {self.position(axis)} in {cells}: {refuse}(row)")
 
     def position(self, axis: Axis) -> Any:
         if id(axis) not in self._positions:
@@ -133,7 +138,9 @@ class _Program:
             else:
                 others.append((table, w))
         if others:
-            self.lines.append(f"score += {self.constant(_general_scorer(others))}(row)")
+            w = np.concatenate([weights for table, weights in others if not table.shared])
+            scorer = _batch_scorer(Encoding([table for table, _ in others]), w)
+            self.lines.append(f"score += {self.constant(scorer)}(row)")
         self.lines.append(f"{(name := f's{len(self.lines)}')} = score")
         return name
 
@@ -218,7 +225,7 @@ class _Program:
         line = f"k = {term}; score += {value}"
         self.lines.append(f"if {' and '.join(tests)}: {line}" if tests else line)
 
-    def compiled(self, result: str, columns: list[str]) -> Callable[[Row], Any]:
+    def compiled(self, result: str) -> Callable[[Row], Any]:
         lines = ["def one_row(row):", *self.lines, f"return {result}"]
         exec(compile("\n    ".join(lines), "<one row>", "exec"), self._constants)
         function = self._constants.pop("one_row")
@@ -227,6 +234,6 @@ class _Program:
             try:
                 return function(row)
             except KeyError:
-                return function(_conformed(row, columns))
+                return function(_conformed(row, self._encoding.columns))
 
         return conforming

@@ -9,7 +9,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.zones import transitions
-from fsauc_dist.export.language import Operand, blend, corners, refusing
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.export.language import Operand, blend, corners, is_list, refusing
 from fsauc_dist.export.spellings import Spellings
 from fsauc_dist.model.served import Served
 from fsauc_dist.terms.axis import Form, NotExportable
@@ -24,17 +25,27 @@ def to_onnx(served: Served) -> bytes:
     """Log-odds, whose output is named score, also get their probability."""
     encoding, w, output = served.scaled.encoding, served.scaled.w, served.scale.output
     operators = {output: "Identity"} | ({"probability": "Sigmoid"} if output == "score" else {})
+    if served.scale.unseen == "error":
+        raise FsaucError("An ONNX graph cannot raise an error. Pass unseen='worst' or 'neutral'.")
     graph, positions = _Graph(encoding.columns, [*operators]), {}
     for axis in encoding.axes:
         with refusing("ONNX", axis.column):
-            positions[id(axis)] = axis.express(graph)
+            positions[id(axis)] = graph.items(axis) if is_list(axis) else axis.express(graph)
     score: Any = served.scaled.intercept
     for table, span in encoding.spans():
         score = score + graph.lookup(table, w[span], positions)
     for name, operator in operators.items():
         graph.nodes.append(helper.make_node(operator, [score.code], [name]))
 
-    inputs = [helper.make_tensor_value_info(n, t, ["rows"]) for n, t in graph.inputs.items()]
+    shapes = {
+        a.column: [f"items of {a.column}" if a.known else a.size]
+        for a in encoding.axes
+        if is_list(a)
+    }
+    inputs = [
+        helper.make_tensor_value_info(n, t, ["rows", *shapes.get(n, [])])
+        for n, t in graph.inputs.items()
+    ]
     outputs = [helper.make_tensor_value_info(n, TensorProto.DOUBLE, ["rows"]) for n in operators]
     model = helper.make_model_gen_version(
         helper.make_graph(graph.nodes, "fsauc_dist", inputs, outputs, graph.constants),
@@ -92,10 +103,14 @@ class _Graph:
     def _integer(self, x: Any) -> Any:
         return self._node("Cast", x, to=TensorProto.INT64)
 
-    def _mapped(self, x: Any, keys: Array, places: Any) -> Any:
-        """Each key's place, and −1 for any other."""
+    def _mapped(self, x: Any, keys: Array, places: Any, other: int = -1) -> Any:
+        """Each key's place, and that of any other."""
         name = f"{self._prefix}map{len(self.nodes)}"
-        tensors = {"keys": keys, "values": np.array(places, "i8"), "default": np.array([-1], "i8")}
+        tensors = {
+            "keys": keys,
+            "values": np.array(places, "i8"),
+            "default": np.array([other], "i8"),
+        }
         fields = {f"{k}_tensor": numpy_helper.from_array(v) for k, v in tensors.items()}
         self.nodes.append(
             helper.make_node("LabelEncoder", [x.code], [name], domain="ai.onnx.ml", **fields)
@@ -161,7 +176,9 @@ class _Graph:
                     "Cast it to text, and train again.",
                 )
             x, places = self.number(column, kind), forms.doubles or {0.0: -1}
-            found = self._mapped(x, np.array([*places]), [cells[k] for k in places.values()])
+            found = self._mapped(
+                x, np.array([*places]), [cells[k] for k in places.values()], cells[-1]
+            )
             return self.if_missing(x, cells[forms.missing], found)
         texts = forms.trimmed | {x: k for k, x in enumerate(levels) if x is not None}
         if texts.setdefault("", forms.missing) != forms.missing:
@@ -170,9 +187,24 @@ class _Graph:
                 "Make them one, and train again.",
             )
         x = self._input(column, TensorProto.STRING)
-        return self._mapped(x, np.array([*texts], object), [cells[k] for k in texts.values()])
+        return self._mapped(
+            x, np.array([*texts], object), [cells[k] for k in texts.values()], cells[-1]
+        )
+
+    def items(self, axis: Any) -> Any:
+        """(rows, items): a vector's values, or each token's cell. Empty text pads a list."""
+        if axis.known is None:
+            x = self.number(axis.column, "number")
+            return self.if_missing(x, np.array(axis.fills, float), x)
+        cells = {x: k for k, x in enumerate(axis.levels) if x} | {"": -1}
+        x = self._input(axis.column, TensorProto.STRING)
+        return self._integer(self._mapped(x, np.array([*cells], object), [*cells.values()]))
 
     def lookup(self, table: Table, w: Array, positions: dict[int, Any]) -> Any:
+        if is_list(axis := table.axes[0]):
+            x = positions[id(axis)]
+            terms = x * w if axis.known is None else self._node("Gather", np.r_[w, 0], x)
+            return self._node("ReduceSum", terms, np.array([1], "i8"), keepdims=0)
         if table.form is Form.DENSE:
             return positions[id(table.axes[0])] * float(w[0])
         if not table.size:

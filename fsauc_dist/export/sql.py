@@ -10,6 +10,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.export.dialects import dialect_named
+from fsauc_dist.export.language import is_list
 from fsauc_dist.export.sql_language import SqlLanguage
 from fsauc_dist.export.sql_text import Value, finished, literal, subquery, total
 from fsauc_dist.model.served import Served
@@ -53,6 +54,7 @@ def to_sql(served: Served, dialect: str) -> str:
 
 
 def base(formula: Formula, language: SqlLanguage) -> str:
+    language.refuse(formula.encoding)
     written = language.written(formula.base)
     return written if formula.whole else f"CAST({written} AS {language.sql.double})"
 
@@ -91,6 +93,8 @@ def lookup(
     table: Table, w: Array, mean: float, positions: dict[int, Any], language: SqlLanguage
 ) -> str:
     """The table less its mean, as choices within choices, from positions by each axis's `id`."""
+    if is_list(table.axes[0]):
+        return language.of_list(table.axes[0], w)
     if table.form is Form.DENSE:
         x = language.value(positions[id(table.axes[0])])
         if language.sql.underflows and table.axes[0].measured:  # This makes a tiny x zero.

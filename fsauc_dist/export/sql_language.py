@@ -8,13 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from fsauc_dist.core.jit import Array
 from fsauc_dist.data.zones import transitions
 from fsauc_dist.export.dialects import Dialect
-from fsauc_dist.export.language import Operand, refusing
+from fsauc_dist.export.language import Operand, is_list, refusing
 from fsauc_dist.export.spellings import Spellings
-from fsauc_dist.export.sql_text import Names, Value, case, literal, operand, readable
+from fsauc_dist.export.sql_text import Names, Value, case, literal, operand, readable, total
 from fsauc_dist.terms.axis import Axis
+from fsauc_dist.terms.encoding import Encoding
 
+ITEM = "fsauc_item"  # of a list
 _FAN = 16  # Ranges of a number that one CASE tries in turn
 
 
@@ -66,25 +69,55 @@ class SqlLanguage:
 
     def position(self, axis: Axis) -> Any:
         with refusing("SQL", axis.column):
-            return axis.express(self)
+            return self.sql.require_lists() if is_list(axis) else axis.express(self)
 
-    def _column(self, column: str) -> str:
+    def refuse(self, encoding: Encoding) -> None:
+        """Fail on a row that the policy refuses."""
+        for axis, cells in encoding.refused:
+            message = self.sql.string(
+                f"Column {axis.column!r} has a value that training never had."
+            )
+            fail = self.sql.fail.format(x=self.column(axis.column), message=message)
+            flags = [float(k in cells) for k in (*range(axis.size), -1)]
+            at = self.choose(self.position(axis), axis.size, flags.__getitem__)
+            self.checks.append(
+                f"CASE WHEN {self.written(at)} = 1 THEN CAST({fail} AS INTEGER) ELSE 0 END"
+            )
+
+    def of_list(self, axis: Any, w: Array) -> str:
+        """A vector's sum of products, or the sum of the weights of a row's tokens."""
+        x, lists = self.column(axis.column), self.sql.require_lists()
+        if axis.known is None:
+            items = (self.sql.as_number(lists.element.format(x=x, k=k + 1)) for k in range(len(w)))
+            terms = zip(w.tolist(), items, axis.fills, strict=True)
+            products = [f"{literal(a)} * COALESCE({item}, {literal(b)})" for a, item, b in terms]
+            return f"({total(products)})"
+        found = lists.total.format(x=x, item=self.sql.name(ITEM), term=self.token(axis, w))
+        return f"COALESCE({found}, 0)"
+
+    def token(self, axis: Any, w: Array) -> str:
+        """The weight of one."""
+        inner = SqlLanguage(self.sql)
+        position = inner.level(ITEM, axis.levels, "text", axis.cells)
+        return self.written(inner.choose(position, len(w), [*w.tolist(), 0.0].__getitem__))
+
+    def column(self, column: str) -> str:
         return self.qualifier + self.sql.name(column)
 
     def number(self, column: str, kind: str) -> Any:
-        x = self._column(column)
+        x = self.column(column)
         if kind == "duration":
             return operand(self.sql.require_times("durations").days.format(x=x))
         read = operand(self.sql.as_number(x))
         return Column(read.code, read.write, x) if kind == "number" else read
 
     def seconds(self, column: str, zone: str | None) -> Any:
-        x, times = self._column(column), self.sql.require_times("timestamps")
+        x, times = self.column(column), self.sql.require_times("timestamps")
         if zone is not None:
             had = f"the time zone {zone}" if zone else "no time zone"
             message = f"Column {column!r} had {had} in training, unlike here. Convert it."
             wrong = (times.unzoned if zone else times.zoned).format(x=x)
-            fail = times.fail.format(x=x, message=self.sql.string(message))
+            fail = self.sql.fail.format(x=x, message=self.sql.string(message))
             self.checks.append(f"CASE WHEN {x} IS NOT NULL AND {wrong} THEN {fail} ELSE 0 END")
         seconds = operand(times.seconds.format(x=x))
         if not zone:
@@ -126,7 +159,7 @@ class SqlLanguage:
         return x if isinstance(x, Operand) else operand(self.value(x))
 
     def level(self, column: str, levels: Sequence[str | None], kind: str, cells: list[int]) -> Any:
-        sql, x, forms = self.sql, self._column(column), Spellings(levels)
+        sql, x, forms = self.sql, self.column(column), Spellings(levels)
         text, guarded = sql.as_text(x), forms.missing >= 0
         tries: list[tuple[str, dict[Any, int]]]
         if kind == "number":
@@ -145,7 +178,7 @@ class SqlLanguage:
             if guarded and places.get("") == forms.missing:
                 trimmed, guarded = f"COALESCE({trimmed}, '')", False
             tries = [(text, forms.exact), (trimmed, places)]
-        position: Any = -1
+        position: Any = cells[-1]
         for key, places in reversed(tries):
             if places:
                 position = self.match(key, {s: cells[k] for s, k in places.items()}, position)

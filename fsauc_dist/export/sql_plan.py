@@ -1,5 +1,6 @@
 """A score in steps that name their values, with what is large kept in lookup tables."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.export import sql
 from fsauc_dist.export.dialects import Dialect, Lists
-from fsauc_dist.export.language import blend, corners
-from fsauc_dist.export.sql_language import Along, SqlLanguage, fraction
+from fsauc_dist.export.language import blend, corners, is_list
+from fsauc_dist.export.sql_language import ITEM, Along, SqlLanguage, fraction
 from fsauc_dist.export.sql_text import literal, operand, total
 from fsauc_dist.terms.axis import Axis, Form
+from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
 
 SMALL = 32  # Choices that a CASE makes sooner than a lookup would
@@ -43,6 +45,7 @@ def stores(dialect: Dialect, prefix: str) -> dict[object, LookupTable]:
     found: dict[object, LookupTable] = {
         str: LookupTable(f"{prefix}_texts", dialect.varchar, {"cell": "BIGINT"}),
         float: LookupTable(f"{prefix}_numbers", dialect.double, {"cell": "BIGINT"}),
+        "tokens": LookupTable(f"{prefix}_tokens", dialect.varchar, {"w0": dialect.double}),
         "steps": LookupTable(f"{prefix}_steps", "BIGINT", {"step": dialect.varchar}),
     }
     for smooth in range(4):
@@ -73,6 +76,8 @@ class Plan(_InSteps):
         alias = f"t{self._lookups}"
         table, value = f"{self.sql.name(store.name)} AS {alias}", value.replace("@", alias)
         test = f"{alias}.part = {part} AND {alias}.code = {key}"
+        if self.sql.shares_joins:  # Unless the part is a constant, which would be pushed down
+            test = test.replace(" AND ", f" + 0 * LENGTH({key}) AND ", 1)
         if self._joined:
             return self.names(value, f"LEFT JOIN {table} ON {test}")
         return self.names(f"(SELECT {value} FROM {table} WHERE {test})")
@@ -108,6 +113,28 @@ class Plan(_InSteps):
         within = f"LEAST(GREATEST({x}, {literal(points[0])}), {literal(points[-1])})"
         return f"({position.first} + {rank} + {fraction(within, start, width)})"
 
+    def token(self, axis: Any, w: Array) -> str:
+        """Many are matched by their text alone: in a map or, where maps are slow, a table."""
+        if len(w) <= _LISTED:
+            return super().token(axis, w)
+        weights = {
+            level: x for level, x in zip(axis.levels, w.tolist(), strict=True) if level is not None
+        }
+        item, store = self.sql.as_text(self.sql.name(ITEM)), self.stored["tokens"]
+        if self.sql.shares_joins:
+            found = (
+                f"from_json({self.sql.string(json.dumps(weights))}, 'MAP<STRING, DOUBLE>')[{item}]"
+            )
+        else:
+            part = store.add([*weights], [*weights.values()])
+            table, test = self.sql.name(store.name), f"t.part = {part} AND t.code = {item}"
+            found = f"(SELECT t.w0 FROM {table} AS t WHERE {test})"
+        missing = w[axis.levels.index(None)] if None in axis.levels else 0.0
+        return f"COALESCE({found}, CASE WHEN {item} IS NULL THEN {literal(missing)} ELSE 0 END)"
+
+    def refuse(self, encoding: Encoding) -> None:
+        self._plain.refuse(encoding)
+
     def located(self, axis: Axis) -> str:
         """The name of the axis's position."""
         if id(axis) not in self._positions:
@@ -130,6 +157,9 @@ class Plan(_InSteps):
         return self._terms[known]
 
     def _term(self, table: Table, w: Array, mean: float) -> str:
+        if is_list(table.axes[0]):
+            self.position(table.axes[0])
+            return self.names(self.of_list(table.axes[0], w))
         first, *others = *table.discrete, *table.smooth
         few = not others and not first.smooth and len(first.known or w) <= SMALL
         if few or table.form is not Form.POINT:

@@ -7,11 +7,12 @@ planner from merging steps, which would compute a value again at each use.
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
+from typing import Any
 
 from fsauc_dist.export.sql_plan import Plan
 from fsauc_dist.export.sql_text import case, grouped, subquery, total
 from fsauc_dist.model.purify import Part
-from fsauc_dist.model.reasons import BETWEEN, LEAST, reason_columns, step_names
+from fsauc_dist.model.reasons import BETWEEN, LEAST, MISSING, step_names
 from fsauc_dist.model.served import Served
 
 Outputs = dict[str, str]  # The view's own columns, by their quoted names
@@ -21,18 +22,30 @@ _JOINS = 4  # in one step. The search for the best order of many would take most
 def reason_values(plan: Plan, served: Served, count: int, score: str) -> dict[str, str]:
     """By column. A row that has no score has no reasons."""
     sql, double = plan.sql, plan.sql.double
-    parts, adverse, losses = served.scaled.purified.parts, served.scale.adverse, []
-    for part in parts.values():
+    parts, rule, losses = served.scaled.purified.parts, served.reasons, []
+    for part, usual in zip(parts.values(), rule.usual, strict=True):
         terms = [plan.term(table, w, part.folded) for table, w in part.terms]
-        terms += [plan.written(-part.mean)] * (part.mean != part.folded)
-        losses.append(plan.names(f"{'-' * (adverse < 0)}CAST({total(terms)} AS {double})"))
-    names = [sql.string(name) for name in parts]
-    codes, store = _step_codes(plan, parts), plan.stored["steps"]
+        terms += [plan.written(rest)] if (rest := part.folded - part.mean - usual) else []
+        losses.append(plan.names(f"{'-' * (rule.adverse < 0)}CAST({total(terms)} AS {double})"))
+    for group in rule.groups:
+        own = {k: losses[k] for k in group}
+        largest = f"{sql.greatest}({', '.join(own.values())})"
+        leader = plan.names(case([f"WHEN {x} = {largest} THEN {k}" for k, x in own.items()], "-1"))
+        for k in group:
+            losses[k] = plan.names(
+                case([f"WHEN {leader} = {k} THEN {total([*own.values()])}"], "0")
+            )
+    words: list[Any] = [[word and sql.string(word) for word in own] for own in rule.words.values()]
+    codes, store, between = _step_codes(plan, parts), plan.stored["steps"], sql.string(BETWEEN)
+    texts = [
+        f" || {between} || ".join(_text(plan, served, name) for name in own) for own in rule.columns
+    ]
+    nothing = f"CAST(NULL AS {sql.varchar})"
 
     values: dict[str, str] = {}
     taken: list[str] = []
     for rank in range(1, count + 1):
-        found = [f"CAST(NULL AS {kind})" for kind in (sql.varchar, sql.varchar, double)]
+        found = [*[nothing] * (len(words) + 2), f"CAST(NULL AS {double})"]
         if rank <= len(losses):
             left = [
                 f"CASE WHEN {k} IN ({', '.join(taken)}) THEN 0 ELSE {loss} END" if taken else loss
@@ -42,14 +55,33 @@ def reason_values(plan: Plan, served: Served, count: int, score: str) -> dict[st
             lines = [f"WHEN {score} IS NULL OR {lost} <= {LEAST} THEN -1"]
             lines += [f"WHEN {loss} = {lost} THEN {k}" for k, loss in enumerate(left)]
             taken.append(table := plan.names(case(lines, "-1")))
-            words = [
+            steps = [
                 plan.fetch(store, 0, plan.names(_picked(table, some)), "@.step") for some in codes
             ]
-            words[1:] = [f"COALESCE({sql.string(BETWEEN)} || {word}, '')" for word in words[1:]]
-            step = " || ".join(words) or found[1]
-            found = [_picked(table, names), step, f"CASE WHEN {table} >= 0 THEN {lost} END"]
-        values |= zip(reason_columns(rank), found, strict=True)
+            steps[1:] = [f"COALESCE({between} || {step}, '')" for step in steps[1:]]
+            *found, value = (
+                _picked(table, own) if any(own) else nothing for own in (*words, texts)
+            )
+            found += [
+                " || ".join(steps) or nothing,
+                value,
+                f"CASE WHEN {table} >= 0 THEN {lost} END",
+            ]
+        values |= zip(rule.names(rank), found, strict=True)
     return values
+
+
+def _text(plan: Plan, served: Served, column: str) -> str:
+    """A row's value. A whole number has no decimal point, as in Python."""
+    sql, x = plan.sql, plan.column(column)
+    text, own = sql.as_text(x), (a for a in served.scaled.encoding.axes if a.name == column)
+    if any(getattr(axis, "kind", None) == "number" for axis in own):
+        x = plan.number(column, "number")
+        whole = (
+            f"WHEN {x} = FLOOR({x}) AND ABS({x}) < 9e15 THEN {sql.as_text(f'CAST({x} AS BIGINT)')}"
+        )
+        text = f"CASE {whole} WHEN {x} IS NOT NULL THEN {text} END"
+    return plan.names(f"COALESCE({text}, {sql.string(MISSING)})")
 
 
 def _picked(table: str, results: Sequence[str | None]) -> str:

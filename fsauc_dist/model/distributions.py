@@ -1,33 +1,35 @@
 """The training data's distributions, as a model stores them, and new rows counted in their bins.
 
-    {"rows": n, "score": bins,
+    {"rows": n, "clock": a timestamp column or null, "score": bins,
      "columns": {column: {"missing": share, "unseen": share, "bins": {axis name: bins}}}}
 
 Bins have `counts`, and either a number's `edges` or a category's common `cells`. The last count is
-of missing values, and a category's last but one is of all its other levels.
+of missing values, and a category's last but one is of all its other levels. With a clock,
+`by_day` has the same counts for each day of the week.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import pairwise
-from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.columns import DAY, Batch
 from fsauc_dist.terms.axis import Axis, Form, Marks
 from fsauc_dist.terms.binning import drift_edges
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.groups import Groups
+from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.numeric import Numeric
 from fsauc_dist.terms.steps import Steps
 
 Bins = dict[str, Any]
 
+WEEK = 7
 _COMMON_LEVELS = 30
 _COMMON_SHARE = 0.005
 _LONGEST_AGE = (
@@ -40,6 +42,7 @@ class Gauges:
     """One axis for each name in an encoding, read as a number for each row."""
 
     encoding: Encoding
+    chosen: Sequence[Axis] = ()  # These are read as they are.
 
     @cached_property
     def axes(self) -> list[Axis]:
@@ -47,7 +50,7 @@ class Gauges:
             return axis.measured, axis.size + (axis.form is not Form.DENSE)
 
         ranked = sorted(map(_unmerged, self.encoding.axes), key=detail)
-        return list({(axis.column, axis.name): axis for axis in ranked}.values())
+        return list({(axis.column, axis.name): axis for axis in (*ranked, *self.chosen)}.values())
 
     def read(self, batch: Batch) -> Iterator[tuple[Axis, Array]]:
         """A number's value, a position, or the sum of a list. NaN is missing."""
@@ -84,14 +87,18 @@ def level_bins(cells: Array) -> Bins:
     met, counts = np.unique(cells[cells >= 0], return_counts=True)
     common = np.sort(np.argsort(-counts, kind="stable")[:_COMMON_LEVELS])
     common = common[counts[common] >= _COMMON_SHARE * len(cells)]
-    bins = {"cells": met[common].astype(int).tolist()}
-    return bins | {"counts": count(bins, cells).tolist()}
+    return {"cells": met[common].astype(int).tolist()}
 
 
 def number_bins(values: Array) -> Bins:
     present = values[~np.isnan(values)]
-    bins = {"edges": drift_edges(present).tolist() if len(present) else []}
-    return bins | {"counts": count(bins, values).tolist()}
+    return {"edges": drift_edges(present).tolist() if len(present) else []}
+
+
+def days_of(batch: Batch, clock: str | None) -> Array:
+    """Each row's day of the week, from 0 to 6."""
+    seconds = np.nan_to_num(batch.seconds(clock)) if clock else np.zeros(len(batch))
+    return (seconds // DAY % WEEK).astype(int)
 
 
 def bin_of(bins: Bins, values: Array) -> Array:
@@ -110,10 +117,6 @@ def _size(bins: Bins) -> int:
     return len(bins["edges" if "edges" in bins else "cells"]) + 2
 
 
-def count(bins: Bins, values: Array) -> Array:
-    return np.bincount(bin_of(bins, values), minlength=_size(bins))
-
-
 def bin_names(bins: Bins, axis: Axis | None) -> list[str]:
     """In the user's own values. The score has no axis."""
     if axis and "cells" in bins:
@@ -122,9 +125,8 @@ def bin_names(bins: Bins, axis: Axis | None) -> list[str]:
         return [*names, "(others)", "(missing)"]
     edges, unit = bins["edges"], ""
     if axis and not is_number(axis):
-        if axis.smooth:  # It was read as a position among its knots.
-            cells = [*axis.chained(), axis.size - 1]
-            edges = np.interp(edges, cells, [axis.labels()[c] for c in cells]).tolist()
+        if axis.smooth:
+            edges = _on_curve(axis, edges).tolist()
         elif not isinstance(axis, Numeric):
             unit = "count " if axis.known is not None else "sum "
     ends = _told_apart(edges)
@@ -133,6 +135,12 @@ def bin_names(bins: Bins, axis: Axis | None) -> list[str]:
         *(unit + name for name in (*names, f"above {ends[-1]}" if ends else "any")),
         "(missing)",
     ]
+
+
+def _on_curve(axis: Axis, positions: list[float]) -> Array:
+    """The values at these positions among its knots."""
+    cells = [*axis.chained(), axis.size - 1]
+    return np.interp(positions, cells, [axis.labels()[c] for c in cells])
 
 
 def _told_apart(numbers: list[float]) -> list[str]:
@@ -148,31 +156,31 @@ def _told_apart(numbers: list[float]) -> list[str]:
     return texts
 
 
-@dataclass(frozen=True)
-class Blend:
-    """Adds new rows to any `old` distributions, which keep their bins and this `share` of the rows.
+def counted(
+    bins: Bins, values: Array, days: Array, old: Bins | None, share: float, rows: int
+) -> Bins:
+    """The bins with their counts of `rows` in all, of which any `old` counts keep this share."""
+    size = _size(bins)
+    by_day = np.bincount(days * size + bin_of(bins, values), minlength=WEEK * size).reshape(
+        WEEK, size
+    )
+    if old:
+        before = np.array(old.get("by_day") or np.outer(np.ones(WEEK), old["counts"]))
+        by_day = rows * (share * before / before.sum() + (1 - share) * by_day / by_day.sum())
+    bins = {name: bins[name] for name in ("edges", "cells") if name in bins}
+    bins["counts"] = by_day.sum(axis=0).tolist()
+    return bins | ({"by_day": by_day.round(3).tolist()} if days.any() else {})
 
-    A `path` is the keys that lead to the old value.
-    """
 
-    old: dict[str, Any] | None
-    share: float
-    rows: int
-
-    def _old_at(self, path: tuple[str, ...]) -> Any:
-        found: Any = self.old
-        return reduce(getitem, path, found)
-
-    def rate(self, new: float, *path: str) -> float:
-        return new + self.share * (self._old_at(path) - new) if self.old else new
-
-    def bins(self, ordered: Array, binned: Callable[[Array], Bins], *path: str) -> Bins:
-        if not self.old:
-            return binned(ordered)
-        bins = self._old_at(path)
-        shares = np.array([bins["counts"], count(bins, ordered)], float)
-        shares /= shares.sum(axis=1, keepdims=True)
-        return bins | {"counts": (self.rows * ([self.share, 1 - self.share] @ shares)).tolist()}
+def carried(bins: Bins, old: Axis, new: Axis) -> Bins | None:
+    """An old model's bins, for its axis as an update has left it, unless they no longer fit."""
+    if "cells" in bins and old.listed:
+        places, labels = {label: k for k, label in enumerate(new.labels())}, old.labels()
+        cells = [places.get(labels[cell]) for cell in bins["cells"]]
+        return None if None in cells else bins | {"cells": cells}
+    if isinstance(old, Knots) and isinstance(new, Knots) and not is_number(old):
+        return bins | {"edges": new.place(_on_curve(old, bins["edges"])).tolist()}
+    return bins if is_number(old) or old.form is not Form.POINT or old == new else None
 
 
 def with_scores_moved(stored: dict[str, Any], slope: float, shift: float) -> dict[str, Any]:

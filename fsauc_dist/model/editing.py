@@ -16,12 +16,16 @@ from fsauc_dist.model import lineage
 from fsauc_dist.model.distributions import Gauges, is_number, with_scores_moved
 from fsauc_dist.model.parts import BASE, named_spans
 from fsauc_dist.model.purify import Part, Purified
+from fsauc_dist.model.reasons import OTHER
 from fsauc_dist.model.record import Effect, Support
-from fsauc_dist.model.tables import Lines, carries_constant, centres, lines_of
+from fsauc_dist.model.tables import Lines, carries_constant, centres, lines_of, step_texts
 from fsauc_dist.terms.encoding import Encoding
 
 if TYPE_CHECKING:
     from fsauc_dist.model.model import Model
+
+_MOST_LINES = 1000  # that the lineage records of one edit
+_DROPPED = {"entered": None, "vif": None, "reason": "an edit dropped it"}
 
 
 def without(model: Model, dropped: Collection[str]) -> Model:
@@ -54,6 +58,7 @@ def without(model: Model, dropped: Collection[str]) -> Model:
         old,
         options=_options_within(old.options, encoding),
         left_out=old.left_out | dict.fromkeys(unused, "an edit dropped it"),
+        selection=[row | _DROPPED if row["column"] in dropped else row for row in old.selection],
         effects=[replace(e, column=renamed[e.column]) for e in old.effects if e.column in renamed],
     )
     return replace(
@@ -103,10 +108,6 @@ def _distributions_within(model: Model, encoding: Encoding) -> dict[str, Any] | 
     return stored | {"columns": columns}
 
 
-if TYPE_CHECKING:
-    from fsauc_dist.model.model import Model
-
-
 @dataclass(frozen=True)
 class Edit:
     """New amounts, with NaN for each that stays as it is."""
@@ -122,13 +123,56 @@ class Edit:
 
 
 def edited(model: Model, edit: Edit) -> Model:
-    """Each row's score moves by just what its lines do."""
+    """Each row's score moves by just what its lines do. A column's crosses are dropped with it."""
     changed = {name: x for name, x in edit.changed.items() if not np.isnan(x).all()}
-    names = [*changed, *[BASE] * (not math.isnan(edit.base))]
-    if not names and not edit.dropped:
+    names, purified = [*changed, *[BASE] * (not math.isnan(edit.base))], model.purified
+    dropped = [
+        name
+        for name, part in purified.parts.items()
+        if {name, *part.columns, *(axis.name for axis in part.axes)} & {*edit.dropped}
+    ]
+    if not names and not dropped:
         return model
-    purified, w, pinned = model.purified, model.w.copy(), dict(model.pinned)
-    intercept = model.intercept + float(np.nan_to_num(edit.base - purified.splitter.base))
+    new, base = with_amounts(model, changed), purified.splitter.base
+    new = replace(new, intercept=new.intercept + float(np.nan_to_num(edit.base - base)))
+
+    entry = lineage.entry(
+        "edit", digest=None, rows=None, times=None, options={"changed": names, "dropped": dropped}
+    )
+    lines = [[BASE, "", base, edit.base]] * (BASE in names)
+    for name, amounts in changed.items():
+        before = lines_of(purified, purified.parts[name])
+        every = zip(
+            [*step_texts(before.labels), OTHER],
+            [*before.effect, before.unseen],
+            amounts,
+            strict=True,
+        )
+        lines += [[name, step, float(old or 0), float(x)] for step, old, x in every if x == x]
+    entry["lines"] = lines[:_MOST_LINES]
+    training = replace(
+        model.training,
+        validation_auc=None,  # They were another model's.
+        validation_partial_auc=None,
+        held_out="",
+        effects=_effects(model, new),
+        lineage=[*model.training.lineage, entry],
+    )
+    new = replace(new, training=training)
+    new = without(new, dropped) if dropped else new
+    # Without the training rows, their scores can be moved only by the change in their mean.
+    shift, stored = new.purified.average - purified.average, new.distributions
+    return replace(new, distributions=stored and with_scores_moved(stored, 1.0, shift))
+
+
+def with_amounts(model: Model, changed: Mapping[str, Array]) -> Model:
+    """The model that shows these amounts, as an `Edit` has them, with the same base."""
+    purified, w, pinned, intercept = (
+        model.purified,
+        model.w.copy(),
+        dict(model.pinned),
+        model.intercept,
+    )
     for name, amounts in changed.items():
         part = purified.parts[name]
         if part.axes[0].fixed:
@@ -140,25 +184,7 @@ def edited(model: Model, edit: Edit) -> Model:
         intercept -= mean - part.mean
         if not part.moved:  # A cross that gives to other tables is purified again.
             pinned[name] = mean
-    new = replace(model, w=w, intercept=intercept, pinned=pinned)
-
-    options = {"changed": names, "dropped": [*edit.dropped]}
-    training = replace(
-        model.training,
-        validation_auc=None,  # They were another model's.
-        validation_partial_auc=None,
-        held_out="",
-        effects=_effects(model, new),
-        lineage=[
-            *model.training.lineage,
-            lineage.entry("edit", digest=None, rows=None, times=None, options=options),
-        ],
-    )
-    new = replace(new, training=training)
-    new = without(new, edit.dropped) if edit.dropped else new
-    # Without the training rows, their scores can be moved only by the change in their mean.
-    shift, stored = new.purified.average - purified.average, new.distributions
-    return replace(new, distributions=stored and with_scores_moved(stored, 1.0, shift))
+    return replace(model, w=w, intercept=intercept, pinned=pinned)
 
 
 def _set_lines(purified: Purified, part: Part, amounts: Array, w: Array) -> float:

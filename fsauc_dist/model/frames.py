@@ -16,11 +16,13 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.model.editing import Edit
 from fsauc_dist.model.parts import BASE, total_of, unlike
-from fsauc_dist.model.reasons import BETWEEN, MISSING, OTHER
+from fsauc_dist.model.reasons import OTHER
 from fsauc_dist.model.record import read_only
 from fsauc_dist.model.scorer import Scale
-from fsauc_dist.model.tables import Lines, carries_constant, lines_of
-from fsauc_dist.terms.numeric import shortest
+from fsauc_dist.model.tables import Lines, carries_constant, lines_of, step_texts
+
+if TYPE_CHECKING:
+    from fsauc_dist.model.model import Model
 
 
 def evidence(
@@ -45,10 +47,6 @@ def evidence(
     rate = np.divide(positives, rows, out=np.full(len(rows), np.nan), where=rows > 0)
     columns = {"positives": positives, "rate": rate, "woe": woe[:-1]}
     return columns, float((smoothed[0] - smoothed[1]) @ woe)
-
-
-if TYPE_CHECKING:
-    from fsauc_dist.model.model import Model
 
 
 class Tables(Mapping[str, pd.DataFrame]):
@@ -103,12 +101,22 @@ class Tables(Mapping[str, pd.DataFrame]):
         columns = {self.unit: lines.effect.astype(self.scale.dtype), "rows": lines.rows}
         attrs = {} if lines.unseen is None else {"unseen": self.scale.dtype(lines.unseen)}
         part = model.purified.parts[name]
+        if (other := self._other_line(name)) >= 0:
+            attrs["unseen"] = self.scale.dtype(lines.effect[other])
         if support and support.positives is not None and carries_constant(part):
             positives = support.positives[lines.terms].astype(float)
             in_all = total_of(support.positives, model.encoding, model.training.positives)
             more, attrs["iv"] = evidence(lines.rows, positives, model.purified.total, in_all)
             columns |= more
+            if errors := model.training.errors.get(name):
+                columns["stderr"] = np.array(errors)[lines.terms - part.spans[0][1].start]
+                columns["stderr"][lines.rows == 0] = np.nan
         return columns, attrs
+
+    def _other_line(self, name: str) -> int:
+        """That of the levels that are not listed, or −1 if it is only in the `attrs`."""
+        axis, *others = self.scaled.purified.parts[name].axes
+        return -1 if others else getattr(axis, "other", -1)
 
     def to_frame(self) -> pd.DataFrame:
         """The base and every table's lines, with their `table`, and their `step` as text.
@@ -120,7 +128,7 @@ class Tables(Mapping[str, pd.DataFrame]):
             lines = self.lines(name)
             numbers, attrs = self._numbers(name, lines)
             pieces.append({"table": name, "step": step_texts(lines.labels), **numbers})
-            if "unseen" in attrs:
+            if lines.unseen is not None:
                 pieces.append({"table": name, "step": [OTHER], self.unit: [attrs["unseen"]]})
         return pd.concat(map(pd.DataFrame, pieces), ignore_index=True)
 
@@ -128,8 +136,8 @@ class Tables(Mapping[str, pd.DataFrame]):
         """What these frames change, in the tables' unit."""
         if not isinstance(frames, Mapping):
             raise FsaucError("Give edit a dict, as in {'age': frame, 'sex': None}.")
-        for name in frames:
-            if name not in self:
+        for name, frame in frames.items():
+            if name not in self and (frame is not None or name not in self.scaled.encoding.columns):
                 raise FsaucError(self._no_table(name))
         changed = {name: self._changes(name, x) for name, x in frames.items() if x is not None}
         return Edit(changed, [name for name in frames if name not in changed])
@@ -157,8 +165,13 @@ class Tables(Mapping[str, pd.DataFrame]):
             amounts[places[step].pop(0)] = self.checked(amount, place)
         if absent := [step for step, left in places.items() if left]:
             raise FsaucError(f"Table {name!r} lacks its line {listing(absent)}. {remedy}")
-        if lines.unseen is not None and "unseen" in frame.attrs:
-            amounts[-1] = self.checked(frame.attrs["unseen"], f"attrs['unseen'] of table {name!r}")
+        if (old := self[name].attrs.get("unseen")) not in (
+            None,
+            new := frame.attrs.get("unseen", old),
+        ):
+            amounts[self._other_line(name)] = self.checked(
+                new, f"attrs['unseen'] of table {name!r}"
+            )
         return np.where(amounts == np.append(lines.effect, lines.unseen or 0), np.nan, amounts)
 
     def checked(self, amount: Any, place: str) -> float:
@@ -171,17 +184,3 @@ class Tables(Mapping[str, pd.DataFrame]):
     def _no_table(self, name: str) -> str:
         hint = suggestion(str(name), self) or f" It has {listing(self, 20)}."
         return f"The model has no table {name!r}.{hint}"
-
-
-def step_texts(labels: list[Array]) -> list[str]:
-    """Each line's labels on its axes, as one text.
-
-    >>> step_texts([np.array([np.nan, 2.0]), np.array(["a", None])])
-    ['(missing) × a', '2 × (missing)']
-    """
-    texts = []
-    for values in labels:
-        codes, distinct = pd.factorize(values)
-        words = [shortest(x) if isinstance(x, float) else str(x) for x in distinct.tolist()]
-        texts.append(np.array([*words, MISSING], object)[codes])
-    return [*map(BETWEEN.join, zip(*texts, strict=True))]

@@ -1,7 +1,7 @@
 """The model, as users read, score, edit and store it."""
 
 import copyreg
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -52,7 +52,7 @@ class Model(Served):
         return copyreg.__newobj__, (type(self),), model_file.dumps(self)  # type: ignore[attr-defined]
 
     def __setstate__(self, content: bytes) -> None:
-        vars(self).update(vars(Model(*model_file.loads(content, "The pickled model"))))
+        vars(self).update(vars(Model(*model_file.loads(content, "The pickled model")[0])))
 
     @property
     def model(self) -> "Model":
@@ -68,12 +68,13 @@ class Model(Served):
     def rescaled(self, slope: float, shift: float) -> "Model":
         """The model whose score is slope · score + shift."""
         effects = [replace(e, spread=abs(slope) * e.spread) for e in self.training.effects]
+        errors = {name: [abs(slope) * x for x in own] for name, own in self.training.errors.items()}
         stored = self.distributions
         return replace(
             self,
             w=slope * self.w,
             intercept=slope * self.intercept + shift,
-            training=replace(self.training, effects=effects),
+            training=replace(self.training, effects=effects, errors=errors),
             distributions=stored and with_scores_moved(stored, slope, shift),
             pinned={name: slope * given for name, given in self.pinned.items()},
         )
@@ -93,6 +94,29 @@ class Model(Served):
     def tables(self) -> Tables:
         """Name to DataFrame: each cell in the user's own values, with its `effect` and `rows`."""
         return Tables(self, self.scale)
+
+    @property
+    def importances(self) -> pd.Series:
+        """By input column, the spreads of its tables, in log-odds. A cross's is shared equally."""
+        found = dict.fromkeys(self.encoding.columns, 0.0)
+        for effect in self.training.effects:
+            part = self.purified.parts.get(effect.column)
+            for column in (columns := part.columns if part else []):
+                found[column] += effect.spread / len(columns)
+        return (
+            pd.Series(found, name="importance")
+            .rename_axis("column")
+            .sort_values(ascending=False, kind="stable")
+        )
+
+    @property
+    def selection(self) -> pd.DataFrame:
+        """For steps, by column: when it `entered`, its `gain`, `iv` and `vif`, and the `reason`."""
+        rows = self.training.selection
+        frame = pd.DataFrame(rows, columns=["column", "entered", "gain", "iv", "vif", "reason"])
+        return frame.astype(
+            {"entered": "Int64"} | dict.fromkeys(("gain", "iv", "vif"), float)
+        ).set_index("column")
 
     @property
     def history(self) -> pd.DataFrame:
@@ -147,16 +171,26 @@ class Model(Served):
         return map_rows(self, data, "probability", values, storage_options, csv_options, where)
 
     def scorecard(
-        self, points: float = 600, odds: float = 50, pdo: float = 20, *, whole: bool = False
+        self,
+        points: float = 600,
+        odds: float = 50,
+        pdo: float = 20,
+        *,
+        whole: bool = False,
+        unseen: str = "neutral",
+        codes: Mapping[str, Sequence[str]] | None = None,
     ) -> Scorecard:
         """The tables in points: `points` at `odds` to one against, and `pdo` more for double.
 
         With `whole`, each line is rounded, and a row's score is exactly the sum of its lines.
+        A missing or unlisted value, where training had none, scores as the average row does
+        ("neutral"), as its table's "worst" line, or is an "error". `codes` gives tables a reason
+        code and its text, as in {"age": ("A01", "Too young")}.
         """
-        return Scorecard(self, points, odds, pdo, whole)
+        return Scorecard(self, points, odds, pdo, whole, unseen, codes)
 
     def edit(self, tables: Mapping[str, pd.DataFrame | None]) -> "Model":
-        """A new model with these tables replaced or, for None, dropped.
+        """A new model with these tables replaced or, for None, dropped with all that read them.
 
         Each frame is a copy of `tables[name]`, with its `effect` changed.
         """
@@ -168,6 +202,7 @@ class Model(Served):
         label: Any = None,
         *,
         weight: Any = None,
+        rate: float | None = None,
         engine: Any = "auto",
         storage_options: storage.StorageOptions = None,
         csv_options: dict[str, Any] | None = None,
@@ -176,13 +211,14 @@ class Model(Served):
     ) -> "Model":
         """A new model with the same ranking, and probabilities fitted to this data in one read.
 
-        With an offset, the log-odds are only shifted.
+        With an offset, the log-odds are only shifted. So they are with `rate`, which is the mean
+        probability wanted on these rows, and needs no labels.
         `label` and `weight` default to the model's. `weight=False` ignores its weights.
         """
         from fsauc_dist.scoring.recalibration import recalibrated
 
         return recalibrated(
-            self, data, label, weight, engine, storage_options, csv_options, scratch, where
+            self, data, label, weight, rate, engine, storage_options, csv_options, scratch, where
         )
 
     def save(
@@ -206,13 +242,14 @@ class Model(Served):
         return model_facts(self.encoding, self.labels, self.training, self.distributions)
 
 
-def load(path: Any, *, storage_options: storage.StorageOptions = None) -> Model:
-    """Open a model that `Model.save` wrote in any release, or a Tune trial's checkpoint."""
+def load(path: Any, *, storage_options: storage.StorageOptions = None) -> Any:
+    """Open a model or a card that `save` wrote in any release, or a Tune trial's checkpoint."""
     if hasattr(path, "as_directory"):
         with path.as_directory() as folder:
             return load(storage.join(folder, TRIAL_MODEL))
     content = storage.read_bytes(path, storage_options)
-    return Model(*model_file.loads(content, storage.redact(path)))
+    fields, card = model_file.loads(content, storage.redact(path))
+    return Model(*fields).scorecard(**card) if card else Model(*fields)
 
 
 def as_served(given: Served | storage.Location, storage_options: storage.StorageOptions) -> Served:

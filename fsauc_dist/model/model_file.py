@@ -26,8 +26,8 @@ FORMAT = "fsauc_dist.model"
 VERSION = 4
 
 
-def dumps(model: Model) -> bytes:
-    document = _document(model)
+def dumps(model: Model, card: dict[str, Any] | None = None) -> bytes:
+    document = _document(model) | ({"card": card} if card else {})
     return (
         json.dumps(document | {"checksum": _checksum(document)}, allow_nan=False) + "\n"
     ).encode()
@@ -101,8 +101,8 @@ def _checksum(document: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
 
 
-def loads(content: bytes, place: str) -> tuple[Any, ...]:
-    """The fields of a `Model`."""
+def loads(content: bytes, place: str) -> tuple[tuple[Any, ...], dict[str, Any] | None]:
+    """The fields of a `Model`, and the keywords of any card."""
     try:
         document = json.loads(content)
         if document["format"] != FORMAT:
@@ -131,7 +131,7 @@ def loads(content: bytes, place: str) -> tuple[Any, ...]:
             support,
             document["distributions"],
             scoring["pinned"],
-        )
+        ), document.get("card")
     except FsaucError:
         raise
     except (ValueError, KeyError, TypeError, IndexError, AttributeError, zlib.error) as error:

@@ -50,7 +50,9 @@ def named_spans(encoding: Encoding) -> dict[str, list[Span]]:
 
 def can_miss(table: Table) -> bool:
     """Whether a row can be in none of the table's listed cells."""
-    return table.kept is not None or any(axis.known is not None for axis in table.axes)
+    return table.kept is not None or any(
+        axis.known is not None and getattr(axis, "other", -1) < 0 for axis in table.axes
+    )
 
 
 def total_of(counts: Array, encoding: Encoding, recorded: float) -> float:

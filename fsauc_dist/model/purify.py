@@ -22,6 +22,7 @@ from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.steps import Steps
 from fsauc_dist.terms.table import Table
+from fsauc_dist.terms.vector import Vector
 
 if TYPE_CHECKING:
     from fsauc_dist.model.model import Model
@@ -37,12 +38,24 @@ class Part:
     spans: list[Span]  # A cross, or all of one column's tables
     w: Array  # of all the model's terms, as `Purified` has them
     mean: float = 0.0  # What it gave to the base
+    usual: float = 0.0  # The average row's contribution, which is 0 unless the table is pinned
     moved: dict[int, Array] = field(default_factory=dict)  # A cross's transfers, by axis and cell
     taken: dict[int, tuple[Span, Array]] = field(default_factory=dict)  # …by whom, in its cells
 
     @property
     def axes(self) -> tuple[Axis, ...]:
         return self.spans[0][0].axes
+
+    @property
+    def columns(self) -> list[str]:
+        return Encoding([table for table, _ in self.spans]).columns
+
+    @property
+    def value_columns(self) -> list[str]:
+        """Those that give a reason's value. Lists have none."""
+        table = self.spans[-1][0]
+        lists = table.form is Form.BAG or table.shared or isinstance(table.axes[0], Vector)
+        return [] if lists else list(dict.fromkeys(axis.column for axis in table.axes))
 
     @property
     def terms(self) -> list[tuple[Table, Array]]:
@@ -134,7 +147,8 @@ def purify(model: Model) -> Purified:
     means = _averages(encoding, rows, total) @ matrix
     average = float(model.intercept + means.sum())
     for k, (name, part) in enumerate(parts.items()):
-        means[k] = part.mean = pinned.get(name, float(means[k]))
+        part.mean = pinned.get(name, float(means[k]))
+        part.usual, means[k] = float(means[k]) - part.mean, part.mean
     split, base = encoding.dense_terms, float(model.intercept + means.sum())
     splitter = Splitter(list(parts), matrix[:split].T.tocsr(), matrix[split:], means, base)
     return Purified(parts, w, rows, total, splitter, average)

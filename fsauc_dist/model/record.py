@@ -55,8 +55,14 @@ class Training:
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
     # An entry for each fit, update, edit and calibration, the oldest first
     lineage: list[dict[str, Any]] = field(default_factory=list)
+    selection: list[dict[str, Any]] = field(default_factory=list)  # See `Model.selection`.
+    errors: dict[str, list[float]] = field(default_factory=dict)  # By table of steps, and by cell
     stage_terms: list[str] = field(default_factory=list)  # These two are `stages`, as stored.
     stage_rows: list[dict[str, Any]] = field(default_factory=list)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of format 3's release lacks the later fields."""
+        vars(self).update(vars(Training(**state)))
 
     @property
     def stages(self) -> list[StageRecord]:

@@ -12,16 +12,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.editing import Edit, edited
+from fsauc_dist import storage
+from fsauc_dist.errors import FsaucError, listing, suggestion
+from fsauc_dist.model import model_file
+from fsauc_dist.model.editing import Edit, edited, with_amounts
 from fsauc_dist.model.frames import Tables
 from fsauc_dist.model.scorer import Scale
 from fsauc_dist.model.served import Served
-from fsauc_dist.model.tables import carries_constant
+from fsauc_dist.model.tables import carries_constant, lines_of
 from fsauc_dist.terms.axis import Form
 
 if TYPE_CHECKING:
     from fsauc_dist.model.model import Model
+
+_POLICIES = "neutral", "worst", "error"
 
 
 class Scorecard(Tables, Served):
@@ -30,24 +34,70 @@ class Scorecard(Tables, Served):
     unit = "points"
     __eq__, __hash__ = object.__eq__, object.__hash__  # A mapping's would compare DataFrames.
 
-    def __init__(self, model: Model, points: float, odds: float, pdo: float, whole: bool) -> None:
+    def __init__(
+        self,
+        model: Model,
+        points: float,
+        odds: float,
+        pdo: float,
+        whole: bool,
+        unseen: str = "neutral",
+        codes: Any = None,
+    ) -> None:
         for name, value in ("points", points), ("odds", odds), ("pdo", pdo):
             least = -math.inf if name == "points" else 0
             if not isinstance(value, Real) or not least < float(value) < math.inf:
                 wanted = "a number above 0" if least == 0 else "a finite number"
                 raise FsaucError(f"{name} must be {wanted}, not {value!r}.")
+        if unseen not in _POLICIES:
+            raise FsaucError(f"unseen must be one of {listing(_POLICIES)}, not {unseen!r}.")
         settings = {"points": float(points), "odds": float(odds), "pdo": float(pdo)}
-        slope = -pdo / math.log(2)
-        scale = Scale("points", slope, points + slope * math.log(odds), bool(whole), settings)
-        self._model = _as_it_stands(model) if whole else model
+        slope, codes = -pdo / math.log(2), _checked_codes(model, codes or {})
+        scale = Scale(
+            "points", slope, points + slope * math.log(odds), bool(whole), settings, unseen, codes
+        )
+        self._model = _as_it_stands(model) if whole or unseen != "neutral" else model
         scaled = self._model.rescaled(scale.slope, scale.shift)
-        super().__init__(_rounded(scaled) if whole else scaled, scale)
+        super().__init__(_with_policy(_rounded(scaled) if whole else scaled, unseen), scale)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those of `Model.scorecard` that make this card."""
+        scale = self.scale
+        return {
+            **scale.settings,
+            "whole": scale.whole,
+            "unseen": scale.unseen,
+            "codes": scale.codes,
+        }
+
+    def of(self, model: Model) -> Scorecard:
+        """The like card of another model, such as this one's after an edit or an update."""
+        codes = {name: code for name, code in self.scale.codes.items() if name in model.tables}
+        keywords: dict[str, Any] = self.keywords | {"codes": codes}
+        return model.scorecard(**keywords)
+
+    def save(
+        self, path: storage.Location, *, storage_options: storage.StorageOptions = None
+    ) -> None:
+        """Write the model's file, with the scale, rounding, policy and codes. `load` opens it."""
+        storage.write_bytes(path, model_file.dumps(self.model, self.keywords), storage_options)
+
+    def bands(
+        self, data: Any, label: Any = None, *, width: float | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """A row for each band of points, from `low` up to but not at `high`, the lowest first.
+
+        `approved` is the share of rows with at least `low` points, and `bad_rate` is theirs. Bands
+        are `width` points wide, by default `pdo`. The `options` are those of `evaluate`.
+        """
+        from fsauc_dist.scoring.evaluate import evaluate
+
+        return evaluate(self, data, label, **options).bands(width)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model's file, and the call that makes this card of it."""
-        return methodcaller("scorecard", **self.scale.settings, whole=self.scale.whole), (
-            self.model,
-        )
+        return methodcaller("scorecard", **self.keywords), (self.model,)
 
     def __setstate__(self, old: dict[str, Any]) -> None:
         """Only the pickles of format 3's release have a state."""
@@ -68,8 +118,7 @@ class Scorecard(Tables, Served):
 
     def edit(self, tables: Mapping[str, pd.DataFrame | None]) -> Scorecard:
         """As `Model.edit`, with `points` changed. The new card's `model` is the edited model."""
-        model = self.edited(self.edit_of(tables))
-        return Scorecard(model, **self.scale.settings, whole=self.scale.whole)
+        return self.of(self.edited(self.edit_of(tables)))
 
     def edited(self, edit: Edit) -> Model:
         """The model after an edit in points. Lines that it leaves alone are not rounded."""
@@ -79,6 +128,39 @@ class Scorecard(Tables, Served):
     def _typed(self, points: Any) -> Any:
         """A Ray Dataset cannot be cast, and holds its whole points as doubles."""
         return points.astype(self.scale.dtype) if hasattr(points, "astype") else points
+
+
+def _checked_codes(model: Model, codes: Any) -> dict[str, list[str]]:
+    example = "as in codes={'age': ('A01', 'Too young')}"
+    for name, pair in codes.items() if isinstance(codes, Mapping) else [(None, codes)]:
+        if not (name and isinstance(pair, list | tuple) and len(pair) == 2 and all(pair)):
+            raise FsaucError(f"codes gives each table a code and a text, {example}, not {pair!r}.")
+        if name not in model.tables:
+            raise FsaucError(
+                f"codes names {name!r}, which is no table.{suggestion(name, model.tables)}"
+            )
+    return {name: [*map(str, pair)] for name, pair in codes.items()}
+
+
+def _with_policy(card: Model, policy: str) -> Model:
+    """For each column's missing and unlisted values, where no training row had one."""
+    changed, refused = {}, []
+    for name, part in card.purified.parts.items() if policy != "neutral" else ():
+        if len(part.axes) > 1 or part.axes[0].fixed or part.spans[-1][0].form is Form.BAG:
+            continue
+        if part.spans[1:] or not part.step_axes or not card.support:
+            raise FsaucError(
+                f"Table {name!r} has no line for a missing or unlisted value, so unseen={policy!r} "
+                "cannot apply. Train with terms='steps'."
+            )
+        lines = lines_of(card.purified, part)
+        unmet = np.r_[pd.isna(lines.labels[0]) & (lines.rows == 0), lines.unseen is not None]
+        changed[name] = np.where(unmet, lines.effect[lines.rows > 0].min(), np.nan)
+        cells = np.r_[lines.terms - part.spans[0][1].start, -1][unmet].tolist()
+        refused += [(part.axes[0], cells)] * bool(cells)
+    if policy == "error":
+        return replace(card, encoding=replace(card.encoding, refused=refused))
+    return with_amounts(card, changed) if changed else card
 
 
 def _as_it_stands(model: Model) -> Model:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from fsauc_dist.terms.encoding import Encoding
 
 Shares = dict[tuple[str, str], float]  # of the rows, by column and "missing" or "unseen"
 
+LONGEST_BURST = 50  # rows of one request or session, which are not independent
 _HANDFUL = 20
 _REHASHED_ROWS = 1024  # of each batch. Hashing them all again would nearly double the work.
 _MOST_WARNINGS = 10
@@ -38,6 +39,8 @@ class Scale:
     shift: float = 0.0
     whole: bool = False
     settings: Mapping[str, float] = field(default_factory=dict)  # A card's points, odds and pdo
+    unseen: str = "neutral"  # A card's policy for a value of a kind that training never had
+    codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By table: a code and text
 
     @property
     def dtype(self) -> type:
@@ -74,9 +77,10 @@ class Oddities:
         found = {}
         for key, count in self.counts.items():
             share = usual.get(key, 0.0)
-            limit = share + max(min(share, (1 - share) / 2), 0.1)
+            limit = share + min(max(share, 0.1), max((1 - share) / 4, 0.1))
             if limit < 1 and count >= _HANDFUL:
-                margin = 3 * math.sqrt(self.rows * limit * (1 - limit))
+                burst = LONGEST_BURST if share > 0.005 else 1  # One new user's rows are all odd.
+                margin = 3 * math.sqrt(burst * self.rows * limit * (1 - limit))
                 if count > self.rows * limit + margin:
                     found[key] = count / self.rows
         return found

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fsauc_dist import storage
 from fsauc_dist.errors import require
-from fsauc_dist.model.reasons import checked_count
+from fsauc_dist.model.reasons import Reasons, checked_count
 from fsauc_dist.model.scorer import Scale, Scorer, usual_shares
 
 if TYPE_CHECKING:
@@ -37,6 +37,10 @@ class Served:
         scaled = self.scaled
         usual = usual_shares(scaled.encoding, scaled.w, scaled.training.rows, scaled.distributions)
         return Scorer(scaled.encoding, scaled.w, scaled.intercept, usual, self.scale)
+
+    @cached_property
+    def reasons(self) -> Reasons:
+        return Reasons.of(self.scaled.purified, self.scale)
 
     def score_one(self, mapping: Mapping[str, Any]) -> float:
         """One row's score, from its values by column. The first call prepares the others."""
@@ -90,7 +94,7 @@ class Served:
 
         A card's only output is points. Numbers, booleans and durations (in days) are doubles, with
         NaN for missing. Text is strings, with "" for missing. Timestamps are int64 microseconds,
-        with the lowest int64 (NaT) for missing.
+        with the lowest int64 (NaT) for missing. Lists are (rows, items), and "" pads tokens.
         """
         require("onnx", "Writing ONNX", "onnx")
         from fsauc_dist.export.onnx_graph import to_onnx

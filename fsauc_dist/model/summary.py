@@ -69,6 +69,19 @@ def model_facts(
     return facts
 
 
+def model_record(encoding: Encoding, training: Training) -> dict[str, Any]:
+    """The summary as plain values, for JSON."""
+    names = "rows positives validation_auc validation_partial_auc held_out warnings left_out"
+    sizes = {
+        "tables": len(named_spans(encoding)),
+        "terms": encoding.terms,
+        "columns": encoding.columns,
+    }
+    return {
+        name: getattr(training, name) for name in [*names.split(), "reads", "seconds", "lineage"]
+    } | sizes
+
+
 def _skewed(encoding: Encoding, training: Training, columns: dict[str, Any]) -> list[str]:
     """The straight lines over many values, whose range is mostly on one side of their mean."""
     ranges = {effect.column: effect.range for effect in training.effects}

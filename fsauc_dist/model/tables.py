@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.model.parts import Span, can_miss
 from fsauc_dist.model.purify import Part, Purified
+from fsauc_dist.model.reasons import BETWEEN, MISSING
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.number import Gap
+from fsauc_dist.terms.numeric import shortest
 
 EVERY_ROW = "every row"
 
@@ -135,3 +138,17 @@ def effect_if_missing(purified: Purified, part: Part) -> float:
     nothing = pa.record_batch({name: pa.nulls(1, pa.float64()) for name in encoding.columns})
     w = np.concatenate([purified.w[span] for span in spans])
     return float(encoding.encode(Batch(nothing, "")).scores(w)[0] - part.mean)
+
+
+def step_texts(labels: list[Array]) -> list[str]:
+    """Each line's labels on its axes, as one text.
+
+    >>> step_texts([np.array([np.nan, 2.0]), np.array(["a", None])])
+    ['(missing) × a', '2 × (missing)']
+    """
+    texts = []
+    for values in labels:
+        codes, distinct = pd.factorize(values)
+        words = [shortest(x) if isinstance(x, float) else str(x) for x in distinct.tolist()]
+        texts.append(np.array([*words, MISSING], object)[codes])
+    return [*map(BETWEEN.join, zip(*texts, strict=True))]

@@ -28,7 +28,7 @@ from fsauc_dist.model.record import Support, Training
 from fsauc_dist.old_checkpoints.last_steps import LARGEST_RIDGE, stepped
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.reshape import interpolated, places, term_places
-from fsauc_dist.training.finish import described
+from fsauc_dist.training.describe import described
 
 _STAGES = 4
 
@@ -98,8 +98,7 @@ def finished_model(statistics: bytes, journal: bytes, init: Model | None = None)
     training.lineage.extend(known_lineage(vars(training)))
     model = Model(encoding, w, intercept, labels, training, support)
     reference = state.statistics.reference.chunks if state.statistics else pilot.reference
-    blend = (init.distributions, behind / (behind + rows)) if init and behind else (None, 0.0)
-    return described(model, reference or [], *blend)
+    return described(model, reference or [], init, behind / (behind + rows))
 
 
 def _standardised(start: Record) -> sp.csr_array:

@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.parts import unlike
 from fsauc_dist.model.served import Served
 from fsauc_dist.scoring.drift import SCORE, Drift
 from fsauc_dist.scoring.evaluate import evaluate
@@ -27,6 +26,7 @@ class DataSet:
     result: Evaluation
     drift: pd.DataFrame | None  # of all its rows. A version 1 model has none.
     drift_by_period: dict[pd.Timestamp, pd.DataFrame]
+    shifts: pd.DataFrame | None = None  # For a card, each table's `psi` and shift in mean `points`
 
     @classmethod
     def measure(cls, served: Served, name: str, data: Any, options: dict[str, Any]) -> "DataSet":
@@ -37,11 +37,15 @@ class DataSet:
         access = {key: options[key] for key in _ACCESS if key in options}
         drift = Drift.measure(model, data, time, result.every, **access)
         by_period = {}
-        if result.every:  # A period is only part of the time column's cycles, so that always moves.
+        if result.every:
             table = drift.by_column()
-            table = table[table.index.get_level_values(-1) != unlike(table.index.names[0], [SCORE])]
             by_period = {start: table.xs(start) for start in _charted(result.segments)}
-        return cls(name, result, drift.pooled().by_column(), by_period)
+        shifts = None
+        if served is not model:
+            bins = Drift.measure(served, data, None, None, **access).by_bin()
+            if "points" in bins:
+                shifts = bins.dropna().groupby(level=0, sort=False)[["psi", "points"]].sum()
+        return cls(name, result, drift.pooled().by_column(), by_period, shifts)
 
 
 def measure(served: Served, data: Any, options: dict[str, Any]) -> list[DataSet]:

@@ -5,13 +5,12 @@ from typing import Any
 
 from fsauc_dist import storage
 from fsauc_dist.errors import require
-from fsauc_dist.model.frames import step_texts
 from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.model.record import Effect
 from fsauc_dist.model.scorecard import Scorecard
 from fsauc_dist.model.served import Served
 from fsauc_dist.model.summary import model_facts
-from fsauc_dist.model.tables import cross_cells
+from fsauc_dist.model.tables import cross_cells, step_texts
 from fsauc_dist.report import data_sets
 from fsauc_dist.report.columns import column_picture
 from fsauc_dist.report.crosses import heat_maps, strongest_cells
@@ -20,7 +19,7 @@ from fsauc_dist.scoring.results import shown_segments
 
 # So that a model of any size has a small page. Crosses past the second are only named.
 _MAPPED_CROSSES, _DRAWN_CROSSES = 18, 150
-_MOST_STEPS = 100
+_MOST_STEPS, _MOST_COLUMNS = 100, 48
 
 
 @dataclass
@@ -65,12 +64,14 @@ def _add_steps(panel: Panel, card: Scorecard) -> bool:
     table = card[panel.name]
     if "iv" not in table.attrs or len(table) > _MOST_STEPS:
         return False
-    lines = table[["points", "rate", "woe"]].assign(
+    above = table["points"] - card.scaled.purified.parts[panel.name].usual
+    lines = table.reindex(columns=["points", "stderr", "rows", "positives", "rate", "woe"]).assign(
+        opposed=(above * table["woe"] < 0) & (above.abs() >= 0.5) & (table["woe"].abs() >= 0.005),
         label=[shortened(text, 400) for text in step_texts(card.lines(panel.name).labels)],
         share=table["rows"] / card.model.purified.total,
     )
     panel.steps, panel.iv = lines.to_dict("records"), table.attrs["iv"]
-    if "unseen" in table.attrs:
+    if card.lines(panel.name).unseen is not None and card.scale.unseen != "error":
         panel.note = f"A row that is in no step gets {round(table.attrs['unseen'], 1):zg} points."
     return True
 
@@ -93,10 +94,12 @@ def write_report(
     from fsauc_dist.report import plots
 
     served = as_served(model, storage_options)
-    sets = data_sets.measure(served, data, options | {"storage_options": storage_options})
     model, card = served.model, served if isinstance(served, Scorecard) else None
     if card is None and model.training.options.get("terms") == "steps":
         card = model.scorecard()
+    sets = data_sets.measure(
+        served if card is None else card, data, options | {"storage_options": storage_options}
+    )
     lines = data_sets.over_time(sets)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fsauc_dist.report", "."), autoescape=True
@@ -106,6 +109,8 @@ def write_report(
     page = environment.get_template("page.html").render(
         model=model,
         card=card,
+        importances=model.importances[:_MOST_COLUMNS],
+        selection=model.selection[: 4 * _MOST_COLUMNS].astype({"entered": float}),
         sets=sets,
         curves=plots.curves([own.result for own in sets]),
         lines=list(lines),

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -27,6 +28,7 @@ _STYLE = {
     "svg.hashsalt": "fsauc",
 }
 _PERCENT = FuncFormatter(lambda share, _: f"{100 * share:g}%")
+_FLAGGED = "Share of the rows flagged"
 _LEAST_ROWS = 10  # at the top of the lift chart
 
 Draw = Callable[[Any, Any, str], object]  # on the axes, one item in its colour
@@ -60,17 +62,18 @@ def curves(results: Sequence[Evaluation]) -> dict[str, str]:
         axes.axline((0, 0), slope=1, linestyle=":", color=_FAINT)
         axes.plot(result.calibration["predicted"], result.calibration["observed"], "o-", c=colour)
 
-    def lift(axes: Any, result: Evaluation, colour: str) -> None:
+    def by_share(measure: str, axes: Any, result: Evaluation, colour: str) -> None:
         cuts = result.cutoffs(np.geomspace(np.clip(_LEAST_ROWS / result.rows, 1e-4, 0.01), 1, 60))
-        axes.axhline(1, linestyle=":", color=_FAINT)
-        axes.semilogx(cuts["flagged"], cuts["lift"], color=colour)
+        axes.plot(cuts["flagged"], cuts["flagged"] ** (measure == "recall"), ":", color=_FAINT)
+        axes.semilogx(cuts["flagged"], cuts[measure], color=colour)
         axes.xaxis.set_major_formatter(_PERCENT)
 
     return {
         "ROC": _picture(roc, results, "False-positive rate", "True-positive rate"),
         "Precision and recall": _picture(precision, results, "Recall", "Precision"),
         "Calibration": _picture(calibration, results, "Predicted probability", "Observed rate"),
-        "Lift": _picture(lift, results, "Share of the rows flagged", "Precision over chance"),
+        "Lift": _picture(partial(by_share, "lift"), results, _FLAGGED, "Precision over chance"),
+        "Recall": _picture(partial(by_share, "recall"), results, _FLAGGED, "Positives caught"),
     }
 
 

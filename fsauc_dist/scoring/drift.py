@@ -1,121 +1,37 @@
 """How far new rows have moved from a model's training data."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import accumulate
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy.special import chdtri
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.engines.session import open_session
-from fsauc_dist.errors import FsaucError
-from fsauc_dist.model.distributions import Bins, Gauges, bin_names, bin_of
+from fsauc_dist.engines.session import Session, open_session
+from fsauc_dist.errors import FsaucError, suggestion
+from fsauc_dist.model.distributions import Bins, bin_names
 from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.model.parts import unlike
-from fsauc_dist.model.scorer import Oddities, Scorer
+from fsauc_dist.model.scorer import LONGEST_BURST, Oddities, Shares
 from fsauc_dist.model.served import Served
+from fsauc_dist.scoring.bin_counts import CHANGES, DAYS, SCORES, Binner, Counts, Key, cycle_of
 from fsauc_dist.scoring.grouping import Grouping
-from fsauc_dist.scoring.opened import ScoredData, scoring_engine
+from fsauc_dist.scoring.opened import ScoredData, listed, scoring_engine
 from fsauc_dist.storage import Location, StorageOptions
-from fsauc_dist.terms.axis import Marks
+from fsauc_dist.terms.axis import Axis
 
-ROWS, SCORES = ("rows",), ("scores",)
-Key = tuple[str, ...]  # One of those; or a column, "missing" or "unseen"; or column, "bins", axis
 PSI_LIMIT = 0.2
 SCORE = "score"
 _ODDITIES = "missing", "unseen"
 _CHANCE = 1e-4  # that sampling alone adds more to a PSI than is allowed for
-
-
-@dataclass(frozen=True)
-class Counts:
-    """Without a grouping, all the rows are one segment."""
-
-    values: Array  # (segments, all the bins)
-    grouping: Grouping | None = None
-    segments: pa.Table | None = None
-
-    def merge(self, other: "Counts") -> "Counts":
-        if self.grouping is None:
-            return Counts(self.values + other.values)
-        segments, places = self.grouping.number([self.segments, other.segments])
-        values = np.pad(self.values, [(0, len(segments) - len(self.values)), (0, 0)])
-        values[places[len(self.values) :]] += other.values
-        return Counts(values, self.grouping, segments)
-
-
-@dataclass(frozen=True)
-class Binner:
-    """As much as a worker needs."""
-
-    scorer: Scorer
-    stored: dict[str, Any]  # the training data's distributions
-    grouping: Grouping | None
-    batch_rows: int
-
-    @property
-    def columns(self) -> list[str]:
-        keys = self.grouping.columns if self.grouping else []
-        return list(dict.fromkeys([*self.scorer.encoding.columns, *keys]))
-
-    @cached_property
-    def gauges(self) -> Gauges:
-        return Gauges(self.scorer.encoding)
-
-    @cached_property
-    def bins(self) -> dict[Key, Bins]:
-        columns = self.stored["columns"]
-        return {SCORES: self.stored["score"]} | {
-            (a.column, "bins", a.name): columns[a.column]["bins"][a.name] for a in self.gauges.axes
-        }
-
-    @cached_property
-    def spans(self) -> dict[Key, slice]:
-        """Where each key's counts are, among all the bins."""
-        widths = {key: len(bins["counts"]) for key, bins in self.bins.items()} | {ROWS: 1}
-        widths |= {(c, w): 1 for c in self.scorer.encoding.columns for w in ("missing", "unseen")}
-        stops = zip(widths.items(), accumulate(widths.values()), strict=True)
-        return {key: slice(stop - width, stop) for (key, width), stop in stops}
-
-    def count(self, partition: Partition) -> Counts:
-        found = map(self._count, partition.batches(self.columns, self.batch_rows))
-        return reduce(Counts.merge, found, self._zeros([])[0])
-
-    def _zeros(self, batches: list[Batch]) -> tuple[Counts, Array]:
-        """With a place for each segment of the batches, and each row's place."""
-        segments, places = None, np.zeros(sum(map(len, batches)), int)
-        if self.grouping:
-            segments, places = self.grouping.number([*map(self.grouping.read, batches)])
-        shape = 1 if segments is None else len(segments), max(s.stop for s in self.spans.values())
-        return Counts(np.zeros(shape, int), self.grouping, segments), places
-
-    def _count(self, batch: Batch) -> Counts:
-        counts, places = self._zeros([batch])
-
-        def add(key: Key, segments: Array, bins: Array | int = 0) -> None:
-            own = counts.values[:, self.spans[key]]
-            own += np.bincount(segments * own.shape[1] + bins, minlength=own.size).reshape(
-                own.shape
-            )
-
-        marks: Marks = {}
-        scores = self.scorer.scores(self.scorer.encoding.encode(batch, marks))
-        add(ROWS, places)
-        add(SCORES, places, bin_of(self.bins[SCORES], scores))
-        for oddity, rows in (marks | self.scorer.unseen_hashes(batch)).items():
-            add(oddity, places[rows])
-        for axis, values in self.gauges.read(batch):
-            key = axis.column, "bins", axis.name
-            add(key, places, bin_of(self.bins[key], values))
-        return counts
+_TOP = 0.015  # A number's top is any share of its highest values that is smaller than this.
+_LEAST_FLOOD = 0.025  # of the rows, at the top of a column. One robot's session can be less.
 
 
 def drift(
@@ -125,6 +41,9 @@ def drift(
     by: Any = None,
     every: str | None = None,
     bins: bool = False,
+    reference: Any = None,
+    exclude: Any = None,
+    psi: float = PSI_LIMIT,
     engine: Any = "auto",
     storage_options: StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
@@ -136,11 +55,25 @@ def drift(
     `psi` is the population stability index. `missing` and `unseen` are shares of the rows, beside
     those that the training data led the model to expect. `reason` says why a row is `flagged`, and
     `moved` names the bins that gained and lost most. `bins=True` gives a row for each bin instead.
+    A card's bins are its own steps, whose `points` add up to the shift in their table's mean.
     `by` and `every` are as in `evaluate`, and repeat the table for each segment.
+    `reference` is data to compare with in place of training's, `exclude` names columns to leave
+    out, and `psi` is the limit.
     """
-    model = as_served(model, storage_options).model
+    served = as_served(model, storage_options)
     access = {"storage_options": storage_options, "csv_options": csv_options, "scratch": scratch}
-    found = Drift.measure(model, data, by, every, engine, where=where, **access)
+    found = Drift.measure(
+        served if bins else served.model,
+        data,
+        by,
+        every,
+        reference,
+        exclude,
+        psi,
+        engine,
+        where=where,
+        **access,
+    )
     return found.by_bin() if bins else found.by_column()
 
 
@@ -148,47 +81,75 @@ def drift(
 class Drift:
     binner: Binner
     counts: Counts
+    reference: Counts | None = None
+    excluded: Collection[str] = ()
+    limit: float = PSI_LIMIT
+
+    @classmethod
+    def of_batches(cls, model: Model, batches: list[Batch]) -> "Drift":
+        binner = Binner.of(model, None, batches[0].table.schema.names)
+        return cls(binner, binner.total(batches))
 
     @classmethod
     def measure(
         cls,
-        model: Model,
+        model: Served,
         data: Any,
         by: Any,
         every: str | None,
+        reference: Any = None,
+        exclude: Any = None,
+        limit: float = PSI_LIMIT,
         engine: Any = "auto",
         **access: Any,
     ) -> "Drift":
         """`access` is the rest of what opens a session."""
-        if not model.distributions:
+        if not model.model.distributions:
             raise FsaucError(
                 "This model has no training distributions to compare with, as it was first saved "
                 "in version 1 of the format. Train it again to measure drift."
             )
+        if not isinstance(limit, Real) or not float(limit) > 0:
+            raise FsaucError(f"psi must be a number above 0, not {limit!r}.")
         with open_session(scoring_engine(data, engine), **access) as session:
-            opened = ScoredData.open([model], data, session, by)
-            grouping = Grouping.of(opened.source, opened.by, every, session.engine)
-            binner = Binner(model.scorer, model.distributions, grouping, model.encoding.batch_rows)
-            partitions, shared = (
-                opened.source.partitions(binner.columns),
-                session.engine.share(binner),
+            binner, counts = _counted(model, data, session, by, every, listed(exclude))
+            other = (
+                None
+                if reference is None
+                else _counted(model, reference, replace(session, where=None))[1]
             )
-            leaves = (session.engine.submit(Binner.count, shared, part) for part in partitions)
-            counts = session.engine.merged(leaves, len(partitions))
-        if not counts.values.any():
-            place = opened.source.place
-            raise FsaucError(f"There are no rows in {place}. Check the path and any filter.")
-        return cls(binner, counts)
+        return cls(binner, counts, other, listed(exclude), limit)
 
     def pooled(self) -> "Drift":
-        return replace(self, counts=Counts(self.counts.values.sum(axis=0, keepdims=True)))
+        values, ends = self.counts.values.sum(axis=0), np.fmax.reduce(self.counts.ends)
+        return replace(self, counts=Counts(values[None], ends[None]))
 
     def _counts(self, key: Key) -> Array:
         return self.counts.values[:, self.binner.spans[key]]
 
+    def _expected(self, key: Key) -> Array:
+        """(segments, bins): the earlier rows, with their weekdays mixed like the segment's."""
+        bins, days = self.binner.bins[key], self._counts(DAYS)
+        if self.reference:
+            return self.reference.values[:, self.binner.spans[key]].repeat(len(days), axis=0)
+        if not (self.binner.clock and "by_day" in bins):
+            return np.tile(bins["counts"], (len(days), 1))
+        by_day = np.array(bins["by_day"], float)
+        by_day[by_day.sum(axis=1) < 100] = bins["counts"]
+        mix, rows = days / days.sum(axis=1, keepdims=True), by_day.sum(axis=1)
+        return (mix / rows) @ by_day / (mix**2 @ (1 / rows))[:, None]
+
+    @cached_property
+    def _usual(self) -> Shares:
+        usual, spans = self.binner.scorer.usual, self.binner.spans
+        if not self.reference:
+            return usual
+        counts = self.reference.values[0]
+        return {key: counts[spans[key]].sum() / counts[spans[DAYS]].sum() for key in usual}
+
     def by_column(self) -> pd.DataFrame:
         shifts: dict[str | None, list[_Shift]] = {
-            c: [] for c in self.binner.scorer.encoding.columns
+            c: [] for c in self.binner.scorer.encoding.columns if _row_name(c) not in self.excluded
         }
         for shift in self._shifts():
             shifts.setdefault(shift.column, []).append(shift)
@@ -199,27 +160,36 @@ class Drift:
     def by_bin(self) -> pd.DataFrame:
         parts, axes, names = [], [], []
         for shift in self._shifts():
-            used = np.flatnonzero(shift.expected + shift.counts.sum(axis=0))
-            expected = np.broadcast_to(shift.expected, shift.counts.shape)
-            parts.append([x[:, used] for x in (shift.counts, shift.shares, expected, shift.psi)])
+            points = (shift.shares - shift.expected) * shift.bins.get("points", np.nan)
+            used = np.flatnonzero((shift.then + shift.counts).any(axis=0))
+            parts.append(
+                [
+                    x[:, used]
+                    for x in (shift.counts, shift.shares, shift.expected, shift.psi, points)
+                ]
+            )
             axes += [_row_name(shift.name)] * len(used)
             names += [shift.names[k] for k in used]
-        columns = zip(("rows", "share", "expected", "psi"), zip(*parts, strict=True), strict=True)
+        titles = ("rows", "share", "expected", "psi", "points")[: 4 + bool(self.binner.steps)]
+        columns = zip(titles, zip(*parts, strict=True), strict=False)
         return self._frame({k: np.hstack(x) for k, x in columns}, {"column": axes, "bin": names})
 
     def _shifts(self) -> Iterator["_Shift"]:
         """The score's is last."""
-
-        def shift(key: Key, axis: Any) -> _Shift:
-            bins, column, name = self.binner.bins[key], axis and axis.column, axis and axis.name
-            return _Shift(column, name, bins, bin_names(bins, axis), self._counts(key))
-
-        yield from (shift((a.column, "bins", a.name), a) for a in self.binner.gauges.axes)
-        yield shift(SCORES, None)
+        axes: dict[Key, Any] = {(a.column, "bins", a.name): a for a in self.binner.gauges.axes}
+        axes[SCORES] = None
+        for key, axis in axes.items():
+            if {_row_name(axis and axis.column), axis and axis.name}.isdisjoint(self.excluded):
+                then, now = self._expected(key), self._counts(key)
+                if cycle := cycle_of(axis):  # Rows from a part of a cycle say nothing of its shape.
+                    ends = self.counts.ends[:, self.binner.timestamps.index(axis.column)]
+                    then = np.where(ends.sum(axis=1, keepdims=True) < 0.9 * cycle, now, then)
+                changes = self._counts((*key, CHANGES))[:, 0]
+                yield _Shift(axis, self.binner.bins[key], then, now, changes)
 
     def _lines(self, column: str | None, shifts: list["_Shift"]) -> dict[str, Any]:
         """A value for each segment. A timestamp has a shift for each of its cycles."""
-        rows, usual = self._counts(ROWS)[:, 0], self.binner.scorer.usual
+        rows, usual = self._counts(DAYS).sum(axis=1), self._usual
         reasons: list[list[str]] = [[] for _ in rows]
         shares, expected = {}, {}
         for what in _ODDITIES:
@@ -233,7 +203,7 @@ class Drift:
         psi, moved = np.zeros(len(rows)), [list[str]() for _ in rows]
         for shift in shifts:
             psi = np.maximum(psi, shift.psi.sum(axis=1))
-            for k, reason, bins in shift.findings():
+            for k, reason, bins in shift.findings(self.limit):
                 reasons[k] += [reason] * bool(reason)
                 moved[k].append(bins if shift.name == column else f"{shift.name} {bins}")
         return {"psi": psi, **shares, **expected} | {
@@ -257,6 +227,32 @@ class Drift:
         return pd.DataFrame({name: x[order].ravel() for name, x in columns.items()}, index)
 
 
+def _counted(
+    served: Served,
+    data: Any,
+    session: Session,
+    by: Any = None,
+    every: str | None = None,
+    exclude: Collection[str] = (),
+) -> tuple[Binner, Counts]:
+    model = served.model
+    opened, engine = ScoredData.open([model], data, session, by), session.engine
+    grouping, names = (
+        Grouping.of(opened.source, opened.by, every, engine),
+        opened.source.schema.names,
+    )
+    known = [*names, SCORE, *(axis.name for axis in model.encoding.axes)]
+    for name in sorted({*exclude} - {*known}):
+        raise FsaucError(f"exclude names {name!r}, which is no column.{suggestion(name, known)}")
+    binner = Binner.of(served, grouping, names)
+    partitions, shared = opened.source.partitions(binner.columns), engine.share(binner)
+    leaves = (engine.submit(Binner.count, shared, part) for part in partitions)
+    if not (counts := engine.merged(leaves, len(partitions))).values.any():
+        place = opened.source.place
+        raise FsaucError(f"There are no rows in {place}. Check the path and any filter.")
+    return binner, counts
+
+
 def _row_name(column: str | None) -> str:
     return SCORE if column is None else unlike(column, [SCORE])
 
@@ -265,19 +261,27 @@ def _row_name(column: str | None) -> str:
 class _Shift:
     """Some bins, in training and in each segment."""
 
-    column: str | None  # None for the score, like the next
-    name: str | None  # the axis's
+    axis: Axis | None  # None for the score
     bins: Bins
-    names: list[str]
-    counts: Array  # (segments, bins)
+    then: Array  # (segments, bins), like the next
+    counts: Array
+    changes: Array  # by segment: see `CHANGES`
+
+    @property
+    def column(self) -> str | None:
+        return self.axis.column if self.axis else None
+
+    @property
+    def name(self) -> str | None:
+        return self.axis.name if self.axis else None
 
     @cached_property
-    def _then(self) -> Array:
-        return np.array(self.bins["counts"], float)
+    def names(self) -> list[str]:
+        return bin_names(self.bins, self.axis)
 
     @cached_property
     def expected(self) -> Array:
-        return self._then / self._then.sum()
+        return self.then / self.then.sum(axis=1, keepdims=True)
 
     @cached_property
     def shares(self) -> Array:
@@ -285,29 +289,50 @@ class _Shift:
 
     @cached_property
     def psi(self) -> Array:
-        return psi_by_bin(self._then, self.counts)[0]
+        return psi_by_bin(self.then, self.counts)[0]
 
-    def findings(self) -> Iterator[tuple[int, str, str]]:
+    @cached_property
+    def burst(self) -> Array:
+        """How many rows count as one, as they change bins less often than independent rows do."""
+        independent = (self.counts.sum(axis=1) - 1) * (1 - (self.shares**2).sum(axis=1))
+        return np.clip(independent / (self.changes + 3 * self.changes**0.5 + 1), 1, LONGEST_BURST)
+
+    def flooded(self) -> Array:
+        """Whether a number's top has twice its share, beyond three standard errors a side."""
+        then, now = (np.cumsum(x[:, -2:0:-1], axis=1) for x in (self.then, self.counts))
+        pooled = np.cumsum(self.bins["counts"][-2:0:-1]) / sum(self.bins["counts"])
+        rows, earlier = (x.sum(axis=1, keepdims=True) for x in (self.counts, self.then))
+        usual = np.maximum(then / earlier, pooled)
+        known = np.where(then / earlier > 1.5 * pooled, earlier, sum(self.bins["counts"]))
+        limit = np.maximum(
+            2 * (usual + 3 * np.sqrt((usual + 3 / known) / known)), _LEAST_FLOOD * bool(self.axis)
+        )
+        margin = 3 * np.sqrt(limit * rows * self.burst[:, None]) + 5
+        return ((now > limit * rows + margin) & (pooled < _TOP)).any(axis=1)
+
+    def findings(self, limit: float) -> Iterator[tuple[int, str, str]]:
         """Each segment that has moved by even half the limit, any reason to flag it, and how."""
-        excess = psi_by_bin(self._then, self.counts)[1]
-        # In a number that is mostly zero or missing, even a new unit moves too few rows to show.
-        common, rarer = int(self._then.argmax()), np.zeros(len(excess), bool)
-        then, now = (np.delete(x, [common, -1], axis=-1) for x in (self._then, self.counts))
-        if "edges" in self.bins and self.expected[common] > 0.5 and then.any():
-            present = now.any(axis=1)
-            rarer[present] = psi_by_bin(then, now[present])[1] > PSI_LIMIT
-        for k in np.flatnonzero(rarer | (excess > PSI_LIMIT / 2)).tolist():
-            reason = "its less common values have moved" * bool(rarer[k])
-            reason = "its distribution has moved" if excess[k] > PSI_LIMIT else reason
-            signed = self.psi[k] * np.sign(self.shares[k] - self.expected)
+        excess = psi_by_bin(self.then, self.counts, self.burst)[1]
+        rarer, flooded = np.zeros((2, len(excess)), bool)
+        if "edges" in self.bins and not cycle_of(self.axis):
+            # In a number that is mostly zero or missing, a new unit moves too few rows to show.
+            common, flooded = int(self.expected.mean(axis=0).argmax()), self.flooded()
+            then, now = (np.delete(x, [common, -1], axis=1) for x in (self.then, self.counts))
+            some = (self.expected[:, common] > 0.5) & then.any(axis=1) & now.any(axis=1)
+            rarer[some] = psi_by_bin(then[some], now[some], self.burst[some])[1] > limit
+        for k in np.flatnonzero(rarer | flooded | (excess > limit / 2)).tolist():
+            reason = "its highest values have become far more common" * bool(flooded[k])
+            reason = "its less common values have moved" if rarer[k] else reason
+            reason = "its distribution has moved" if excess[k] > limit else reason
+            signed = self.psi[k] * np.sign(self.shares[k] - self.expected[k])
             moves = (
-                f"{self.names[j]}: {self.expected[j]:.1%} to {self.shares[k, j]:.1%}"
+                f"{self.names[j]}: {self.expected[k, j]:.1%} to {self.shares[k, j]:.1%}"
                 for j in (signed.argmax(), signed.argmin())
             )
             yield k, reason, "; ".join(moves)
 
 
-def psi_by_bin(then: Array, now: Array) -> tuple[Array, Array]:
+def psi_by_bin(then: Array, now: Array, burst: Array | float = 1) -> tuple[Array, Array]:
     """Each bin's (p − q) ln(p/q), and by how much their sum passes what sampling explains."""
     counts = np.array(np.broadcast_arrays(then, now), float)  # (2, segments, bins)
     used, totals = counts.any(axis=0), counts.sum(axis=2, keepdims=True)
@@ -315,5 +340,7 @@ def psi_by_bin(then: Array, now: Array) -> tuple[Array, Array]:
     shares = counts / totals
     p, q = np.where(counts > 0, shares, np.minimum(0.5 / totals, shares[::-1])) + ~used
     psi = (p - q) * np.log(p / q)
-    noise = chdtri(np.maximum(used.sum(axis=1) - 1, 1), _CHANCE) * (1 / totals).sum(axis=(0, 2))
+    noise = chdtri(np.maximum(used.sum(axis=1) - 1, 1), _CHANCE) * (
+        1 / totals[0, :, 0] + burst / totals[1, :, 0]
+    )
     return psi, psi.sum(axis=1) - noise

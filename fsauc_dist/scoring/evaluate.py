@@ -22,7 +22,7 @@ from fsauc_dist.model.scorer import Oddities, Scorer
 from fsauc_dist.model.served import Served
 from fsauc_dist.scoring.grouping import Grouping
 from fsauc_dist.scoring.opened import LabelledData, scoring_engine
-from fsauc_dist.scoring.ranking import BatchScorer, GivenScores, Ranked, Recipe, rank
+from fsauc_dist.scoring.ranking import BatchScorer, GivenScores, Ranked, Recipe, checked_share, rank
 from fsauc_dist.scoring.results import Comparison, Evaluation
 from fsauc_dist.storage import Location, StorageOptions
 
@@ -37,6 +37,7 @@ def evaluate(
     by: Any = None,
     every: str | None = None,
     amount: Any = None,
+    share: float | None = None,
     against: Any = None,
     engine: Any = "auto",
     storage_options: StorageOptions = None,
@@ -49,8 +50,9 @@ def evaluate(
     `label`, `weight` and `max_fpr` default to the model's. `weight=False` ignores its weights.
     `by` names a column, or a list of them, whose values are segments with metrics of their own.
     `every` cuts their times into a "day", "week", "month", "quarter" or "year". `amount` names what
-    each positive is worth, for the cut-offs. `against` names a column of another model's scores,
-    to compare with in two more reads.
+    each positive is worth, for the cut-offs. Each segment has the precision and recall of flagging
+    its top `share`. `against` names a column of another model's scores, to compare with in two
+    more reads.
     """
     served = as_served(model, storage_options)
     max_fpr, engine = _max_fpr(served.model, max_fpr), scoring_engine(data, engine)
@@ -65,7 +67,7 @@ def evaluate(
             amount=amount,
             against=against,
         )
-        recipe = _recipe(opened, served.scorer, every)
+        recipe = _recipe(opened, served.scorer, every, share)
         if against is None:
             return Evaluation.of(_rank(opened, recipe, max_fpr), max_fpr, every)
         paired = _compare(opened, recipe, GivenScores(opened.names["against"]), max_fpr, every)
@@ -83,6 +85,7 @@ def compare(
     by: Any = None,
     every: str | None = None,
     amount: Any = None,
+    share: float | None = None,
     engine: Any = "auto",
     storage_options: StorageOptions = None,
     csv_options: dict[str, Any] | None = None,
@@ -102,7 +105,9 @@ def compare(
         opened = LabelledData.open(
             models, data, session, by, label=label, weight=weight, amount=amount
         )
-        return _compare(opened, _recipe(opened, first.scorer, every), second.scorer, max_fpr, every)
+        return _compare(
+            opened, _recipe(opened, first.scorer, every, share), second.scorer, max_fpr, every
+        )
 
 
 def _max_fpr(model: Model, given: float | None) -> float:
@@ -112,9 +117,9 @@ def _max_fpr(model: Model, given: float | None) -> float:
     return max_fpr
 
 
-def _recipe(data: LabelledData, scorer: Scorer, every: str | None) -> Recipe:
+def _recipe(data: LabelledData, scorer: Scorer, every: str | None, share: Any) -> Recipe:
     grouping = Grouping.of(data.source, data.by, every, data.scan.engine)
-    return Recipe(scorer, grouping, data.names["amount"])
+    return Recipe(scorer, grouping, data.names["amount"], checked_share(share))
 
 
 def _rank(data: LabelledData, recipe: Recipe, max_fpr: float) -> Ranked:
@@ -132,31 +137,40 @@ def _compare(
     data = replace(data, reader=replace(data.reader, digests=first.tally.digests))
     second = _rank(data, replace(recipe, score=other), max_fpr)
     rocs, totals = [first.ranking.roc, second.ranking.roc], first.ranking.weights
-    start = partial(_PairedVariance, [recipe.score, other], rocs, totals)
-    variance = sum(own for _, own in data.scan.by_task(data.reader, start))
     one, two = (Evaluation.of(ranked, max_fpr, every) for ranked in (first, second))
-    return Comparison.of(one, two, variance)
+    start = partial(
+        _PairedVariances, [recipe.score, other], rocs, totals, one.log_loss - two.log_loss
+    )
+    return Comparison.of(
+        one, two, *np.sum([x for _, x in data.scan.by_task(data.reader, start)], axis=0)
+    )
 
 
 @dataclass
-class _PairedVariance:
-    """Σ share²·((V₁ − AUC₁) − (V₂ − AUC₂))²."""
+class _PairedVariances:
+    """Σ share²·((V₁ − AUC₁) − (V₂ − AUC₂))² by class, and the like for the log loss."""
 
     scorers: list[BatchScorer]
     rocs: list[Roc]
     totals: Array  # each class's weight
-    total: float = 0.0
+    loss_difference: float
+    total: Any = 0.0
 
     def add(self, chunk: Chunk) -> None:
-        one, other = (
-            roc.placements(score(chunk.batch, Oddities()), chunk.positive) - roc.auc
-            for score, roc in zip(self.scorers, self.rocs, strict=True)
+        scores, positive = (
+            [score(chunk.batch, Oddities()) for score in self.scorers],
+            chunk.positive,
         )
-        share = chunk.weight / self.totals[chunk.positive.astype(int)]
-        self.total += float(np.sum((share * (one - other)) ** 2))
+        one, other = (
+            roc.placements(x, positive) - roc.auc for x, roc in zip(scores, self.rocs, strict=True)
+        )
+        ranks = (one - other) * chunk.weight / self.totals[positive.astype(int)]
+        one, other = np.logaddexp(0, np.where(positive, -1, 1) * scores)
+        losses = (one - other - self.loss_difference) * chunk.weight / self.totals.sum()
+        self.total += np.array([ranks @ ranks, losses @ losses])
 
-    def finish(self) -> float:
-        return self.total
+    def finish(self) -> Array:
+        return self.total + np.zeros(2)
 
 
 def roc_auc_score(

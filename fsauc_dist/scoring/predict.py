@@ -88,14 +88,15 @@ class Scores:
     @classmethod
     def of(cls, served: Served, reasons: int | None) -> "Scores":
         count = checked_count(reasons)
-        why = Reasons.of(served.scaled.purified, served.scale.adverse) if count else None
-        return cls(served.scorer, count, why)
+        return cls(served.scorer, count, served.reasons if count else None)
 
     @property
     def fields(self) -> Fields:
         scale = self.scorer.scale
         names = [scale.output] + ["probability"] * (scale.output == "score")
-        return [(n, pa.from_numpy_dtype(scale.dtype)) for n in names] + Reasons.fields(self.count)
+        return [(n, pa.from_numpy_dtype(scale.dtype)) for n in names] + (
+            self.reasons.fields(self.count) if self.reasons else []
+        )
 
     def arrays(self, batch: Batch, oddities: Oddities) -> list[Array | pa.Array]:
         rows, scale = self.scorer.encode(batch, oddities), self.scorer.scale
@@ -141,7 +142,8 @@ def predict(
 
     A scorecard gives `points` instead. `reasons=4` adds `reason_1` to `reason_4`: the tables that
     count most against each row, and null once no other does. Beside each are `reason_1_step`, the
-    row's step in that table, and `reason_1_lost`, the log-odds or points that it cost.
+    row's step in that table, `reason_1_value`, its own value as text, and `reason_1_lost`, the
+    log-odds or points that it cost.
 
     The files are written under a hidden name and moved into place when all are done. `overwrite`
     replaces an earlier result, and nothing else.

@@ -42,6 +42,12 @@ def checked_shares(given: Any) -> Array:
     return shares
 
 
+def checked_share(given: Any) -> float | None:
+    if given is not None and len(checked_shares(given)) != 1:
+        raise FsaucError(f"share must be one number, such as 0.005 for 0.5%, not {given!r}.")
+    return None if given is None else float(checked_shares(given)[0])
+
+
 @dataclass(frozen=True)
 class GivenScores:
     """Scores that are in a column already, on any scale."""
@@ -66,6 +72,7 @@ class Recipe:
     score: BatchScorer
     grouping: Grouping | None = None
     amount: str | None = None  # A column. A record has its weighted value, if the row is positive.
+    share: float | None = None  # that each segment flags
 
     @property
     def probabilities(self) -> bool:
@@ -251,7 +258,7 @@ def rank(
         pairs = zip(results, ranges, strict=True)
         swept = reduce(Sweep.merge, (x or _swept(runs, max_fpr, *ends) for x, ends in pairs))
         ranking = Ranking(runs, swept.roc(max_fpr), recipe.probabilities, recipe.score.scale)
-        table = segments and segments.finish(runs, recipe.probabilities)
+        table = segments and segments.finish(runs, recipe.probabilities, recipe.share)
         if not small:
             weakref.finalize(ranking, cleanup.pop_all().close)
         return Ranked(ranking, tally, table)

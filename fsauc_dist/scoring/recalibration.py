@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,19 +24,25 @@ _MOST_ROWS = 2**19
 
 
 def recalibrated(
-    model: Model, data: Any, label: Any, weight: Any, engine: Any, *access: Any
+    model: Model, data: Any, label: Any, weight: Any, rate: Any, engine: Any, *access: Any
 ) -> Model:
     """`Model.calibrate`. `access` is the rest of what opens a session."""
+    if rate is not None:
+        if not isinstance(rate, Real) or not 0 < float(rate) < 1 or label is not None:
+            raise FsaucError(f"rate must be between 0 and 1, with no label, and is {rate!r}.")
+        label = model.encoding.columns[0]  # It is never read as one.
     with open_session(scoring_engine(data, engine), *access) as session:
         opened = LabelledData.open([model], data, session, label=label, weight=weight)
-        return _recalibrated(model, opened)
+        if rate is not None:
+            opened = replace(opened, reader=replace(opened.reader, labels=None))
+        return _recalibrated(model, opened, rate)
 
 
-def _recalibrated(model: Model, data: LabelledData) -> Model:
+def _recalibrated(model: Model, data: LabelledData, rate: float | None) -> Model:
     found = data.scan.total(data.reader, partial(_Collector, model.scorer))
     model.scorer.warn(found.oddities, data.source.place)
     sizes = [points.shape[1] for points in found.classes]
-    if not all(sizes):
+    if not (any(sizes) if rate else all(sizes)):
         raise FsaucError(
             f"Label column {data.reader.label!r} in {data.source.place} has "
             f"{'only one class' if any(sizes) else 'no rows'} of any weight. "
@@ -43,14 +50,17 @@ def _recalibrated(model: Model, data: LabelledData) -> Model:
         )
     scores, weight = np.concatenate(found.classes, axis=1)
     positive = np.repeat([False, True], sizes)
-    if any(axis.fixed for axis in model.encoding.axes):
+    if rate or any(axis.fixed for axis in model.encoding.axes):
         # An offset's weight must stay 1, and scaling only the rest would change the ranking.
-        slope, shift = 1.0, _shift_alone(scores, positive, weight)
+        slope, shift = (
+            1.0,
+            _shift_alone(scores, weight, rate or np.average(positive, weights=weight)),
+        )
     else:
         # The fit shrinks the labels by one row's worth, so it must see about as many as there were.
         copies = min(found.oddities.rows, _MOST_ROWS) // len(scores)
         slope, shift = calibrate(*(np.tile(x, copies) for x in (scores, positive, weight)))
-    if slope * scores.std() < 1e-4:
+    if slope * scores.std() < 1e-4 and not rate:
         warn(
             f"The model ranks {data.source.place} no better than chance, so every calibrated "
             "probability is close to the class rate. Check the label."
@@ -68,11 +78,10 @@ def _recalibrated(model: Model, data: LabelledData) -> Model:
     )
 
 
-def _shift_alone(scores: Array, positive: Array, weight: Array) -> float:
-    """The shift at which the mean probability is the class rate."""
-    centre = logit(np.average(positive, weights=weight))
-    low, high = centre - scores.max() - 1, centre - scores.min() + 1
-    return brentq(lambda shift: weight @ (expit(scores + shift) - positive), low, high)
+def _shift_alone(scores: Array, weight: Array, rate: float) -> float:
+    """The shift at which the mean probability is this rate."""
+    low, high = logit(rate) - scores.max() - 1, logit(rate) - scores.min() + 1
+    return brentq(lambda shift: weight @ (expit(scores + shift) - rate), low, high)
 
 
 @dataclass(frozen=True)

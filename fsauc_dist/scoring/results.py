@@ -2,18 +2,21 @@
 
 import math
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import Roc, interval
+from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.summary import Facts, as_html, as_text
 from fsauc_dist.scoring.grouping import segment_name
 from fsauc_dist.scoring.ranking import USUAL_SHARES, Ranked, Ranking, checked_shares
 
-_CURVE_STEPS = 500
+_CURVE_STEPS, _MOST_BANDS = 500, 1000
 _DEPTHS = np.array([0.01, *np.arange(1, 20) / 20])
 _TOP_DEPTHS = np.array([0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005])
 _LEAST_ROWS = 200  # above one of those, or the rate observed there is mostly noise
@@ -178,19 +181,68 @@ class Evaluation(_Result):
     def gini(self) -> float:
         return 2 * self.auc - 1
 
-    def cutoffs(self, shares: Any = None) -> pd.DataFrame:
+    @property
+    def entropy(self) -> float:
+        """The log loss of giving every row the class rate."""
+        return float(entr([self.positive_rate, 1 - self.positive_rate]).sum())
+
+    @property
+    def normalized_entropy(self) -> float:
+        return self.log_loss / self.entropy
+
+    def cutoffs(self, shares: Any = None, *, thresholds: Any = None) -> pd.DataFrame:
         """What is caught by flagging each share of the rows, from the highest score down.
 
         The `threshold` is the highest score that flags at least that share. Rows that tie with it
         are all flagged. The sorted scores are kept for this, so the data is not read again.
+        In place of shares, `thresholds` are log-odds or, for a card, points.
         """
+        if thresholds is not None:
+            given, scale = (
+                np.ravel(pd.to_numeric(np.ravel(thresholds), "coerce")),
+                self._ranking.scale,
+            )
+            if shares is not None or np.isnan(given).any():
+                raise FsaucError("Give either shares, or thresholds that are numbers.")
+            return self._ranking.cutoffs((given - scale.shift) / scale.slope).set_index(given)
         shares = checked_shares(USUAL_SHARES if shares is None else shares)
         table = self._ranking.cutoffs(np.array([*map(self._ranking.threshold, shares)]))
         return table.set_index(pd.Index(shares, name="share"))
 
+    def bands(self, width: float | None = None) -> pd.DataFrame:
+        """See `Scorecard.bands`."""
+        scale, runs = self._ranking.scale, self._ranking.runs
+        width = scale.settings.get("pdo", 1.0) if width is None else width
+        ends = np.sort(scale.from_log_odds(self._ranking.roc.table[[0, -1], 0]))
+        if not isinstance(width, Real) or not np.ptp(ends) / _MOST_BANDS < float(width) < math.inf:
+            raise FsaucError(f"width must give 1 to {_MOST_BANDS:,} bands, and is {width!r}.")
+        edges = np.arange(ends[0] // width, ends[1] // width + 2) * width
+        scores = np.nextafter((edges[1:-1] - scale.shift) / scale.slope, np.inf)
+        below = np.array([0 * runs.total, *(runs.sums(x).sum(axis=0) for x in scores), runs.total])
+        (rows, positives, good, bad, expected, _), above = (
+            np.diff(below, axis=0).T,
+            (runs.total - below[:-1]).T,
+        )
+        weight, approved = np.where(rows, good + bad, np.nan), above[2] + above[3]
+        columns = {
+            "low": edges[:-1],
+            "high": edges[1:],
+            "rows": rows.astype(int),
+            "positives": positives.astype(int),
+            "predicted": expected / weight,
+            "observed": bad / weight,
+            "approved": approved / approved[0],
+            "bad_rate": above[3] / approved,
+        }
+        return pd.DataFrame(columns)
+
     def to_dict(self, shares: Any = None) -> dict[str, Any]:
         cutoffs = _plain(self.cutoffs(shares).reset_index())
-        return super().to_dict(shares) | {"gini": self.gini, "cutoffs": cutoffs}
+        return super().to_dict(shares) | {
+            "gini": self.gini,
+            "normalized_entropy": _plain(self.normalized_entropy),
+            "cutoffs": cutoffs,
+        }
 
     @property
     def auc_text(self) -> str:
@@ -228,7 +280,7 @@ class Evaluation(_Result):
             return [("Positive rate", f"{self.positive_rate:.2%}")]
         return [
             ("Positive rate", f"{self.positive_rate:.2%} (predicted {self.mean_probability:.2%})"),
-            ("Log loss", f"{self.log_loss:.4f}"),
+            ("Log loss", f"{self.log_loss:.4f} (normalized entropy {self.normalized_entropy:.4f})"),
             ("Brier score", f"{self.brier:.4f}"),
         ]
 
@@ -247,6 +299,7 @@ class Evaluation(_Result):
             auc = f"{own.auc:.4f} ({own.auc_low:.3f} to {own.auc_high:.3f})"
             predicted = f" (predicted {own.predicted:.2%})" * (own.predicted >= 0)
             rows = f"{own.rows:,} rows, {own.observed:.2%} positive{predicted}"
+            rows += f", recall {own.recall:.1%}" if getattr(own, "recall", -1) >= 0 else ""
             facts.append((f"  {name[:40]}", f"{auc if own.auc >= 0 else 'one class'} on {rows}"))
         return facts
 
@@ -257,30 +310,40 @@ class Comparison(_Result):
 
     difference: float  # the first's AUC less the second's
     difference_interval: tuple[float, float]  # DeLong's paired one, at 95%
+    normalized_entropy_difference: float
+    normalized_entropy_interval: tuple[float, float]  # of that difference, paired, at 95%
     first: Evaluation
     second: Evaluation
     segments: pd.DataFrame | None = None  # rows, positives, each model's AUC, and the difference
 
     @classmethod
-    def of(cls, first: Evaluation, second: Evaluation, variance: float) -> "Comparison":
+    def of(
+        cls, first: Evaluation, second: Evaluation, variance: float, loss_variance: float
+    ) -> "Comparison":
         difference, segments = first.auc - second.auc, None
         if first.segments is not None and second.segments is not None:
             one, other = first.segments["auc"].to_numpy(), second.segments["auc"].to_numpy()
             segments = first.segments[["rows", "positives"]]
             segments = segments.assign(first=one, second=other, difference=one - other)
-        return cls(difference, _interval(difference, variance, -1.0), first, second, segments)
+        change = first.normalized_entropy - second.normalized_entropy
+        margin = 1.959964 * math.sqrt(loss_variance) / first.entropy
+        ends = _interval(difference, variance, -1.0), (change - margin, change + margin)
+        return cls(difference, ends[0], change, ends[1], first, second, segments)
 
     @property
     def difference_text(self) -> str:
-        low, high = self.difference_interval
-        return f"{self.difference:+.4f} (95% interval {low:+.4f} to {high:+.4f})"
+        return _with_interval(self.difference, *self.difference_interval)
 
     def facts(self, shares: Any = None) -> Facts:
+        entropy = _with_interval(
+            self.normalized_entropy_difference, *self.normalized_entropy_interval
+        )
         sides = {"first": self.first, "second": self.second}
         return [
             ("First model's AUC", self.first.auc_text),
             ("Second model's AUC", self.second.auc_text),
             ("First less second", self.difference_text),
+            *[("In normalized entropy", entropy)] * ("nan" not in entropy),
             *(
                 (f"{name}, {side}", caught)
                 for side, result in sides.items()
@@ -300,6 +363,9 @@ class Comparison(_Result):
             shown = aucs if own.first >= 0 else "one class"
             facts.append((f"  {name[:40]}", f"{shown} on {own.rows:,} rows"))
         return facts
+
+
+_with_interval = "{:+.4f} (95% interval {:+.4f} to {:+.4f})".format
 
 
 def shown_segments(segments: pd.DataFrame, every: str | None, most: int) -> list[tuple[str, Any]]:

@@ -21,7 +21,11 @@ from fsauc_dist.scoring.sorting import Runs, SortedRun
 _SCORE, _ROWS, _POSITIVES, _PREDICTED, _AUC, _KS = range(6)
 _ABOVE, _TIED, _TIED_SQUARES = 6, 8, 10  # by class: Σ share above and at the score, and Σ share²
 _DELONG = 12  # Σ share²·(1, V, V²), where V is the share of the other class ranked correctly
-_SUMS = 15
+_LOSS, _PRECISION, _ODDS, _AMOUNT = range(
+    15, 19
+)  # The odds are the negatives' weight over the rest.
+_FLAGGED, _CAUGHT = 19, 21  # within the budget: by class the weight, and the amount
+_SUMS = 22
 
 
 class Segments:
@@ -55,12 +59,19 @@ class Segments:
             start += len(distinct)
             yield replace(run, place=scored)
 
-    def finish(self, runs: Runs, probabilities: bool) -> pd.DataFrame:
-        """A segment of one class has no AUC or KS."""
+    def finish(self, runs: Runs, probabilities: bool, share: float | None) -> pd.DataFrame:
+        """A segment of one class has no AUC or KS. Each flags this `share` of its own weight."""
         self._sums = np.zeros((len(self._met), _SUMS))
+        self._sums[:, _ODDS] = self._totals[:, 0] / self._totals[:, 1].clip(1e-200)
+        amounts, budget = "amount" in (runs.dtype.names or ()), (share or 0.0) * (1 - 1e-9)
         for scored in runs.between(np.inf, -np.inf)[1]:
             segment, score, weight = (scored[n].copy() for n in ("segment", "score", "weight"))
-            _descend(segment, score, weight, expit(score), self._totals, self._sums)
+            by_row = (
+                expit(score),
+                np.logaddexp(0, -np.sign(weight) * score),
+                scored["amount"] if amounts else 0 * score,
+            )
+            _descend(segment, score, weight, np.array(by_row), budget, self._totals, self._sums)
         _settle_all(self._sums)
         index, order = self._grouping.ordered(self._met)
         sums, weight = self._sums.T, self._totals.sum(axis=1)
@@ -77,19 +88,33 @@ class Segments:
             "ks": ranked * sums[_KS].clip(0, 1),
             "predicted": sums[_PREDICTED] / (weight if probabilities else np.nan),
             "observed": self._totals[:, 1] / weight,
+            "log_loss": sums[_LOSS] / (weight if probabilities else np.nan),
+            "average_precision": np.where(self._totals[:, 1] > 0, sums[_PRECISION], np.nan),
         }
+        if share is not None:
+            parts = {"precision": (sums[_FLAGGED + 1], sums[_FLAGGED] + sums[_FLAGGED + 1])}
+            parts["recall"] = sums[_FLAGGED + 1], self._totals[:, 1]
+            parts |= {"amount_recall": (sums[_CAUGHT], sums[_AMOUNT])} if amounts else {}
+            columns |= {name: a / np.where(b, b, np.nan) for name, (a, b) in parts.items()}
         return pd.DataFrame({name: x[order] for name, x in columns.items()}, index, copy=False)
 
 
 @jit
 def _descend(
-    segment: Array, score: Array, weight: Array, probability: Array, totals: Array, sums: Array
+    segment: Array,
+    score: Array,
+    weight: Array,
+    by_row: Array,
+    budget: float,
+    totals: Array,
+    sums: Array,
 ) -> None:
+    """`by_row` is (3, rows): the probability, the log loss and the amount."""
     for i in range(len(segment)):
         if i + AHEAD < len(segment):  # A million segments are far larger than the cache.
             coming = np.int64(segment[i + AHEAD])
             prefetch(totals, 2 * coming)
-            for line in range(3):
+            for line in range(4):
                 prefetch(sums, _SUMS * coming + 7 * line)
         own, side = sums[segment[i]], int(weight[i] > 0)
         if score[i] != own[_SCORE]:
@@ -100,7 +125,13 @@ def _descend(
         own[_TIED_SQUARES + side] += share * share
         own[_ROWS] += 1
         own[_POSITIVES] += side
-        own[_PREDICTED] += abs(weight[i]) * probability[i]
+        own[_PREDICTED] += abs(weight[i]) * by_row[0, i]
+        own[_LOSS] += abs(weight[i]) * by_row[1, i]
+        own[_AMOUNT] += by_row[2, i]
+        negatives, positives = totals[segment[i], 0], totals[segment[i], 1]
+        if own[_ABOVE] * negatives + own[_ABOVE + 1] * positives < budget * (negatives + positives):
+            own[_FLAGGED + side] += abs(weight[i])
+            own[_CAUGHT] += by_row[2, i]
 
 
 @jit
@@ -113,6 +144,9 @@ def _settle(own: Array) -> None:
         own[_DELONG] += own[_TIED_SQUARES + side]
         own[_DELONG + 1] += own[_TIED_SQUARES + side] * placement
         own[_DELONG + 2] += own[_TIED_SQUARES + side] * placement * placement
+    if (found := own[_TIED + 1]) > 0:
+        true, false = own[_ABOVE + 1] + found, own[_ABOVE] + own[_TIED]
+        own[_PRECISION] += found * true / (true + own[_ODDS] * false)
     for side in range(2):
         own[_ABOVE + side] += own[_TIED + side]
         own[_TIED + side] = own[_TIED_SQUARES + side] = 0.0

@@ -35,7 +35,6 @@ class Draft:
     coder: Coder
     ladders: list[Ladder]
     intercept: float
-    anchor: tuple[float, float]  # The first intercept, and any old rows' curvature behind it
     rare_rows: float  # The rarer class's weight
     size: float  # Σ|G| over the rows last fitted
     ridge: float | None = None  # for every parameter, if the user has fixed it
@@ -52,7 +51,6 @@ class Draft:
         engine: Engine,
         coder: Coder,
         ladders: list[Ladder],
-        anchor: tuple[float, float] | None,
         shards: ShardStore,
     ) -> "Draft":
         *weights, offsets = shards.total(sums.class_totals)[0].tolist()
@@ -60,9 +58,9 @@ class Draft:
             raise FsaucError(
                 "A class has too few rows or groups for training. Split the data less."
             )
-        anchor = anchor or (math.log(weights[1] / weights[0]) - offsets / sum(weights), 0.0)
+        intercept = math.log(weights[1] / weights[0]) - offsets / sum(weights)
         size = 2 * math.prod(weights) / sum(weights)
-        return cls(engine, coder, ladders, anchor[0], anchor, min(weights), size)
+        return cls(engine, coder, ladders, intercept, min(weights), size)
 
     def record(self) -> dict[str, Any]:
         """What changes in training, for a journal."""
@@ -74,6 +72,8 @@ class Draft:
         }
 
     def restore(self, record: dict[str, Any]) -> None:
+        for own in record["ladders"]:
+            own.pop("memory", None)  # Format 3 had it for updates.
         pairs = zip(record["tables"].tables, record["ladders"], strict=True)
         self.ladders = [Ladder(**own | {"table": table}) for table, own in pairs]
         self.intercept, self.size, self.dispersion, self.scale = record["numbers"]
@@ -122,67 +122,50 @@ class Draft:
         """By cell: G, H, the user's weights and, if they are counted, the positives'."""
         return np.array(store.total(sums.support, *self.current(), self.coder.counted))
 
-    def add(self, ladders: list[Ladder], store: ShardStore) -> None:
-        """In an update, the old rows did without these tables, and so hold them near zero."""
-        self.ladders += ladders
-        if self.anchor[1]:
-            hessians = self.support(store)[1]
-            for ladder, own in zip(self.ladders, self.by_ladder(hessians), strict=True):
-                if ladder in ladders:
-                    ladder.memory = own * (self.anchor[1] / hessians[0])
-
     def solve(
         self, store: ShardStore, evaluations: int, enough: float, excess: Array | None = None
     ) -> None:
         """Fit all the weights together, by L-BFGS with at most so many `evaluations`.
 
-        It minimises Σ weight·logloss + ½ Σ ridge·θ² + ½ Σ memory·(w − base)², in nats, where θ is
-        the parameters and w the weights. If the store's rows are a sample, `excess` is (2, cells):
+        It minimises Σ weight·logloss + ½ Σ ridge·θ², in nats, where θ is the parameters.
+        If the store's rows are a sample, `excess` is (2, cells):
         the gradient and Hessian that the other rows add at today's weights.
         """
         shared, ladders, straight = self.arranged()[1], self.ladders, self.straight
         basis, lines = joined_basis(ladders), straight.lines(ladders)
         across, n = basis.T, basis.shape[1]  # The straight lines' parameters follow the first n.
-        start = np.r_[
-            joined(ladders, "parameters", self.intercept - self.anchor[0]), straight.theta
-        ]
+        start = np.r_[joined(ladders, "parameters", self.intercept), straight.theta]
         penalties = np.r_[
             joined(ladders, "penalties"), np.full(len(straight.theta), straight.ridge)
         ]
         start, penalties = start.astype(np.float32), penalties.astype(np.float32)
         if self.ridge is not None:
             penalties[1:] = self.ridge
-        base = joined(ladders, "base", self.anchor[0])
-        memory = joined(ladders, "memory", self.anchor[1])
+        base = joined(ladders, "base")
 
         def sloped(point: Array) -> Any:
             turn = point[n:] - start[n:]
             return (lines @ (straight.slopes @ turn)).astype(np.float32) if len(turn) else 0
 
-        # The old rows and the excess add ½ precision · m² − slope · m, where m = w − base.
-        precision, slope = memory, np.zeros_like(memory)
+        # The excess adds ½ precision · m² − slope · m, where m = w − base.
+        precision = slope = np.zeros_like(base)
         if excess is not None:  # Where the sample overstates a Hessian, its steps are merely short.
-            more, slope = excess[1].clip(0).astype(np.float32), excess[0].astype(np.float32)
-            precision, slope = memory + more, slope + more * (basis @ start[:n])
-        held = bool(precision.any() or slope.any())
-        # Every table can move the old rows' mean score, so that is also held as a whole.
-        shares = memory / (memory[0] or 1)
-        shares[1 : 1 + self.coder.plain.measurements] = 0
+            precision = excess[1].clip(0).astype(np.float32)
+            slope = excess[0].astype(np.float32) + precision * (basis @ start[:n])
 
         def evaluate(point: Array, with_hessian: bool = False) -> Any:
             moved, penalty = basis @ point[:n] + sloped(point), penalties * point
             totals, descent, *rest = store.total(sums.gradient, shared, base + moved, with_hessian)
             loss, self.size = totals[0] + _dot(penalty, point) / 2, float(totals[1])
-            if held:
-                drift = _dot(shares, moved)
-                loss += _dot(moved, precision * moved / 2 - slope) + memory[0] * drift**2 / 2
-                descent = descent + slope - precision * moved - memory[0] * drift * shares
+            if excess is not None:
+                loss += _dot(moved, precision * moved / 2 - slope)
+                descent = descent + slope - precision * moved
             penalty[:n] -= across @ descent
             penalty[n:] -= (descent @ lines) @ straight.slopes if len(straight.theta) else 0
             return float(loss), penalty, *rest
 
         loss, gradient, hessian = evaluate(start, with_hessian=True)
-        means = (hessian + memory / 2) / (hessian[0] + precision[0] + np.float32(1e-3))
+        means = hessian / (hessian[0] + precision[0] + np.float32(1e-3))
         means[: 1 + self.coder.plain.measurements] = 0
         blocks = BlockPreconditioner(ladders, basis, hessian + precision)
         inverse = blocks.inverse(penalties[:n], across @ means)
@@ -194,7 +177,7 @@ class Draft:
         point, self.scale = descend(
             evaluate, start, (loss, gradient), preconditioned, self.scale, evaluations, enough
         )
-        self.intercept, self.hessian = self.anchor[0] + float(point[0]), float(hessian[0])
+        self.intercept, self.hessian = float(point[0]), float(hessian[0])
         straight.theta = point[n:].astype(float)
         parts = np.split(point, np.cumsum([1, *(len(one.parameters) for one in ladders)]))[1:-1]
         by_ladder = zip(
@@ -203,7 +186,7 @@ class Draft:
         for k, by_cell in enumerate(by_ladder):
             ladders[k].parameters, ladders[k].curvature, lined = by_cell
             ladders[k].base = ladders[k].base + lined if len(straight.theta) else ladders[k].base
-            ladders[k] = ladders[k].tied() if ladders[k].sign else ladders[k]
+            ladders[k] = ladders[k].tied()
 
     def fold_sums(self, store: ShardStore) -> tuple[list[Ladder], Array]:
         """The ladders that are small enough, and G and H by fold for their cells."""

@@ -36,6 +36,10 @@ def draw(
     return replace(drawn, weight=drawn.weight / chance[index], score=scores[index])
 
 
+def by_period(shard: Shard, number: int) -> Shard:
+    return replace(shard, fold=shard.period)
+
+
 def draw_chances(shard: Shard, scores: Array, rate: float) -> Array:
     """`rate` · (|G| + a tenth of its mean), and at most 1."""
     sizes = np.abs(logistic(scores, shard.positive, shard.weight)[1])

@@ -68,7 +68,7 @@ def centre(draft: Draft, total: float) -> None:
             mean *= params.UNLISTED_ROWS / (
                 params.UNLISTED_ROWS + max(_EVERY_ROW * total - own.sum(), 0)
             )
-            unmet = (own == 0) & (ladder.memory == 0)
+            unmet = own == 0
             if ladder.sign or isinstance(axis, Quantity):  # Cells with no rows keep their place.
                 unmet[ordered_cells(table)] = False
             _shift(draft, ladder, np.where(unmet, ladder.weights, mean), mean)

@@ -18,25 +18,29 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import BIN_SCORES
 from fsauc_dist.core.roc import roc_in_memory
-from fsauc_dist.tables import draws, finish, params, prune, sums
-from fsauc_dist.tables.coder import Coder
+from fsauc_dist.tables import draws, finish, names, params, prune, sums
 from fsauc_dist.tables.draft import Draft
-from fsauc_dist.tables.grow import Grower
+from fsauc_dist.tables.grow import Grower, max_order
 from fsauc_dist.tables.model import finished_model
 from fsauc_dist.tables.prepared import Prepared
+from fsauc_dist.tables.prior import frozen_spans
+from fsauc_dist.tables.reading import Reading
 from fsauc_dist.tables.shard import Shard
 from fsauc_dist.tables.stages import Stages, Streamed
 from fsauc_dist.tables.steps import Stepper
 from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.tables.straight import Straight
+from fsauc_dist.tables.update import update_tables
 from fsauc_dist.training.plan import Window
 from fsauc_dist.training.run import History, Run, Trained
 
-# The other columns of every model's history
-_UNMEASURED = "held_out_auc", "validation_auc", "step_size", "radius", "loss", "gap"
-
 
 def fit_tables(run: Run) -> Trained:
+    run.warn(names.idle_options(run.options))
+    if run.dataset.init:
+        frozen_spans(run.dataset.init, run.options.frozen)
+        return update_tables(run)
+    names.check_before_reading(run.dataset.selection, run.options)
     return Trainer(run).train()
 
 
@@ -51,21 +55,25 @@ class Position:
     support: Array | None = None  # See `Draft.support`. It is of the shards' last fit.
     searches: int | None = None  # The rounds finished on the streams, once those have begun
     history: History = field(default_factory=list)
+    selection: list[dict[str, Any]] = field(default_factory=list)  # of a card's columns
 
 
 class Trainer:
     def __init__(self, run: Run) -> None:
         self.run, options = run, run.options
-        self.prepared = prepared = Prepared.of(run)
-        self.shards, coder, start = prepared.shards, prepared.coder, prepared.start
+        self.prepared = prepared = Prepared.of(Reading.of(run))
+        self.shards, coder, start = (
+            prepared.reading.shards(prepared.coder),
+            prepared.coder,
+            prepared.start,
+        )
         self.checks = self.shards.map(draws.check_rows)
-        # Whether periods are the folds. A group's rows must share one.
-        self.dated = len(coder.cuts) > 0 and options.group is None
-        self.draft = Draft.of(run.engine, coder, start.ladders, start.anchor, self.shards)
+        self.dated = prepared.dated
+        self.draft = Draft.of(run.engine, coder, start.ladders, self.shards)
         if options.l2 != "auto":
             self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
-        elif not run.dataset.init:
-            self.draft.straight = Straight.of(start.ladders, coder.binnings, self._sample(coder))
+        else:
+            self.draft.straight = Straight.of(start.ladders, coder.binnings, prepared.codes(coder))
         self.small = self.draft.size < params.SMALL_SIZE
         self.evaluations = params.SMALL_EVALUATIONS if self.small else params.EVALUATIONS
         self.enough = params.ENOUGH * self.draft.size
@@ -74,13 +82,9 @@ class Trainer:
         facts = self.draft.size / max(prepared.reading.ratio, prepared.reading.survey.copies.usual)
         self.least_gain = max(0.5, share * facts)
         self.rate = params.DRAW_RATE + params.MORE_DRAWN_ROWS / self.draft.size
-        order = {"tables": 5, "pairs": 2}.get(options.terms, 1)
-        chosen = options.max_order != "auto" and order > 1
-        self.max_order = int(options.max_order) if chosen else order
-        self.cutting = options.terms == "steps" and not run.dataset.init
+        self.max_order, self.cutting = max_order(options), options.terms == "steps"
         self.stages = Stages(prepared.reading, prepared.wide_coder) if prepared.streams else None
         sparse = self.max_order > 1 and prepared.reading.ratio >= params.SEARCHED_RATIO
-        sparse &= not run.dataset.init
         self.searches = params.STREAMED_ROUNDS * sparse
         self.rounds = params.ROUNDS - (sparse or self.cutting)
         self.rounds = self.rounds if self.cutting or self.max_order > 1 else 1
@@ -88,7 +92,7 @@ class Trainer:
         self.streamed: Streamed | None = None
 
     def train(self) -> Trained:
-        run, reading = self.run, self.prepared.reading
+        run = self.run
         if saved := run.journal.load("journal"):
             self._restore(saved)
         at = self.at
@@ -104,9 +108,9 @@ class Trainer:
             at.settled = True
             self._save()
         fitted = self._stream(self.stages) if self.stages else self._on_shards()
-        model = finished_model(run, self.prepared, fitted, at.history)
-        held_rows, fingerprint = reading.survey.validation.offered, reading.survey.fingerprint
-        return Trained(model, reading.reference, reading.validation, held_rows, fingerprint)
+        return self.prepared.reading.trained(
+            finished_model(run, self.prepared, fitted, at.history, at.selection)
+        )
 
     def _draw(self, last: bool = False, periods: bool = False) -> ShardStore:
         """A sample of the shards for one round. The `last` has the check rows too.
@@ -118,33 +122,29 @@ class Trainer:
         rate = min(self.rate, most / max(draft.size, 1e-9))
         seed = [self.run.options.seed, number + last]
         periods |= self.dated and number > 0
+        if self.cutting:  # A card takes every row, so that no luck decides its steps.
+            return self.shards.map(draws.by_period) if periods else self.shards
         return self.shards.map(draws.draw, *draft.current(), rate, seed, last, periods)
 
+    @cached_property
+    def _stepper(self) -> Stepper:
+        return Stepper(self.prepared, self.draft, self.shards)
+
     def _grower(self, draft: Draft) -> Grower:
-        """In a cross, a monotone column could turn back, and a frozen one could move."""
-        options, dates = self.run.options, self.run.dataset.selection.times
-        barred = {*self.prepared.ids, *(options.monotone or ()), *(options.frozen or ())}
-        if not self.dated:  # With others these would tell the date, and no fold would show it.
-            barred |= {f"{name}.{part}" for name in dates for part in ("monthday", "yearday")}
-        crossable = np.array([own.name not in barred for own in draft.coder.binnings], bool)
-        least_gain = max(self.least_gain, params.UPDATE_GAIN if self.run.dataset.init else 0)
-        limits = crossable, self.max_order, least_gain, self.dated, options.seed
-        return Grower(draft, self._sample(draft.coder), *limits)
+        return Grower.of(self.prepared, draft, self.least_gain)
 
     def _round(self) -> bool:
         """One round on the shards. Returns whether it found anything."""
         draft, number, drawn = self.draft, self.at.rounds, self._draw()
         if self.cutting:
-            ordered, ratio = self.prepared.start.ordered, self.prepared.reading.ratio
-            stepper = Stepper(draft, self.shards, self.run.options, ordered, ratio)
-            (stepper.exchange if number else stepper.add)(drawn, self.enough)
+            (self._stepper.exchange if number else self._stepper.add)(drawn, self.enough)
             return True
         if not number:
             self._first_round(drawn)
         elif ladders := self._grower(draft).searched(
             None if self.stages else self.shards, drawn, number
         ):
-            draft.add(ladders, drawn)
+            draft.ladders += ladders
             draft.solve(drawn, 6, self.enough)
         else:
             return False
@@ -153,25 +153,21 @@ class Trainer:
 
     def _first_round(self, drawn: ShardStore) -> None:
         """Each column's own table with its ridges, and the crosses that the user named."""
-        draft, options, updating = self.draft, self.run.options, self.run.dataset.init
-        if updating:  # What the old model gets wrong would be taken for noise.
-            draft.solve(drawn, 100, self.enough)
+        draft, options = self.draft, self.run.options
         draft.measure_dispersion(drawn)
         # Ridges tuned on an unfinished fit come out too high, which only later rounds make up for.
         draft.solve(
             drawn, self.evaluations * (4 if self.rounds == 1 or self.small else 1), self.enough
         )
-        if options.crosses and not updating:
+        if options.crosses:
             named = [[draft.columns[name] for name in cross] for cross in options.crosses]
             draft.ladders += self._grower(draft).named(self._draw(), named)
             draft.solve(drawn, self.evaluations, self.enough)
         for _ in range(params.TUNINGS):
-            # Where old rows count, changes are small, and ridges would rise until none was learnt.
-            if options.terms != "steps" and not (updating and options.decay):
-                draft.tune(drawn)
+            draft.tune(drawn)
             draft.solve(drawn, self.evaluations, self.enough)
         season = [one for one in draft.ladders if one.table.name == f"{options.time}.yearday"]
-        if season and self.dated and not updating:
+        if season and self.dated:
             # On random folds, one year's incident would pass for a season.
             draft.tune(self._draw(periods=True), season)
             draft.solve(drawn, self.evaluations, self.enough)
@@ -187,17 +183,20 @@ class Trainer:
         while prune.within_budget(draft, options.max_tables, options.max_cells):
             draft.solve(drawn, self.evaluations, self.enough)
         # The draw takes the steps, and one sum over all the shards puts right what it lacks.
-        draft.solve(drawn, 3, self.enough)
+        draft.solve(drawn, *((30, 1e-4) if self.cutting else (3, self.enough)))
         self.at.support = draft.support(self.shards)
         draft.solve(drawn, 5, self.enough / 4, self.at.support - draft.support(drawn))
+        if self.cutting:
+            self.at.selection = self._stepper.selection(drawn)
+            del self._stepper
 
     def _on_shards(self) -> finish.Fitted:
         draft, reading = self.draft, self.prepared.reading
         assert self.at.support is not None
         counts = self.at.support[2:].clip(0)[[0, -1]].T * reading.weight_scale
         for ladder, own in zip(draft.ladders, draft.by_ladder(counts), strict=True):
-            ladder.earlier = ladder.earlier + own
-        finish.centre(draft, total := counts[0, 0] + self.prepared.old_rows)
+            ladder.earlier = own
+        finish.centre(draft, total := counts[0, 0])
         scores = self.shards.total(sums.score_histograms, *draft.current())[0]
         return finish.Fitted(draft, total, self.at.slope, scores)
 
@@ -229,13 +228,11 @@ class Trainer:
         while prune.within_budget(draft, options.max_tables, options.max_cells):
             pass
         prune.drop_idle_levels(draft)
-        finish.centre(draft, total := streamed.total + self.prepared.old_rows)
+        finish.centre(draft, total := streamed.total)
         positive, bins = np.nonzero(streamed.scores)
         unseen = BIN_SCORES[bins], positive > 0, streamed.scores[positive, bins]
         slope = self._slope(*unseen) if stages.passes * stages.copies == 1 else 1.0
-        # Those are the scores of half the rows, and the class rate should be that of them all.
-        scores = streamed.scores * (streamed.classes / streamed.scores.sum(axis=1))[:, None]
-        return finish.Fitted(draft, total, slope, scores, stages, streamed.forgotten)
+        return finish.Fitted(draft, total, slope, streamed.all_scores, stages, streamed.forgotten)
 
     def _search(self, stages: Stages, windows: list[Window], seed: int) -> None:
         """One round on the streams: judge the crosses so far on more rows, and look for others."""
@@ -251,8 +248,8 @@ class Trainer:
         self._end_round(fitted, (BIN_SCORES[bins], positive > 0, streamed.scores[positive, bins]))
 
     def _slope(self, scores: Array, positive: Array, weight: Array) -> float:
-        """An offset, a ridge that the user chose and an old model's rows each fix it at 1."""
-        fixed = self.run.options.offset or self.run.dataset.init or self.draft.ridge
+        """An offset, a ridge that the user chose, or a card's plain regression fixes it at 1."""
+        fixed = self.run.options.offset or self.draft.ridge or self.cutting
         return 1.0 if fixed else finish.held_out_slope(scores, positive, weight)
 
     def _checked(self) -> tuple[Array, Array, Array]:
@@ -277,10 +274,6 @@ class Trainer:
         self._save()
         self.run.progress.advance(1)
 
-    def _sample(self, coder: Coder) -> Array:
-        """The codes of some training rows, (columns, rows)."""
-        return np.hstack([coder.undated(chunk).codes for chunk in self.prepared.reading.reference])
-
     @cached_property
     def _validation(self) -> Shard | None:
         coder = self.prepared.wide_coder.undated
@@ -288,9 +281,7 @@ class Trainer:
         return Shard.concatenate(held) if held else None
 
     def _record(self, row: dict[str, Any], draft: Draft | None) -> None:
-        counts, max_fpr = self.prepared.reading.counts, self.run.options.max_fpr
-        row |= {"rows": int(counts.sum()), "positives": int(counts[1])}
-        row |= {name: row.get(name, math.nan) for name in _UNMEASURED}
+        row, max_fpr = self.prepared.reading.history_row(row), self.run.options.max_fpr
         if draft and (held := self._validation):
             draft = replace(draft, coder=self.prepared.wide_coder)
             scores = draft.arranged()[0].scores(held, draft.current()[1])

@@ -9,14 +9,21 @@ import numpy as np
 
 from fsauc_dist.core.hashing import numbered
 from fsauc_dist.core.jit import Array
+from fsauc_dist.options import MAX_ORDER, Options
 from fsauc_dist.tables import params
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.draws import slice_counts
 from fsauc_dist.tables.ladder import Ladder, cross_rungs
+from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.search import Brief, Proposal, first_cells, named_cross, search
 from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.tables.whole_cells import CellDraw, Cuts
 from fsauc_dist.terms.table import Table
+
+
+def max_order(options: Options) -> int:
+    order = {"tables": MAX_ORDER, "pairs": 2}.get(options.terms, 1)
+    return int(options.max_order) if options.max_order != "auto" and order > 1 else order
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,19 @@ class Grower:
     least_gain: float
     dated: bool
     seed: int
+
+    @classmethod
+    def of(cls, prepared: Prepared, draft: Draft, least_gain: float) -> "Grower":
+        """In a cross, a monotone column could turn back, and a frozen one could move."""
+        run = prepared.reading.run
+        options, dates = run.options, run.dataset.selection.times
+        barred = {*prepared.ids, *options.signs, *(options.frozen or ())}
+        barred |= prepared.reading.brief_cycles if prepared.reading.run.dataset.init else set()
+        if not prepared.dated:  # With others these would tell the date, and no fold would show it.
+            barred |= {f"{name}.{part}" for name in dates for part in ("monthday", "yearday")}
+        crossable = np.array([own.name not in barred for own in draft.coder.binnings], bool)
+        limits = max_order(options), least_gain, prepared.dated, options.seed
+        return cls(draft, prepared.codes(draft.coder), crossable, *limits)
 
     def named(self, draws: ShardStore, crosses: list[list[int]]) -> list[Ladder]:
         proposals = self._proposals(named_cross, [(c, *draws.handles) for c in crosses], 0)
@@ -62,7 +82,7 @@ class Grower:
         calls = [(starts[k::tasks], *draws.handles) for k in range(tasks) if starts]
         proposals = self._best(self._proposals(search, calls, number))
         ladders = [self._ladder(x.table, x.ridge, shards) for x in proposals]
-        if shards and number == 1 and not self.draft.anchor[1]:
+        if shards and number == 1:
             ladders += self._id_pairs(shards, draws, [*self.draft.ladders, *ladders])
         return ladders
 

@@ -13,6 +13,7 @@ from scipy import sparse as sp
 from scipy.optimize import isotonic_regression
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.options import Options
 from fsauc_dist.tables import params
 from fsauc_dist.tables.bases import diagonal, hats, identity
 from fsauc_dist.terms.binning import spread
@@ -20,7 +21,8 @@ from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.table import Table
 
 Rung = tuple[sp.csr_array, float]  # From its parameters to the table's cells, and its first ridge
-_BY_CELL = "base", "memory", "curvature", "earlier"
+Shape = tuple[int, int]  # The sign of so many first cells. The others have the opposite.
+_BY_CELL = "base", "curvature", "earlier"
 LOOSE_RIDGE = 1.0
 CURVE = {4: 3.0, 16: 12.0, 64: 100.0, 256: 1000.0}  # Each rung's segments, and its first ridge
 # A cross's coarse knots, the most cells that have them, and the factors of its two rungs' ridges
@@ -38,10 +40,10 @@ class Ladder:
     parameters: Array
     loose: Array  # The parameters that stand out too far for their rung's ridge
     base: Array
-    memory: Array  # By cell, the curvature of earlier rows, which holds the weight at its base
     curvature: Array  # by cell, over the rows last fitted
     earlier: Array  # (cells, 2): the earlier rows that still count, and their positives
     sign: int = 0  # of a monotone table
+    shapes: Sequence[Shape] = ()  # Without a sign, those of which its steps keep to the nearest
     named: bool = False  # The user asked for it, so it is never dropped.
     coarse: bool = False  # In the streams, it corrects the curve before it, and then joins that.
     line: int | None = None  # Which rung is a straight line, if one is. The finer ones follow it.
@@ -84,7 +86,7 @@ class Ladder:
 
     def worths(self) -> Array:
         """By cell, about how many nats would be lost without its weight."""
-        w, hessian = self.weights, self.curvature + self.memory
+        w, hessian = self.weights, self.curvature
         if self.table.kept is None:
             w = w - w @ hessian / max(hessian.sum(), 1e-30)
         return w**2 * hessian / 2
@@ -105,20 +107,41 @@ class Ladder:
         return replace(self, table=table, ends=np.array([len(cells)]), **by_cell, **own)
 
     def tied(self) -> "Ladder":
-        """A monotone table with the cells that turn back tied together, from now on."""
+        """With any cells that break its sign or its shapes tied together, from now on."""
+        if not (self.sign or self.shapes):
+            return self
         w, size = self.weights, self.table.size
         if self.table.axes[0].measured:
             kept = identity(1) * bool(w[0] * self.sign >= 0)
             return self.mapped(self.table, kept, identity(1))
         order = ordered_cells(self.table)
-        mass = (self.curvature + self.memory)[order] + 1e-3
-        blocks = isotonic_regression(w[order], weights=mass, increasing=self.sign > 0).blocks
+        mass = self.curvature[order] + 1e-3
+        fits = (shaped(w[order], mass, shape) for shape in self.shapes or [(self.sign, len(order))])
+        blocks = min(fits, key=lambda fit: mass @ (fit[0] - w[order]) ** 2)[1]
         block = np.arange(size) + len(blocks)
         block[order] = np.repeat(np.arange(len(blocks) - 1), np.diff(blocks))
         shares = np.ones(size)
         shares[order] = mass / np.add.reduceat(mass, blocks[:-1])[block[order]]
         member = sp.csr_array((np.ones(size), (np.arange(size), block)))
         return self.mapped(self.table, sp.csr_array(member @ (member.T * shares)), identity(size))
+
+
+def shaped(values: Array, weights: Array, shape: Shape) -> tuple[Array, Array]:
+    """The nearest values that have this shape, and the ends of their runs of tied cells."""
+    (sign, turn), fitted, ends = shape, [], [0]
+    for part, rises in (slice(turn), sign > 0), (slice(turn, None), sign < 0):
+        if len(values[part]):
+            found = isotonic_regression(values[part], weights=weights[part], increasing=rises)
+            fitted.append(found.x)
+            ends += (ends[-1] + found.blocks[1:]).tolist()
+    return np.concatenate(fitted), np.array(ends)
+
+
+def shapes_of(options: Options, name: str, cells: int) -> list[Shape]:
+    """All that `monotone` allows for a number's steps, unless they are free."""
+    word = (options.monotone or {}).get(name, "auto")
+    signs = {"auto": (1, -1), "peak": (1,), "valley": (-1,)}.get(str(word), ())
+    return [(sign, turn) for sign in signs for turn in range(1, cells + 1)]
 
 
 def ordered_cells(table: Table) -> Array:

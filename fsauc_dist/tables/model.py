@@ -1,5 +1,6 @@
 """The model that a fitted draft stands for, and the record of its training."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,12 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.model.model import Model
 from fsauc_dist.model.record import Support, Training
 from fsauc_dist.tables import finish, names, params
+from fsauc_dist.tables.cutting import RIDGE
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.prior import frozen_transfers
 from fsauc_dist.tables.stages import stage_bounds
+from fsauc_dist.tables.validation import with_record
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.number import Offset
@@ -21,7 +24,13 @@ from fsauc_dist.terms.table import Table
 from fsauc_dist.training.run import History, Run
 
 
-def finished_model(run: Run, prepared: Prepared, fitted: finish.Fitted, history: History) -> Model:
+def finished_model(
+    run: Run,
+    prepared: Prepared,
+    fitted: finish.Fitted,
+    history: History,
+    selection: Sequence[dict[str, Any]] = (),
+) -> Model:
     options, reading, init, draft = run.options, prepared.reading, run.dataset.init, fitted.draft
     intercept = draft.intercept if init else finish.calibrated_intercept(fitted)
     encoding, w, intercept, support = _in_users_units(draft, fitted.total, fitted.slope, intercept)
@@ -50,7 +59,10 @@ def finished_model(run: Run, prepared: Prepared, fitted: finish.Fitted, history:
     model = Model(encoding, w, intercept, labels, training, support, pinned=pinned)
     if pinned:  # Or a cross would move a frozen column's effect after all.
         model = replace(model, w=w - frozen_transfers(model, options.frozen)[1])
-    return model
+    if options.terms != "steps":
+        return model
+    selection = init.training.selection if init else selection
+    return with_record(model, reading, draft.ridge or RIDGE, [*selection])
 
 
 def _how(prepared: Prepared, fitted: finish.Fitted) -> str:
@@ -89,7 +101,7 @@ def _in_users_units(
     order = [*range(plain), *sorted(range(plain, len(ladders)), key=place)]
     by_term = np.hstack(
         [
-            [one.weights * slope, one.curvature + one.memory, *one.earlier.T]
+            [one.weights * slope, one.curvature, *one.earlier.T]
             for one in map(ladders.__getitem__, order)
         ]
     )
@@ -100,7 +112,9 @@ def _in_users_units(
     by_term[2:, : coder.plain.measurements] = [[total], [0]]
     intercept -= float(units.centre @ by_term[0, :d])
 
-    tables = [*coder.plain.tables, *_sharing_axes([ladders[k].table for k in order[plain:]])]
+    own = (one.table for one in ladders)
+    tables = [table if table.shared else next(own) for table in coder.plain.tables]
+    tables += [*_sharing_axes([ladders[k].table for k in order[plain:]])]
     ridges = iter(float(ladders[k].ridges[-1:].sum()) or 1.0 for k in order)
     rungs: list[list[tuple[list[None], float]]] = []
     for table in tables:

@@ -14,7 +14,7 @@ def idle_options(options: Options) -> list[str]:
     """Warnings of the options that were given, but that only FSAUC's steps would use."""
     found = [
         f"{name}={getattr(options, name)!r} does not change a model made of tables. Leave it out."
-        for name in ("step_size", "streams", "refine")
+        for name in ("step_size", "stages", "streams", "refine")
         if getattr(options, name) != "auto"
     ]
     if options.partial:
@@ -53,7 +53,11 @@ def check_before_reading(selection: Selection, options: Options) -> None:
             )
     check_named(selection, options, crossable, crossable)
     for name, bins in (options.bins or {}).items():
-        levels = [level for group in bins for level in group] if isinstance(bins[0], list) else []
+        levels = (
+            [level for group in bins for level in group]
+            if bins[:1] and isinstance(bins[0], list)
+            else []
+        )
         if name in simple and not levels:
             raise FsaucError(
                 f"{name!r} is a category, so its bins are groups: [['a', 'b'], ['c']]."
@@ -76,11 +80,12 @@ def check_named(
     """`usable` names can be a table's axes, and of those the `ordered` can be monotone."""
     roles = "label", "weight", "group", "offset", "time"
     reasons = {getattr(options, role): f"it is the {role}" for role in roles}
+    unused = {*selection.unused, *selection.left_out}  # One list of codes serves any shortlist.
     for option, names, choices in (
         ("crosses", [name for cross in options.crosses or () for name in cross], usable),
         ("bins", options.bins or (), usable),
         ("monotone", options.monotone or (), ordered),
-        ("special", options.special or (), selection.numbers),
+        ("special", [n for n in options.special or () if n not in unused], selection.numbers),
     ):
         for name in names:
             if name not in choices:

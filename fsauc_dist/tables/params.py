@@ -76,6 +76,12 @@ UNLISTED_ROWS = 30  # with a level too rare to list, that say as much as the ave
 ENOUGH = 2e-4  # Two steps of L-BFGS that gain less than this end a fit.
 LEAST_GAIN, LEAST_DATED_GAIN = 8e-5, 2e-5  # of a cross. Periods are sterner folds than random ones.
 
+# Updates
+UPDATE_RIDGE = 10.0  # of the change to the intercept, and at most of that to a curve
+SIZE_A_RIDGE = 2000  # Few rows cannot justify a large ridge, which would lose new rows for good.
+DEAD_ROWS = 1.5  # A level or a slice is forgotten once its rows, as they decay, are fewer.
+RATE_NOISE = 2.0  # The variance of the new rows' base rate, over that of independent rows
+
 # Bars, in nats
 UPDATE_GAIN = 4.0  # of a cross in an update, since each update is another chance to gain by luck
 AN_AXIS = 6.0  # of each axis of a cross beyond its second

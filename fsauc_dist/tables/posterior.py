@@ -22,7 +22,7 @@ CELL = np.dtype(
     [
         ("base", "f4"),
         ("prior", "f4"),  # The precision that old rows, or the shards' fit, give to the base
-        ("memory", "f4"),  # The part of that which is an updated model's old rows'
+        ("spare", "f4"),  # A running stream needs the room.
         ("gradient", "f4"),  # The negative gradient of the loss at the base
         ("hessian", "f4"),
         ("contrast", "f4"),  # The gradient of some folds less that of others: noise alone
@@ -31,6 +31,7 @@ CELL = np.dtype(
         ("positives", "f4"),
     ]
 )
+FIXED = 1e30  # The ridge of a table that must not move
 _RIDGE_FACTORS = 2.0 ** np.arange(-24, 12.1, 0.5)  # of the first ridge, which are tried
 
 
@@ -72,6 +73,10 @@ class Posterior:
     slices: Slices
     ridge: float
     first_ridge: float | None  # From the shards, or None if the ridge must stay as it is
+
+    @property
+    def learns(self) -> bool:
+        return self.ridge < FIXED
 
     def updated(self, change: Slices) -> "Posterior":
         return replace(self, slices=self.slices.plus(change, self.ridge))
@@ -128,7 +133,7 @@ class Posterior:
     def promise(self) -> Array:
         """By slice, its worth now, H·w², and a little for what more rows may show."""
         cells = self.slices.cells
-        hessian = cells["hessian"] + cells["memory"]
+        hessian = cells["hessian"]
         return (hessian * (self.weights(cells) ** 2 + 0.1 * hessian / (hessian + 10))).mean(axis=1)
 
 
@@ -177,7 +182,6 @@ def _add(keys: Array, sums: Array, part_keys: Array, part: Array, ridge: float) 
             moved = total.gradient / (ridge + total.prior + total.hessian)
             total.base += cell.base
             total.prior += cell.prior
-            total.memory += cell.memory
             total.gradient += cell.gradient + cell.hessian * moved
             total.hessian += cell.hessian
             total.contrast += cell.contrast

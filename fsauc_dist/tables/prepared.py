@@ -1,24 +1,23 @@
-"""A data set, read and coded."""
+"""A data set that has been read, and how to code it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from fsauc_dist.core.jit import Array
 from fsauc_dist.tables import names
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.gains import FOLDS
 from fsauc_dist.tables.params import LONG_LIST, SHARD_LEVELS
-from fsauc_dist.tables.prior import frozen_spans, updated_start
+from fsauc_dist.tables.prior import updated_start
 from fsauc_dist.tables.reading import Reading
 from fsauc_dist.tables.shard import Shard
 from fsauc_dist.tables.split import Split
 from fsauc_dist.tables.start import Start, new_start
-from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.terms.binning import Binning, NumberBinning
 from fsauc_dist.training.checks import inspect_columns
 from fsauc_dist.training.dataset import check_usable
-from fsauc_dist.training.run import Run
 
 
 @dataclass(frozen=True)
@@ -26,19 +25,12 @@ class Prepared:
     reading: Reading
     start: Start
     coder: Coder
-    shards: ShardStore
     ids: list[str]  # Columns that were warned of as ids, which are never crossed
     long_lists: bool
 
     @classmethod
-    def of(cls, run: Run) -> "Prepared":
-        options, init = run.options, run.dataset.init
-        run.warn(names.idle_options(options))
-        if init:
-            frozen_spans(init, options.frozen)
-        else:
-            names.check_before_reading(run.dataset.selection, options)
-        reading = Reading.of(run)
+    def of(cls, reading: Reading) -> "Prepared":
+        run, options, init = reading.run, reading.run.options, reading.run.dataset.init
         start = updated_start(reading, init) if init else new_start(reading)
         unreadable = [name for name, found in reading.survey.levels.items() if not found.readable]
         skipped = run.dataset.selection.left_out | dict.fromkeys(unreadable, "")
@@ -70,9 +62,11 @@ class Prepared:
         sample = Shard.concatenate([coder.undated(chunk) for chunk in reading.sample])
         kept, grouped = max(sum(reading.survey.kept), 1), options.group is not None
         split = Split.of(sample, reading.counts, kept, grouped, reading.counted)
-        coder = replace(coder, split=split)
+        coder = replace(
+            coder, split=replace(split, check_share=0) if options.terms == "steps" else split
+        )
         long_lists = bool(sample.plain.sparse.power(2).sum(axis=1).max() > LONG_LIST)
-        return cls(reading, start, coder, reading.shards(coder), found.ids, long_lists)
+        return cls(reading, start, coder, found.ids, long_lists)
 
     @cached_property
     def wide_coder(self) -> Coder:
@@ -80,7 +74,7 @@ class Prepared:
         options, binnings = self.reading.run.options, []
         for binning in self.coder.binnings:
             levels = self.reading.levels.get(binning.name, ())
-            free = options.terms != "steps" and binning.name not in (options.monotone or ())
+            free = options.terms != "steps" and binning.name not in options.signs
             if len(levels) > SHARD_LEVELS and free and not self.reading.run.dataset.init:
                 axis = binning.axis.with_levels(levels)
                 binning = Binning(axis, np.pad(binning.rows, (0, axis.size - binning.axis.size)))
@@ -95,7 +89,10 @@ class Prepared:
         return more_rows or any(a is not b for a, b in pairs) or self.long_lists
 
     @property
-    def old_rows(self) -> float:
-        """Those of an updated model that still count."""
-        run = self.reading.run
-        return run.options.decay * run.dataset.init.purified.total if run.dataset.init else 0.0
+    def dated(self) -> bool:
+        """Whether periods are the folds. A group's rows must share one."""
+        return len(self.coder.cuts) > 0 and self.reading.run.options.group is None
+
+    def codes(self, coder: Coder) -> Array:
+        """Of some training rows, (columns, rows)."""
+        return np.hstack([coder.undated(chunk).codes for chunk in self.reading.reference])

@@ -1,6 +1,7 @@
 """Dropping the tables, slices, levels and knots that do not earn their place."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 
@@ -21,10 +22,7 @@ _Changes = dict[Ladder, Ladder | None]  # What takes each one's place, if anythi
 
 
 def drop_idle(draft: Draft, least_worth: float) -> None:
-    """Of the chosen crosses, those of little worth, and the idle slices of the new ones.
-
-    An old table keeps its slices, or none could gather its rows over several updates.
-    """
+    """Of the chosen crosses, those of little worth, and the idle slices of the others."""
     kept = []
     for ladder in draft.ladders:
         if len(ladder.table.axes) > 1 and len(ladder.ridges) and not ladder.named:
@@ -33,7 +31,7 @@ def drop_idle(draft: Draft, least_worth: float) -> None:
                 continue
             # Which slices stayed would tell a curve over their commonness about the labels.
             by_rows = len(ladder.ridges) > 1 and not ladder.table.smooth
-            if ladder.table.kept is not None and not (by_rows or ladder.memory.any()):
+            if ladder.table.kept is not None and not by_rows:
                 ladder = _with_slices(ladder, _busy(worths))
         kept.append(ladder)
     draft.ladders = kept
@@ -57,27 +55,50 @@ def _with_slices(ladder: Ladder, slices: Array) -> Ladder:
 
 def drop_idle_levels(draft: Draft) -> None:
     """Of a column of very many levels, those that no cross uses and that add next to nothing."""
+    for axis, users in _categories(draft):
+        if axis.size > params.SHARD_LEVELS and axis.kind != "tokens":
+            used = np.zeros(axis.size, bool)
+            for one in users:
+                if len(one.table.axes) > 1 or not len(one.parameters):
+                    used[_levels_by_slice(one.table, axis)] = True
+                else:
+                    used[_busy(one.worths())] = True
+            _keep_levels(draft, axis, users, used)
+
+
+def forget(draft: Draft, least_rows: float, most_levels: int) -> None:
+    """Drop the levels of fewer rows, and all but the commonest, unless frozen or monotone."""
+    for axis, users in _categories(draft):
+        rows = np.zeros(axis.size)
+        for one in users:
+            own = one.earlier[:, 0].reshape(-1, math.prod(one.table.shape[1:])).sum(axis=1)
+            rows = np.maximum(rows, np.bincount(_levels_by_slice(one.table, axis), own, axis.size))
+        used = rows >= min(least_rows, rows.max())
+        used[np.argsort(-rows, kind="stable")[most_levels:]] = False
+        if not used.all() and all(len(one.ridges) and not one.sign for one in users):
+            _keep_levels(draft, axis, users, used)
+
+
+def _categories(draft: Draft) -> Iterator[tuple[Levels, list[Ladder]]]:
+    """Each axis of listed levels, and the tables that have it."""
     for axis in Encoding([one.table for one in draft.ladders]).axes:
-        users = [one for one in draft.ladders if any(a is axis for a in one.table.axes)]
-        if type(axis) is not Levels or axis.size <= params.SHARD_LEVELS or axis.kind == "tokens":
-            continue
-        used = np.zeros(axis.size, bool)
-        for one in users:
-            if len(one.table.axes) > 1 or not len(one.parameters):
-                used[_levels_by_slice(one.table, axis)] = True
-            else:
-                used[_busy(one.worths())] = True
-        smaller = replace(axis, levels=[*compress(axis.levels, used)])
-        for one in users:
-            table, kept = one.table, _levels_by_slice(one.table, axis)
-            new = Table(tuple(smaller if a is axis else a for a in table.axes))
-            if len(table.axes) > 1:
-                sizes, k = [a.size for a in table.discrete], table.discrete.index(axis)
-                cells = [*np.unravel_index(_keys(table), sizes)]
-                cells[k], sizes[k] = np.cumsum(used)[kept] - 1, smaller.size
-                one.table = new.keeping(np.ravel_multi_index(cells, sizes))
-            else:
-                draft.ladders[draft.ladders.index(one)] = one.within(new, np.flatnonzero(used))
+        if type(axis) is Levels:
+            yield axis, [one for one in draft.ladders if any(a is axis for a in one.table.axes)]
+
+
+def _keep_levels(draft: Draft, axis: Levels, users: list[Ladder], used: Array) -> None:
+    smaller = replace(axis, levels=[*compress(axis.levels, used)])
+    for one in users:
+        table, grid = one.table, math.prod(one.table.shape[1:])
+        new = Table(tuple(smaller if a is axis else a for a in table.axes))
+        slices = np.flatnonzero(used[_levels_by_slice(table, axis)])
+        if table.kept is not None:
+            sizes, k = [a.size for a in table.discrete], table.discrete.index(axis)
+            cells = [*np.unravel_index(table.kept[slices], sizes)]
+            cells[k], sizes[k] = np.cumsum(used)[cells[k]] - 1, smaller.size
+            new = new.keeping(np.ravel_multi_index(cells, sizes))
+        own = (slices[:, None] * grid + np.arange(grid)).ravel()
+        draft.ladders[draft.ladders.index(one)] = one.within(new, own)
 
 
 def _keys(table: Table) -> Array:
@@ -106,23 +127,17 @@ def simplify(draft: Draft, keep_knots: bool) -> None:
 
 
 def _simplified(ladder: Ladder, tolerance: float, widest: float = 1.0) -> Ladder:
-    """A one-column table without the knots, or the rare levels, that are each worth less.
+    """A column's curve without the knots that are each worth less.
 
     No segment grows to hold over the `widest` share of the Hessian.
     """
     axis = ladder.table.axes[0]
     if len(ladder.table.axes) > 1 or not len(ladder.parameters):
         return ladder
-    if type(axis) is Levels:
-        worths, hessian = ladder.worths(), ladder.curvature + ladder.memory
-        if worths.sum() < 1 and not ladder.sign:  # Then its levels could only give rows away.
-            return _with_slices(
-                ladder, np.flatnonzero(hessian >= min(hessian.sum() / 500, hessian.max()))
-            )
     if not isinstance(axis, Knots):
         return ladder
     apart, knots = len(axis.apart), np.array(axis.knots)
-    w, hessian = ladder.weights[apart:], (ladder.curvature + ladder.memory)[apart:]
+    w, hessian = ladder.weights[apart:], ladder.curvature[apart:]
     kept, below = np.arange(len(knots)), np.cumsum(hessian)
     counts = [-1, -1]  # of the knots, at each turn
     while len(kept) > 2 and len(kept) != counts[-2]:

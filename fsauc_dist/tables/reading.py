@@ -1,7 +1,7 @@
 """From a data set to its shards, in one read of the features."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import getitem
@@ -17,18 +17,20 @@ from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.engines.base import Handle, release_memory, runs
 from fsauc_dist.errors import FsaucError
+from fsauc_dist.model.model import Model
 from fsauc_dist.options import Options
 from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder, code_rows
 from fsauc_dist.tables.sample import Sampling, Survey, read_partitions
 from fsauc_dist.tables.store import ShardStore, lane_of
+from fsauc_dist.terms.calendar import CYCLES
 from fsauc_dist.terms.encoding import batch_rows
 from fsauc_dist.training.dataset import Partitioned
-from fsauc_dist.training.run import Run
+from fsauc_dist.training.run import Run, Trained
 
 _VALUES_A_SHARD, _MOST_SHARDS = 4_000_000, 256
 _SHOWN_VALUES, _VALIDATION_ROWS, _REFERENCE_ROWS = 2_000_000, 100_000, 10_000
-_MOST_PIECES = 1024
+_MOST_PIECES, _OCCASIONS = 1024, 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Reading:
     limit: int  # rows in the shards
     pieces: list[Handle]  # Emptied once they are coded
     levels: dict[str, LevelCounts]  # By category, those that may be listed, within the budget
+    passing: dict[str, float]  # and the share of rows whose level came and went
 
     @classmethod
     def of(cls, run: Run) -> "Reading":
@@ -55,6 +58,9 @@ class Reading:
         width = selection.width
         limit = shard_rows(run.options, width)
         shown = np.clip(_SHOWN_VALUES // width, 2 * _REFERENCE_ROWS, 100_000)
+        if run.options.terms == "steps" and counts.sum() <= limit and not dataset.init:
+            shown = limit  # So that no luck in a sample moves a card's edges
+        timeline = dataset.timeline
         sampling = Sampling(
             replace(dataset.reader, labels=census.labels, batch_rows=batch_rows(width / 4)),
             columns,
@@ -64,6 +70,7 @@ class Reading:
             _rates(counts, shown),
             _rates(counts * holdout / (1 - holdout) + 1, 2 * _VALIDATION_ROWS),
             np.cumsum([0, *census.counts.sum(axis=1)]),
+            (timeline.last - timeline.times[0] if timeline else counts.sum()) / _OCCASIONS,
         )
         pieces, survey = _read(run, partitions, sampling)
         if dataset.validation:
@@ -80,7 +87,8 @@ class Reading:
             survey, sample=survey.sample.finish(), validation=survey.validation.finish()
         )
         run.progress.phase("coding")
-        reading = cls(run, census, sampling, survey, limit, pieces, {})
+        passing = {name: own.passing_rows / counts.sum() for name, own in survey.levels.items()}
+        reading = cls(run, census, sampling, survey, limit, pieces, {}, passing)
         storable = {name: reading.storable_levels(name, c) for name, c in survey.levels.items()}
         return replace(reading, levels=within_total(storable, params.MOST_LEVELS))
 
@@ -115,6 +123,16 @@ class Reading:
         """The commonest of the levels that the model may list."""
         storable = storable_levels(name, counts, self.sample, self.reader, self.counted)
         return storable.commonest(most_levels(self.run.options))
+
+    @cached_property
+    def brief_cycles(self) -> set[str]:
+        """The parts of timestamps that these rows do not go through twice. They show incidents."""
+        found = set()
+        for name in self.run.dataset.selection.times:
+            seconds = np.concatenate([chunk.batch.seconds(name) for chunk in self.sample])
+            span = np.fmax.reduce(seconds) - np.fmin.reduce(seconds)
+            found |= {f"{name}.{part}" for part, length in CYCLES.items() if span < 2 * length}
+        return found
 
     @cached_property
     def owners(self) -> Array:
@@ -162,12 +180,26 @@ class Reading:
             handles.append(
                 engine.submit(code_rows, shared, *span, *self.pieces[first:stop], lane=lane)
             )
+        self.release(handles)
+        return ShardStore(engine, handles)
+
+    def release(self, users: Sequence[Handle] = ()) -> None:
+        """Let go of the kept rows, and give their memory back once these tasks have ended."""
         self.pieces.clear()
         self.survey.levels.clear()  # They may be millions, of which `levels` has those that matter.
-        for handle in handles:
-            engine.wait(handle)
+        for handle in users:
+            self.run.engine.wait(handle)
         release_memory()
-        return ShardStore(engine, handles)
+
+    def history_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        """With the other columns of every model's history."""
+        names = "held_out_auc", "validation_auc", "step_size", "radius", "loss", "gap"
+        row = row | {"rows": int(self.counts.sum()), "positives": int(self.counts[1])}
+        return row | {name: row.get(name, math.nan) for name in names}
+
+    def trained(self, model: Model) -> Trained:
+        held_rows, fingerprint = self.survey.validation.offered, self.survey.fingerprint
+        return Trained(model, self.reference, self.validation, held_rows, fingerprint, self.passing)
 
 
 def _rates(counts: Array, rows: int) -> Array:

@@ -59,9 +59,7 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
     """`by_fold` has G and H for these ladders' cells, at their fitted weights. `usual` is a φ."""
     basis, theta = joined_basis(ladders), joined(ladders, "parameters")
     penalties, ridges = joined(ladders, "penalties"), joined(ladders, "ridges", 1.0)
-    metric = BlockPreconditioner(
-        ladders, basis, joined(ladders, "curvature") + joined(ladders, "memory")
-    )
+    metric = BlockPreconditioner(ladders, basis, joined(ladders, "curvature"))
     owner = np.repeat(np.arange(len(ladders) + 1), [1, *(len(one.ends) for one in ladders)])
     sizes = np.concatenate([[1], *(one.sizes for one in ladders)])
     rung, squares = np.repeat(np.arange(len(sizes)), sizes), basis[1:].power(2).T
@@ -88,9 +86,8 @@ def tune_ridges(ladders: list[Ladder], by_fold: Array, usual: float) -> None:
     waiting = np.bincount(owner, by_rung(loose > joined(ladders, "loose")))[owner] > 0
     counted, inverse = crossing * ~loose, metric.inverse(penalties)
     depths = np.concatenate([[-1], *map(_depths, ladders)])
-    memory = squares @ joined(ladders, "memory")[1:]
     for _ in range(params.MACKAY_TURNS):
-        own = counted * penalties * (1 / (penalties + memory + 1e-9) - inverse.diagonal).clip(0)
+        own = counted * penalties * (1 / (penalties + 1e-9) - inverse.diagonal).clip(0)
         determined = noise * by_rung(own)
         found = _pooled(determined, by_rung(counted * theta**2), ridges, depths)
         found = found.clip(usual * params.LEAST_RIDGE, params.MOST_RIDGE)

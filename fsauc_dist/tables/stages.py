@@ -21,7 +21,7 @@ from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.ladder import Ladder
-from fsauc_dist.tables.posterior import CELL, Posterior, Slices, grows, within_budget
+from fsauc_dist.tables.posterior import CELL, FIXED, Posterior, Slices, grows, within_budget
 from fsauc_dist.tables.reading import Reading
 from fsauc_dist.tables.stream import Inputs, Learnt, Stage, run_stream
 from fsauc_dist.tables.whole_cells import CellDraw, CellSampler, Cuts
@@ -33,7 +33,6 @@ from fsauc_dist.terms.table import Table
 from fsauc_dist.training.plan import Window, cut_window, make_plan
 from fsauc_dist.training.windows import WindowReader
 
-_FIXED = 1e30  # The ridge of a table that must not move
 _USUAL_CELLS = 10.0  # that speak for the dispersion of all the tables, beside a table's own
 
 
@@ -49,6 +48,7 @@ class Streamed:
     classes: Array = field(default_factory=lambda: np.zeros(2))  # and its weight in all the rows
     dispersions: list[float] = field(default_factory=list)  # by table
     forgotten: int = 0  # cells, for the budget
+    earlier: float = 0.0  # In an update, the old rows that still count
 
     @property
     def cells(self) -> int:
@@ -58,6 +58,11 @@ class Streamed:
     def total(self) -> float:
         """The rows' weight, as a table's `rows` count it."""
         return float(self.posteriors[0].slices.cells["rows"][0, 0])
+
+    @property
+    def all_scores(self) -> Array:
+        """`scores`, scaled to the class rate of all the rows."""
+        return self.scores * (self.classes / self.scores.sum(axis=1))[:, None]
 
     def record(self) -> dict[str, Any]:
         tables = Encoding([p.table for p in self.posteriors[1:]])
@@ -84,22 +89,23 @@ class Stages:
             self.copies * reading.weight_scale * np.array([[1, 1], [0, 1]]) / coder.class_scales
         )
         # By then the streams have seen as much as the shards, so a true cross has shown itself.
-        self._enough_rows = reading.counts.sum() / min(reading.ratio, 4)
+        share = 1 if self._run.dataset.init else 1 / min(reading.ratio, 4)
+        self._enough_rows = share * reading.counts.sum()
         asked = self._run.options.passes
         self.passes = 1 if asked == "auto" else int(asked)
         self.windows = self._plan(self.passes)
         self.reads = self._reads(self.windows)
 
     def _plan(self, passes: int, salt: int = 0) -> list[Window]:
-        """Few partitions are each split among several windows, to keep the first stages short."""
-        census = self._census
+        """Few partitions are each split among several windows, to keep a new fit's stages short."""
+        census, new = self._census, not self._run.dataset.init
         plan = make_plan(
             census.counts,
             stages=2,
             passes=passes,
-            block_rows=min(self._block_rows, int(census.counts.sum()) // 8 + 1),
+            block_rows=min(self._block_rows, int(census.counts.sum()) // (8 if new else 1) + 1),
             uneven=census.uneven,
-            drifting=True,
+            drifting=new,
             seed=self._coder.reader.seed + salt,
         )
         windows = [window for window in plan if window.rows]
@@ -138,13 +144,13 @@ class Stages:
         for old in draft.ladders:
             table = with_axes(old.table, wider)
             ridge: Any = float(old.ridges[-1] / draft.dispersion) if len(old.parameters) else []
-            if table.form is Form.BAG and ridge and not old.memory.any():
+            if table.form is Form.BAG and ridge:
                 ridge, old = params.FIRST_RIDGE * 3, replace(old, curvature=0 * old.curvature)
-            new = Ladder.of(table, ridge, sign=old.sign, named=old.named)
+            new = Ladder.of(table, ridge, sign=old.sign, shapes=old.shapes, named=old.named)
             cells, hessian = places(old.table, table), old.curvature / draft.dispersion
             known = (hessian >= params.KNOWN_CELL) | (table.form is Form.DENSE)
             new.base[cells] = np.where(known, old.weights, old.coarse_weights)
-            new.curvature[cells], new.memory[cells] = hessian * known, old.memory
+            new.curvature[cells] = hessian * known
             new.earlier[cells] = old.earlier
             ladders.append(new)
             # A curve of few knots beside it learns a broad change from far fewer rows.
@@ -156,9 +162,9 @@ class Stages:
         return replace(draft, coder=self._coder, ladders=ladders, dispersion=1.0)
 
     def start(self, draft: Draft) -> Streamed:
-        tuned = not (draft.ridge or self._run.dataset.init or self._run.options.terms == "steps")
+        tuned = not (draft.ridge or self._run.options.terms == "steps")
         cells = np.zeros((1, 1), CELL)
-        cells["base"], cells["prior"] = draft.intercept, draft.anchor[1]
+        cells["base"] = draft.intercept
         intercept = Posterior(Table(()), Slices(np.zeros(1, np.int64), cells), 1.0, None)
         return Streamed([intercept, *(_first(x, draft.ridge, tuned) for x in draft.ladders)])
 
@@ -178,8 +184,9 @@ class Stages:
         repeats = passes * self.copies  # A row that is met so often counts for as much as once.
         coder = replace(self._coder, stands_for=np.ones(2) / repeats)
         reader = WindowReader(coder.reader, self._block_rows)
+        moderation = 0.0 if self._run.dataset.init else math.pi / 8
         inputs, draws = (
-            engine.share(Inputs(reader, coder, self._counted, repeats, self._budget)),
+            engine.share(Inputs(reader, coder, self._counted, repeats, self._budget, moderation)),
             list[CellDraw](),
         )
         most, later = min(self._limit, params.CELL_DRAW_ROWS), len(windows) // 2
@@ -191,7 +198,7 @@ class Stages:
             if (first := max(first, streamed.windows)) >= stop:
                 continue
             rows, late = sum(w.rows for w in windows[first:stop]), stop > later
-            growth = rows / max(streamed.rows, 1) * repeats
+            growth = rows / max(streamed.rows + streamed.earlier, 1) * repeats
             axes = [[*map(draft.coded, x.table.axes)] for x in draft.ladders[draft.plain_count :]]
             blocks = sum(math.ceil(w.rows / self._block_rows) for w in windows[first:stop])
             stage = engine.share(
@@ -241,7 +248,7 @@ class Stages:
                 ladders[-1].base += interpolated(ladder.base, ladder.table, ladders[-1].table)
             else:
                 ladders.append(ladder)
-        ladders = [one.tied() if one.sign else one for one in ladders]
+        ladders = [one.tied() for one in ladders]
         base = float(intercept.weights(intercept.slices.cells)[0, 0])
         dispersion = float(np.median(streamed.dispersions))
         return replace(draft, ladders=ladders, intercept=base, dispersion=dispersion)
@@ -277,34 +284,34 @@ def _first(ladder: Ladder, fixed_ridge: float | None, tuned: bool) -> Posterior:
     """Of a ladder as `Stages.widened` gives it."""
     table, learns = ladder.table, len(ladder.ridges) > 0
     cells = np.zeros(table.size, CELL)
-    cells["base"], cells["memory"] = ladder.base, ladder.memory
-    cells["prior"] = ladder.memory + ladder.curvature
+    cells["base"], cells["prior"] = ladder.base, ladder.curvature
     cells["rows"], cells["positives"] = ladder.earlier.T
     keys = np.asarray(table.kept) if grows(table) else np.arange(table.shape[0])
     slices = Slices(keys, cells.reshape(len(keys), math.prod(table.shape[1:])))
     if grows(table):
         said = (slices.cells["prior"] + np.abs(slices.cells["base"])).sum(axis=1) > 0
         slices, table = slices.where(said), table.keeping(keys[:0])
-    ridge = float(fixed_ridge or ladder.ridges[-1]) if learns else _FIXED
-    if tuned and table.form is not Form.DENSE:
+    ridge = float(fixed_ridge or ladder.ridges[-1]) if learns else FIXED
+    if tuned and learns and table.form is not Form.DENSE:
         ridge = min(ridge, params.MOST_FIRST_RIDGE)
         return Posterior(table, slices, ridge, ridge)
     return Posterior(table, slices, ridge, None)
 
 
 def _as_ladder(posterior: Posterior, old: Ladder) -> Ladder:
-    """A cross keeps a slice only if two rows have it, or an earlier model had it."""
-    table, slices, learns = posterior.table, posterior.slices, posterior.ridge < _FIXED
+    """A cross keeps a slice only if two rows have it. An old model's rows count as they decay."""
+    table, slices, learns = posterior.table, posterior.slices, posterior.learns
     if grows(table):
-        sums = slices.cells
-        kept = (sums["count"].sum(axis=1) > 1.5) | sums["memory"].any(axis=1)
+        kept = slices.cells["count"].sum(axis=1) > params.DEAD_ROWS
         slices = slices.where(kept if learns else np.isin(slices.keys, np.asarray(old.table.kept)))
         table, cells = table.keeping(slices.keys), slices.cells.ravel()
     else:
         cells = slices.at(np.arange(table.shape[0])).ravel()
-    ladder = Ladder.of(table, posterior.ridge if learns else [], sign=old.sign, named=old.named)
+    ladder = Ladder.of(
+        table, posterior.ridge if learns else [], sign=old.sign, shapes=old.shapes, named=old.named
+    )
     ladder.coarse = old.coarse
-    ladder.base, ladder.memory = posterior.weights(cells), cells["memory"]
-    ladder.curvature = cells["hessian"]
+    ladder.base = posterior.weights(cells)
+    ladder.curvature = cells["hessian"] + cells["prior"] * old.earlier.any()
     ladder.earlier = np.column_stack([cells["rows"], cells["positives"]])
     return ladder

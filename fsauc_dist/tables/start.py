@@ -32,6 +32,7 @@ from fsauc_dist.terms.calendar import Weekday
 from fsauc_dist.terms.dates import date_axes
 from fsauc_dist.terms.design import design
 from fsauc_dist.terms.encoding import Encoding
+from fsauc_dist.terms.groups import OTHER
 from fsauc_dist.terms.hashed import Hashed
 from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels, in_order
@@ -42,6 +43,7 @@ from fsauc_dist.training.checks import shared_far_codes
 
 _CODES, _CODES_FOR_STEPS = 1000, 250
 _MONOTONE_SEGMENTS = 16
+_STEP_ROWS = 30  # A card pools the levels that have fewer.
 
 
 @dataclass
@@ -51,13 +53,13 @@ class Start:
     plain: Encoding = field(default_factory=lambda: Encoding([]))
     ladders: list[Ladder] = field(default_factory=list)  # Those of the plain tables come first.
     standardiser: Standardiser = field(init=False)
-    anchor: tuple[float, float] | None = None  # An old intercept, and the curvature behind it
+    intercept: float = 0.0  # of an old model
     ordered: list[str] = field(default_factory=list)  # The categories whose levels have an order
 
 
 def new_start(reading: Reading) -> Start:
     options, start = reading.run.options, Start(deepcopy(reading.run.dataset.selection))
-    selection, signs = start.selection, options.monotone or {}
+    selection, signs = start.selection, options.signs
     crossed = {name for cross in options.crosses or () for name in cross}
     lines, others, hashed, wanted = list[Axis](), list[Axis](), list[Table](), set[str]()
 
@@ -75,7 +77,7 @@ def new_start(reading: Reading) -> Start:
                 Special(name, c, precision=precision) for c in special
             ]
         if not is_line or name in crossed:
-            found = not (is_line or name in signs or name in (options.bins or ()))
+            found = not (is_line or name in signs or options.terms == "steps")
             start.binnings.append(
                 _number(Knots(name, [], special=special, precision=precision), x, reading, found)
             )
@@ -180,13 +182,26 @@ def _category(
     listed = reading.levels[name].commonest(SHARD_LEVELS)
     rows = dict(zip(listed, listed.table["rows"].to_pylist(), strict=True))
     known = Matcher(rows)
-    grouped = (level for group in (options.bins or {}).get(name, ()) for level in group)
+    grouped = [x for group in (options.bins or {}).get(name, ()) for x in group if x != OTHER]
     if unmet := [level for level in grouped if known.find(level) < 0]:
         reading.run.warn(
             [f"The bins of {name!r} name {listing(unmet)}, which few or no rows have."]
         )
+    if options.terms == "steps" and name not in survey.orders and not reading.counted:
+        # Of levels that tie for the last place, none is chosen by its spelling.
+        least = max(
+            min(_STEP_ROWS, reading.counts.sum() / 100),
+            (min(rows.values(), default=0) + 1) * (len(rows) == limit),
+        )
+        named = {known.find(level) for level in grouped}
+        rows = {
+            x: n for k, (x, n) in enumerate(rows.items()) if n >= least or x is None or k in named
+        }
+        if not (rows.keys() - {None} or unmet) and len(listed):
+            leave_out(selection, name, "each of its levels has too few rows for a step")
+            return None
     rows |= dict.fromkeys(unmet, 0)
-    if name in (options.monotone or ()):  # A level with no cell would not be held in its place.
+    if name in options.signs:  # A level with no cell would not be held in its place.
         rows = dict.fromkeys(survey.orders.get(name, ()), 0) | rows
     if rows.keys() <= {None}:
         leave_out(selection, name, why_no_levels(met))
@@ -204,7 +219,7 @@ def _hash_bits(options: Options, values: int) -> int:
 
 def _ladder(binning: Binning, options: Options, small: bool) -> Ladder:
     """On `small` data a curve's coarsest rung is a straight line."""
-    sign = (options.monotone or {}).get(binning.name, 0)
+    sign = options.signs.get(binning.name, 0)
     if not isinstance(binning, NumberBinning):
         return Ladder.of(Table((binning.axis,)), level_rungs(binning.rows[:-1]), sign=sign)
     rows = binning.rows[binning.apart :]

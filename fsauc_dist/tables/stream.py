@@ -53,6 +53,7 @@ class Inputs:
     counted: Array  # (2, classes): from a row's weight in the loss to its `rows` and `positives`
     repeats: int  # of each row, by passes and by copies
     budget: int  # cells, in the tables that grow
+    moderation: float  # π/8, or 0 in an update, whose old weights are calibrated as they stand
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,14 @@ def _learn(rows: Shard, stage: Stage, inputs: Inputs, rng: np.random.Generator) 
     for part, matrix in _terms(rows, stage.axes, [s for _, s in reached], starts[plain:]):
         dense = np.ascontiguousarray(rows.plain.dense[:, part].T)
         _step_rows(
-            dense, matrix.indptr, matrix.indices, matrix.data, facts[part], state, scores[part]
+            dense,
+            matrix.indptr,
+            matrix.indices,
+            matrix.data,
+            facts[part],
+            state,
+            scores[part],
+            inputs.moderation,
         )
 
     _unload(state, inputs.repeats)
@@ -185,6 +193,7 @@ def _step_rows(
     facts: Array,
     state: Array,
     scores: Array,
+    moderation: float,
 ) -> None:
     """Take the step above for each row, and note its score before it.
 
@@ -206,7 +215,7 @@ def _step_rows(
             variance += spread
             reach += spread * cell.copies
         scores[i] = score
-        p = 1 / (1 + np.exp(-score / np.sqrt(1 + np.pi * variance / 8)))
+        p = 1 / (1 + np.exp(-score / np.sqrt(1 + moderation * variance)))
         damped = weight / (1 + weight * p * (1 - p) * reach)
         gradient, hessian = damped * (y - p), damped * p * (1 - p)
         for k in range(first - d, stop):

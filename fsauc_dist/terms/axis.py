@@ -152,7 +152,7 @@ class Axis:
 
     def express(self, language: Language) -> Any:
         """A point axis's position, or the value of a dense axis's only cell."""
-        raise NotExportable("holds lists")
+        raise NotExportable("holds sparse vectors")
 
 
 def mark(marks: Marks, column: str, what: str, rows: Array, indptr: Array | None = None) -> None:

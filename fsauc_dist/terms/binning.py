@@ -19,7 +19,7 @@ from fsauc_dist.terms.quantity import Quantity
 from fsauc_dist.terms.steps import Steps
 
 _BUCKETS = 4096
-_DECILES = np.arange(1, 10) / 10
+_DECILES, _TOPS = np.arange(1, 10) / 10, np.array([0.01, 0.003])
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Binning:
         if isinstance(axis, Weekday):
             return np.r_[axis.groups, -1]
         levels = pa.record_batch({axis.column: pa.array(self.axis.known, pa.large_string())})
-        return np.r_[axis.positions(Batch(levels, ""), {}), -1]
+        return np.r_[axis.positions(Batch(levels, ""), {}), getattr(axis, "other", -1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +167,7 @@ def _gaps(low: Array, high: Array, rows: Array, cells: int, wide: bool) -> tuple
 
 
 def drift_edges(x: Array) -> Array:
-    """Round edges for about ten bins of a sample with no gaps, and for one more beyond its top.
+    """Round edges for the tenths of a sample with no gaps, its top 1% and 0.3%, and beyond.
 
     A value that fills a tenth of the sample has a narrow bin to itself, or a change of unit in a
     column that is mostly zero would not show. Between neighbouring values an edge stays clear of
@@ -180,6 +180,9 @@ def drift_edges(x: Array) -> Array:
     narrow = (above - high)[common] / 500
     # Each decile's edge may stray by half a percent of the rows.
     first, last = np.searchsorted(ranks(rows, 10), np.add.outer([-0.005, 0.005], _DECILES))
+    tops = _TOPS[_TOPS * len(x) >= 20]
+    ends = np.searchsorted(np.cumsum(rows), len(x) * (1 - np.outer([1.1, 0.9], tops))) + 1
+    first, last = np.r_[first, ends[0]], np.r_[last, ends[1]]
     inner = (first > 0) & (last < len(low))
     starts = np.r_[high[first[inner] - 1], below[common], high[common], high[-1]]
     stops = np.r_[low[last[inner]], low[common], high[common] + narrow, beyond]

@@ -1,6 +1,6 @@
 """The whole mapping from columns to a model's terms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -24,9 +24,12 @@ MAX_MODEL_TERMS = 2**27
 class Encoding:
     tables: list[Table]  # The dense ones come first, and of those the measured ones.
     nonzeros: float = 0.0  # Sparse ones in a typical row, for sizing batches
+    refused: Sequence[
+        tuple[Axis, list[int]]
+    ] = ()  # A card's cells that no row may be in. Never stored.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"tables": self.tables, "nonzeros": self.nonzeros}  # without cached values
+        return {"tables": self.tables, "nonzeros": self.nonzeros, "refused": self.refused}
 
     @cached_property
     def axes(self) -> list[Axis]:
@@ -138,6 +141,12 @@ class Encoding:
 
     def encode(self, batch: Batch, marks: Marks | None = None) -> Rows:
         marks = {} if marks is None else marks
+        for axis, cells in self.refused:
+            if np.isin(axis.positions(batch, {}), cells).any():
+                remedy = "The card has unseen='error': correct the row, or choose another policy."
+                raise batch.error(
+                    axis.column, "has a missing or unlisted value, where training had none", remedy
+                )
         dense = self._dense(batch, marks)
         if not self.sparse_terms:
             return Rows(dense, no_terms(len(batch)))

@@ -1,7 +1,7 @@
 """A category as flat steps: a cell for each group of its levels."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,24 +12,31 @@ from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis, Marks
 from fsauc_dist.terms.levels import Levels
 
+OTHER = "(other)"
+
 
 @dataclass(frozen=True)
 class Groups(Levels):
     groups: list[int]  # by level, its cell. Missing is alone in its own.
+    other: int = -1  # The cell of the levels that are not listed, if training had any
 
     @property
     def size(self) -> int:
-        return max(self.groups) + 1
+        return max(self.cells) + 1
 
     @property
     def cells(self) -> list[int]:
-        return [*self.groups, -1]
+        return [*self.groups, self.other]
 
     def with_levels(self, levels: Iterable[str | None]) -> Axis:
-        return self
+        """Only missing values can be given a step of their own."""
+        if None in self.levels or None not in levels:
+            return self
+        return replace(self, levels=[*self.levels, None], groups=[*self.groups, self.size])
 
     def labels(self) -> Sequence[Any]:
-        return group_labels(self.levels, self.groups)
+        listed = len(self.levels) + (self.other >= 0)
+        return group_labels([*self.levels, OTHER][:listed], self.cells[:listed])
 
     def positions(self, batch: Batch, marks: Marks) -> Array:
         return self._by_level[super().positions(batch, marks)]

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Batch
 from fsauc_dist.terms.axis import Axis, Form
 from fsauc_dist.terms.encoding import Encoding
-from fsauc_dist.terms.groups import Groups
 from fsauc_dist.terms.number import Gap
 from fsauc_dist.terms.table import Table
 
@@ -44,14 +42,6 @@ def _rekeyed(old: Table, new: Table) -> Array:
     return np.ravel_multi_index(cells, [axis.size for axis in new.discrete])
 
 
-def occurring(tables: list[Table], batch: Batch) -> list[Array]:
-    """In each table, the combination of discrete cells of each row that has one."""
-    axes = {id(axis): axis for table in tables for axis in table.discrete}
-    positions = {key: axis.positions(batch, {}) for key, axis in axes.items()}
-    found = [table.keys_of(positions) for table in tables]
-    return [keys[keys >= 0] for keys in found]
-
-
 def with_axes(old: Table, wider: Mapping[int, Axis]) -> Table:
     """The table over axes that have more levels at their ends, given by the old axes' `id`."""
     table = replace(old, axes=tuple(wider.get(id(axis), axis) for axis in old.axes))
@@ -62,10 +52,7 @@ def with_axes(old: Table, wider: Mapping[int, Axis]) -> Table:
 
 def with_levels(encoding: Encoding, levels: Mapping[str, Any], gaps: Collection[str]) -> Encoding:
     """The same tables with room for more levels, and a gap's indicator for more columns."""
-    axes = {
-        id(a): a if isinstance(a, Groups) else a.with_levels(levels.get(a.column) or ())
-        for a in encoding.axes
-    }
+    axes = {id(a): a.with_levels(levels.get(a.column) or ()) for a in encoding.axes}
     tables = [with_axes(table, axes) for table in encoding.tables]
     added: list[Axis] = [Gap(name) for name in sorted(gaps) if name in encoding.without_missing]
     dense = sum(table.form is Form.DENSE for table in tables)
@@ -73,21 +60,8 @@ def with_levels(encoding: Encoding, levels: Mapping[str, Any], gaps: Collection[
     return replace(encoding, tables=tables)
 
 
-def with_slices(encoding: Encoding, keys: list[Array], room: int) -> Encoding:
-    """`keys` has more slices for each table that keeps only some. None grows past `room` terms."""
-    tables, more = [], iter(keys)
-    for table in encoding.tables:
-        if table.kept is not None:
-            spare = max(room - table.size, 0) // (table.size // table.shape[0])
-            fresh = np.setdiff1d(next(more), table.kept)
-            fresh = fresh[:: -(-len(fresh) // spare) or 1] if spare else fresh[:0]
-            table = table.keeping(np.union1d(table.kept, fresh))
-        tables.append(table)
-    return replace(encoding, tables=tables)
-
-
 def paired(old: Encoding, new: Encoding) -> list[int]:
-    """Each old table's place in an encoding that the two functions above have made from it."""
+    """Each old table's place in an encoding that `with_levels` has made from it."""
     added = len(new.tables) - len(old.tables)
     return [k + added * (k >= len(old.dense)) for k in range(len(old.tables))]
 

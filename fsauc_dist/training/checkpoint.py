@@ -128,7 +128,7 @@ class Checkpoint(Journal):
         if journal and journal[0].get("finished"):
             with store.parsing("journal"):
                 content = archive.unpack(journal[1]).tobytes()
-            self._records["model"] = Model(*model_file.loads(content, storage.redact(folder)))
+            self._records["model"] = Model(*model_file.loads(content, storage.redact(folder))[0])
             store.remove("statistics")
         elif older:
             self._records = dict.fromkeys(older)

@@ -15,7 +15,7 @@ from fsauc_dist.data.columns import Batch, is_missing
 from fsauc_dist.data.levels import MOST_COPIES
 from fsauc_dist.data.matching import hash_text
 from fsauc_dist.data.privacy import is_shared
-from fsauc_dist.data.reader import Chunk
+from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.data.selection import Selection
 from fsauc_dist.errors import listing
@@ -50,14 +50,19 @@ def inspect_columns(
     weight = (counts / np.maximum(np.bincount(positive, minlength=2), 1))[positive * 1]
     few = np.concatenate([_spread(np.flatnonzero(positive == k), 1000) for k in (0, 1)])
 
-    def check(name: str, is_id: bool, ranking: Array | None, missing: Array) -> None:
+    rare = positive if counts[1] < counts[0] else ~positive
+    if options.time is not None and options.time in batches[0].table.schema.names:
+        times = np.concatenate([*map(Reader([], "", time=options.time).times, batches)])
+        found.warnings += [*_late_labels(times, rare, weight, options)][:1]
+
+    def check(name: str, is_id: bool, ranking: Array | None, missing: Array, levels: Array) -> None:
         if is_id:
             found.ids.append(name)
             found.warnings.append(
                 f"Column {name!r} looks like an id: no value repeats. Exclude it."
             )
         if counts.min() >= 20:
-            found.warnings += [*_leaks(name, ranking, few, missing, positive, weight)][:1]
+            found.warnings += [*_leaks(name, ranking, few, missing, levels, rare, weight)][:1]
 
     for name in selection.columns:
         if name in selection.left_out or name in selection.vectors:
@@ -66,13 +71,15 @@ def inspect_columns(
             x = np.concatenate([batch.numbers([name])[0] for batch in batches])
             whole = np.array_equal(x[few], np.round(x[few]))
             is_id = whole and _counts_rows(name, x[few], int(counts.sum()))
-            check(name, is_id, x, np.isnan(x))
+            check(name, is_id, x, np.isnan(x), x if whole else x != np.median(x[few][~rare[few]]))
+            if sign := options.signs.get(name):
+                found.warnings += _contradicted(name, sign, x[few], positive[few], options)
             found.warnings += (
                 [] if is_id else _odd_numbers(name, x, owners, whole, selection, options)
             )
         elif name in selection.times:
             x = np.concatenate([batch.seconds(name) for batch in batches])
-            check(name, False, x, np.isnan(x))
+            check(name, False, x, np.isnan(x), np.isnan(x))
         elif selection.categories[name] != "tokens":
             hashes = [batch.map_text(name, batch.table[name], hash_text) for batch in batches]
             levels = pd.factorize(np.concatenate(hashes))[0]
@@ -80,7 +87,7 @@ def inspect_columns(
             rows, present = np.bincount(levels), int(np.count_nonzero(~missing))
             rates = (np.bincount(levels, positive) / rows)[levels]
             is_id = present >= 200 and len(rows) - bool(missing.any()) >= 0.999 * present
-            check(name, is_id, rates if len(rows) < len(levels) / 20 else None, missing)
+            check(name, is_id, rates if len(rows) < len(levels) / 20 else None, missing, levels)
             found.warnings += _odd_levels(name, batches, owners, selection)
     return found
 
@@ -89,27 +96,68 @@ def _spread(places: Array, most: int) -> Array:
     return places[:: len(places) // most + 1]
 
 
+def _late_labels(times: Array, rare: Array, weight: Array, options: Options) -> Iterator[str]:
+    """Each last stretch of the rows that has under a quarter of its share of the rarer class."""
+    shares = [0.75, 0.9, 0.95, 0.98]
+    for start in np.quantile(times, shares, weights=weight, method="inverted_cdf"):
+        share, met = np.average(late := times >= start, weights=weight), np.sum(late & rare)
+        if max(4 * met, 20) < share * rare.sum():
+            yield (
+                f"The latest {share:.0%} of the rows by {options.time!r} hold only "
+                f"{met / rare.sum():.1%} of the rarer class. If labels take time to arrive, pass "
+                "label_delay with that time, or those rows will teach too low a rate."
+            )
+
+
 def _leaks(
-    name: str, ranking: Array | None, few: Array, missing: Array, positive: Array, weight: Array
+    name: str,
+    ranking: Array | None,
+    few: Array,
+    missing: Array,
+    values: Array,
+    rare: Array,
+    weight: Array,
 ) -> Iterator[str]:
+    """A column leaks if it ranks nearly perfectly, or if some of its `values` give a class away."""
     if ranking is not None:
-        x, y = np.nan_to_num(ranking[few].astype(float), nan=-np.inf), positive[few]
+        x, y = np.nan_to_num(ranking[few].astype(float), nan=-np.inf), rare[few]
         # An AUC near 1 needs nearly all of one class on one side of the other's median.
         if y.any() and not y.all() and abs(np.sign(_ranks(x, np.median(x[~y]))[y]).mean()) > 0.9:
             auc = roc_in_memory(x, y, np.ones(len(x))).auc
             if (auc := max(auc, 1 - auc)) >= _LEAK_AUC:
                 yield f"Column {name!r} alone gives an AUC of {auc:.3f}. {_LEAKS}"
-    if missing.any():
-        rare = positive if weight @ positive < weight.sum() / 2 else ~positive
-        usual = weight @ rare / weight.sum()
-        for rows, state in (~missing, "has a value"), (missing, "is missing"):
-            caught = np.count_nonzero(rows & rare)
-            share = weight @ (rows & rare) / max(weight @ rows, 1e-300)
-            if caught >= max(20, 0.05 * rare.sum()) and share >= min(0.75 + usual, 0.98):
-                yield (
-                    f"Where column {name!r} {state}, {share:.0%} of the rows are of the rarer "
-                    f"class, against {usual:.1%} of all. {_LEAKS}"
-                )
+    usual = weight @ rare / weight.sum()
+    bar, least = min(0.75 + usual, 0.98), max(20, 0.05 * rare.sum())
+    levels = pd.factorize(values, use_na_sentinel=False)[0]
+    sizes, caught = np.bincount(levels, weight), np.bincount(levels, rare)
+    purest = np.argmax(caught * (np.bincount(levels, weight * rare) >= bar * sizes))
+    for rows, state in (
+        (~missing, "has a value"),
+        (missing, "is missing"),
+        (levels != sizes.argmax(), "lacks its usual value"),
+        (levels == purest, "has one of its values"),
+    ):
+        if (
+            np.count_nonzero(rows & rare) >= least
+            and (share := weight @ (rows & rare) / (weight @ rows)) >= bar
+        ):
+            yield (
+                f"Where column {name!r} {state}, {share:.0%} of the rows are of the rarer "
+                f"class, against {usual:.1%} of all. {_LEAKS}"
+            )
+
+
+def _contradicted(name: str, sign: int, x: Array, y: Array, options: Options) -> Iterator[str]:
+    ordinary = ~np.isnan(x) & ~np.isin(x, (options.special or {}).get(name, []))
+    x, y = x[ordinary].astype(float), y[ordinary]
+    if (fewer := min(y.sum(), (~y).sum())) >= 20:
+        auc = roc_in_memory(sign * x, y, np.ones(len(x))).auc
+        if auc < 0.5 - max(0.05, 1.6 / fewer**0.5):  # Four standard errors
+            yield (
+                f"Column {name!r} is monotone {sign}, but the positive class gets "
+                f"{'rarer' if sign > 0 else 'commoner'} as it rises, with an AUC of {1 - auc:.2f}. "
+                f"The sign is that of the log-odds, and not of the points: check if it is {-sign}."
+            )
 
 
 def _ranks(x: Array, middle: float) -> Array:
@@ -160,7 +208,11 @@ def _odd_numbers(
             f"Column {name!r} is named like an id or a code, but is used as a quantity. "
             f"If it is not one, pass categorical=[{name!r}]."
         )
-    elif name in (options.monotone or ()) or (options.terms == "linear" and not options.knots):
+    elif (
+        name in options.signs
+        or options.terms == "steps"
+        or (options.terms == "linear" and not options.knots)
+    ):
         known = (options.special or {}).get(name, [])
         if codes := [f"{code:g}" for code in shared_far_codes(x, owners, known)]:
             every = ", ".join([*(f"{code:g}" for code in known), *codes])

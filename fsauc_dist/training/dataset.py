@@ -1,6 +1,7 @@
 """The training data, opened: its partitions, and the columns to read from them."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -16,7 +17,7 @@ from fsauc_dist.data.sources.base import Expected, Partition, Source
 from fsauc_dist.data.sources.open import open_source, with_columns
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.errors import FsaucError, listing, warn
 from fsauc_dist.model import model_file
 from fsauc_dist.model.distributions import is_number
 from fsauc_dist.model.inputs import open_for
@@ -71,6 +72,7 @@ class Dataset:
     validation: Partitioned | None
     init: Model | None = None  # The model that these rows update
     timeline: Timeline | None = None
+    skipped: Sequence[str] = ()  # Warnings of the rows that an update leaves out
 
     @classmethod
     def open(
@@ -80,12 +82,15 @@ class Dataset:
         options: Options,
         session: Session,
         init: Model | None = None,
+        kept: Sequence[str] = (),
     ) -> "Dataset":
+        """Its partitions also have the `kept` columns, which training does not read."""
         holdout = HOLDOUT.checked("validation", validation) if isinstance(validation, Real) else 0.0
-        dataset, source = cls.untimed(data, holdout, options, session, init)
+        dataset, source = cls.untimed(data, holdout, options, session, init, kept)
         reader, selection, label = dataset.reader, dataset.selection, dataset.reader.label
         if options.time is not None:
             dataset = dataset.timed(session.engine, source.schema.field(options.time).type)
+            dataset = dataset._new_and_labelled(options, session.engine)
         if validation is None or holdout:
             return dataset
         if label == "__label__":
@@ -101,7 +106,13 @@ class Dataset:
 
     @classmethod
     def untimed(
-        cls, data: Any, holdout: float, options: Options, session: Session, init: Model | None
+        cls,
+        data: Any,
+        holdout: float,
+        options: Options,
+        session: Session,
+        init: Model | None,
+        kept: Sequence[str] = (),
     ) -> tuple["Dataset", Source]:
         """The training data alone, of which no column is read in full."""
         source, selection, label = _select(data, options, session, init)
@@ -111,12 +122,14 @@ class Dataset:
             options.weight,
             options.group,
             holdout,
-            options.seed,
+            options.seed if holdout or options.terms != "steps" else 0,  # A card has no luck.
             labels=replace(init.labels, column=label) if init else None,
             time=options.time,
             digested=_digested(init, source) if init else (),
         )
-        return cls(Partitioned.of(source, reader.columns), selection, reader, None, init), source
+        source.require(kept, "the amount")
+        columns = list(dict.fromkeys([*reader.columns, *kept]))
+        return cls(Partitioned.of(source, columns), selection, reader, None, init), source
 
     @property
     def validation_reader(self) -> Reader:
@@ -147,11 +160,68 @@ class Dataset:
             reader = replace(reader, held_from=float(cuts[0]))
         return replace(self, reader=reader, timeline=timeline)
 
+    def _new_and_labelled(self, options: Options, engine: Engine) -> "Dataset":
+        """Without the rows of times that the old model has learnt, or whose labels are not due."""
+        every = self.timeline
+        assert every is not None
+        delay, start, own = every.length_of(options.label_delay), -np.inf, self
+        if self.init and options.decay and options.overlap == "skip":
+            entries = (e for e in self.init.training.lineage if e["time_end"] is not None)
+            ends = (e["time_end"] for e in entries if e["options"].get("time") == options.time)
+            start = max((t for t in map(every.time_of, ends) if t is not None), default=start)
+        if (every.times[:1] <= start).any():
+            own = own.between(np.nextafter(start, np.inf), np.inf).timed(engine, every.dtype)
+            assert own.timeline is not None
+            skipped = (
+                f"The update skips {every.rows.sum() - own.timeline.rows.sum():,.0f} rows, as the "
+                f"model has already learnt the rows up to {options.time} {every.text(start)}. "
+                "If they arrived late, pass overlap='learn'."
+            )
+            own = replace(own, skipped=[skipped])
+        if not delay or own.is_empty:
+            return own
+        own = own.between(-np.inf, np.nextafter(every.last - delay, np.inf))
+        own = replace(own, reader=replace(own.reader, gap=delay)).timed(engine, every.dtype)
+        if own.is_empty:
+            problem = (
+                f"label_delay leaves no rows to learn in {own.training.place}, whose last time is "
+                f"{every.text(every.last)}. Give earlier rows too, or pass label_delay=False."
+            )
+            if not self.init:
+                raise FsaucError(problem)
+            own = replace(own, skipped=[*own.skipped, problem])
+        return own
+
+    @property
+    def learnt(self) -> Timeline | None:
+        """That of the training rows."""
+        start = self.reader.held_from
+        return self.timeline and self.timeline.before(
+            np.inf if start is None else start - self.reader.gap
+        )
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether its timeline shows that it has no training rows."""
+        return self.learnt is not None and not len(self.learnt.times)
+
+    def with_held_out(self, engine: Engine) -> "Dataset":
+        """With no rows held out, and any separate validation data after the rest."""
+        reader, held = replace(self.reader, holdout=0.0, held_from=None), self.validation
+        roles, extra = (reader.weight, reader.group, reader.time), held.partitions if held else []
+        if held and (lacking := [name for name in roles if name and name not in held.types]):
+            extra = []
+            warn(
+                f"The validation data has no column {listing(lacking)}, so the model is refitted "
+                "without those rows. Add it to train on them too."
+            )
+        table = replace(self.training, partitions=[*self.training.partitions, *extra])
+        whole = replace(self, training=table, reader=reader, validation=None)
+        return whole.timed(engine, self.timeline.dtype) if self.timeline and extra else whole
+
     def period_cuts(self, periods: int) -> Array:
         """The times that cut the training rows into so many equal periods."""
-        if self.timeline is None:
-            return np.empty(0)
-        return self.timeline.before(self.reader.held_from).cuts(np.arange(1, periods) / periods)
+        return self.learnt.cuts(np.arange(1, periods) / periods) if self.learnt else np.empty(0)
 
     def identity(self, engine: Engine) -> dict[str, Any]:
         """What a checkpoint must share with this run, beside its options."""
@@ -181,7 +251,9 @@ def _select(
         features, exclude = [n for n in init.encoding.columns if n != options.offset], []
         categorical = [axis.column for axis in init.encoding.axes if axis.known is not None]
     else:
-        grouped = [n for n, bins in (options.bins or {}).items() if isinstance(bins[0], list)]
+        grouped = [
+            n for n, bins in (options.bins or {}).items() if bins[:1] and isinstance(bins[0], list)
+        ]
         named += [*categorical, *(features or ()), *exclude, *(options.monotone or ())]
         levels = dict.fromkeys([*categorical, *grouped], ())
         source = open_source(data, session, Expected((), named, levels))
@@ -206,7 +278,8 @@ def _select(
     selection = select_features(source, roles, features, exclude, categorical, timed, if_empty)
     check_usable(selection.columns, selection, source.place)
     selection.announced.update(source.notes)
-    return source, selection, label
+    unused = frozenset(source.schema.names) - {*selection.columns, *roles.values()}
+    return source, replace(selection, unused=unused), label
 
 
 def _digested(model: Model, source: Source) -> list[str]:

@@ -1,128 +1,31 @@
 """What every fit ends with, whichever trainer it had: validation, distributions and lineage."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
-from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import roc_in_memory
-from fsauc_dist.data.columns import Batch
-from fsauc_dist.data.privacy import rounded
-from fsauc_dist.data.reader import Chunk, fingerprinted
+from fsauc_dist.data.reader import fingerprinted
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.model import lineage
-from fsauc_dist.model.distributions import Blend, Gauges, is_number, level_bins, number_bins
 from fsauc_dist.model.model import Model
-from fsauc_dist.model.purify import purify
-from fsauc_dist.model.record import Effect
-from fsauc_dist.model.scorer import Oddities, in_empty_cell
-from fsauc_dist.terms.axis import Form, Marks
+from fsauc_dist.model.scorer import Oddities
+from fsauc_dist.scoring.drift import SCORE, Drift
+from fsauc_dist.training.describe import described
 from fsauc_dist.training.run import Run, Trained
-
-_ONE_ROW = 1.5  # Support up to this many times a row's weight is that row's alone.
-
-
-def described(
-    model: Model, reference: list[Chunk], old: dict[str, Any] | None = None, share: float = 0.0
-) -> Model:
-    """The model with its effects and distributions, measured on a uniform sample of its rows.
-
-    In an update the sample is of the new rows, and the `old` distributions keep this `share`.
-    """
-    if not reference:
-        return model
-    purified, oddities = purify(model), Oddities()
-    sums, scores = np.zeros((2, len(purified.parts))), []
-    total = sum(chunk.weight.sum() for chunk in reference)
-    mean_weight = total / sum(map(len, reference))
-    for chunk in reference:
-        for start in range(0, len(chunk), model.encoding.batch_rows):
-            piece = chunk[start : start + model.encoding.batch_rows]
-            marks: Marks = {}
-            rows = model.encoding.encode(piece.batch, marks)
-            oddities.add(
-                len(piece), marks | _lone_levels(model, piece.batch, piece.weight / mean_weight)
-            )
-            scores.append(rows.scores(model.w) + model.intercept)
-            parts = purified.splitter(rows)
-            sums += piece.weight @ parts, np.einsum("i,ij,ij->j", piece.weight, parts, parts)
-    mean, square = sums / total
-    spreads = np.sqrt(np.maximum(square - mean**2, 0)).tolist()
-
-    # As many rows of one uniform sample would be as precise as the two samples together.
-    size = 1 / ((1 - share) ** 2 / oddities.rows + share**2 / old["rows"]) if old else oddities.rows
-    blend = Blend(old, share if old else 0.0, round(size))
-    columns, ranges = _columns(model, [chunk.batch for chunk in reference], oddities, blend)
-    effects = [
-        Effect(name, spread, ranges.get(part.spans[0][0].name))
-        for (name, part), spread in zip(purified.parts.items(), spreads, strict=True)
-    ]
-    effects.sort(key=lambda effect: -effect.spread)
-    score = blend.bins(np.sort(np.concatenate(scores)), number_bins, "score")
-    return replace(
-        model,
-        training=replace(model.training, effects=effects),
-        distributions={"rows": blend.rows, "score": score, "columns": columns},
-    )
-
-
-def _lone_levels(model: Model, batch: Batch, weight: Array) -> Marks:
-    """The rows whose level would be unseen without them. New rows are unseen as often."""
-    amounts, most = (model.support.rows, _ONE_ROW * weight) if model.support else (model.w, 0.0)
-    marks: Marks = {}
-    for table, span in model.encoding.spans():
-        axis = table.axes[0]
-        if len(table.axes) == 1 and axis.known is not None:
-            lone = in_empty_cell(axis, batch, amounts[span], most)
-            if not axis.listed:  # As in scoring, a cell with no weight is unseen.
-                lone |= in_empty_cell(axis, batch, model.w[span], 0.0)
-            marks[axis.column, "unseen"] = lone
-    return marks
-
-
-def _columns(
-    model: Model, batches: list[Batch], oddities: Oddities, blend: Blend
-) -> tuple[dict[str, Any], dict[str, list[float]]]:
-    """Each column's distribution, and each plain number's 1st and 99th percentiles, rounded."""
-    gauges = Gauges(model.encoding)
-    found: dict[int, list[Array]] = defaultdict(list)
-    for batch in batches:
-        for axis, values in gauges.read(batch):
-            found[id(axis)].append(values)
-    columns: dict[str, Any] = {
-        name: {
-            what: blend.rate(oddities.counts[name, what] / oddities.rows, "columns", name, what)
-            for what in ("missing", "unseen")
-        }
-        | {"bins": {}}
-        for name in model.encoding.columns
-    }
-    ranges = {}
-    for axis in gauges.axes:
-        ordered = np.sort(np.concatenate(found.pop(id(axis))))
-        stepped = axis.form is Form.POINT and not axis.smooth
-        path, binned = (
-            ("columns", axis.column, "bins", axis.name),
-            level_bins if stepped else number_bins,
-        )
-        columns[axis.column]["bins"][axis.name] = blend.bins(ordered, binned, *path)
-        if is_number(axis) and (present := int(np.count_nonzero(~np.isnan(ordered)))):
-            ends = [present // 100, present - 1 - present // 100]
-            ends = ends if np.ptp(ordered[ends]) else [0, present - 1]
-            low, high = ordered[ends].tolist()
-            ranges[axis.name] = rounded(
-                np.array([low, high]), (high - low or abs(high)) / 5
-            ).tolist()
-    return columns, ranges
 
 
 def finished(run: Run, trained: Trained) -> Model:
     run.progress.phase("finishing")
-    model, init = trained.model, run.dataset.init
+    if (model := trained.model) is (init := run.dataset.init):
+        return model
     old_rows = round(run.options.decay * init.training.rows) if init else 0
     new_rows = model.training.rows - old_rows
+    if init and run.options.decay and trained.reference:
+        run.warn([*_unlike_the_old_rows(run, init, trained, new_rows)])
     held_out, entries = _held_out(run, trained, new_rows), _lineage(run, trained, new_rows)
     training = replace(model.training, warnings=run.said, held_out=held_out, lineage=entries)
     if trained.validation:
@@ -130,11 +33,33 @@ def finished(run: Run, trained: Trained) -> Model:
         partial = run.options.max_fpr and found["partial_auc"]
         training = replace(training, validation_auc=found["auc"], validation_partial_auc=partial)
     model = replace(model, training=training)
-    old = init.distributions if init and old_rows else None
-    model = described(model, trained.reference, old, old_rows / training.rows)
+    model = described(model, trained.reference, init, old_rows / training.rows, trained.passing)
     encoding = model.encoding.typed(run.dataset.selection.kinds)
     training = replace(model.training, seconds=run.progress.seconds)
     return replace(model, encoding=encoding, training=training)
+
+
+def _unlike_the_old_rows(run: Run, init: Model, trained: Trained, rows: int) -> Iterator[str]:
+    remedy = "The update has learnt them: if they are faulty, keep the old model."
+    batches, old = [chunk.batch for chunk in trained.reference], init.training
+    if init.distributions:
+        for name, reason in (
+            Drift.of_batches(init, batches).by_column().query("flagged").reason.items()
+        ):
+            what = "The score" if name == SCORE else f"Column {name!r}"
+            yield f"{what} has drifted in the new rows: {reason}. {remedy}"
+    rate = old.positives / old.rows
+    if not run.options.weight:  # The model knows which days and rows have fewer.
+        rate = np.concatenate([expit(init.scorer(batch, Oddities())) for batch in batches]).mean()
+    met, expected = (
+        trained.model.training.positives - run.options.decay * old.positives,
+        rate * rows,
+    )
+    if met < min(expected / 2, expected - 4 * expected**0.5):
+        yield (
+            f"The new rows have {met:,.0f} positives, where the model expects {expected:,.0f}. "
+            f"Check that their labels have arrived. {remedy}"
+        )
 
 
 def validated(trained: Trained, max_fpr: float) -> dict[str, Any]:
@@ -151,18 +76,11 @@ def validated(trained: Trained, max_fpr: float) -> dict[str, Any]:
 def _lineage(run: Run, trained: Trained, rows: int) -> list[lineage.Entry]:
     dataset, digest = run.dataset, f"{trained.fingerprint:016x}"
     before = dataset.init.training.lineage if dataset.init else []
-    if run.options.decay and digest in (entry["digest"] for entry in before):
-        run.warn(
-            [
-                "The model has already been trained on these rows, so they now count twice. "
-                "Update it with new rows only, or pass decay=0 to let these replace the old ones."
-            ]
-        )
     entry = lineage.entry(
         "update" if dataset.init else "fit",
         digest=digest,
         rows=rows,
-        times=dataset.timeline.before(dataset.reader.held_from).ends if dataset.timeline else None,
+        times=dataset.learnt.ends if dataset.learnt else None,
         options=trained.model.training.options,
     )
     entry["digested"] = fingerprinted(dataset.reader.digested or dataset.selection.columns)
@@ -178,7 +96,7 @@ def _held_out(run: Run, trained: Trained, training_rows: int) -> str:
     share = trained.held_rows / (trained.held_rows + training_rows) or reader.holdout
     percent = f"{share:.0%}" if 0.05 < share < 0.95 else f"{share:.1%}"
     whole = f"one value of {reader.time if timeline else reader.group!r}"
-    if (timeline or reader.group) and not 2 / 3 < share / reader.holdout < 1.5:
+    if (timeline or reader.group) and not reader.gap and not 2 / 3 < share / reader.holdout < 1.5:
         run.warn(
             [
                 f"validation={reader.holdout:g} holds out {percent} of the rows, because the rows "

@@ -11,6 +11,7 @@ import pyarrow as pa
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Kind, kind_of
 from fsauc_dist.data.reader import POSITION_BITS, Chunk, Reader, Scan
+from fsauc_dist.errors import FsaucError
 
 _POINTS = 2**14
 
@@ -31,8 +32,10 @@ class Timeline:
 
     @classmethod
     def of(cls, scan: Scan, reader: Reader, dtype: pa.DataType) -> "Timeline":
-        reader = replace(reader, features=[], digested=(), group=None, labels=None)
-        return replace(scan.total(reader, partial(_Builder, reader)), dtype=dtype)
+        reader = replace(reader, features=[], digested=(), group=None, labels=None, gap=0.0)
+        scan = replace(scan, partitions=list(scan.partitions))
+        found = scan.total(reader, partial(_Builder, reader)) if scan.partitions else cls()
+        return replace(found, dtype=dtype)
 
     def merge(self, other: "Timeline") -> "Timeline":
         times, places = np.unique(np.r_[self.times, other.times], return_inverse=True)
@@ -40,11 +43,11 @@ class Timeline:
         stretch = max(self.stretch, other.stretch)
         while len(kept := np.flatnonzero(np.diff(times // stretch, prepend=-np.inf))) > _POINTS:
             stretch *= 2
-        rows, last = np.add.reduceat(rows, kept), max(self.last, other.last)
+        rows, last = np.add.reduceat(rows, kept) if len(kept) else rows, max(self.last, other.last)
         return Timeline(times[kept], rows, last, stretch, spans=[*self.spans, *other.spans])
 
-    def before(self, time: float | None) -> "Timeline":
-        if time is None:
+    def before(self, time: float) -> "Timeline":
+        if time > self.last:
             return self
         stop = np.searchsorted(self.times, time)
         return replace(
@@ -66,6 +69,20 @@ class Timeline:
         if kind_of(self.dtype) is Kind.NUMBER:
             return int(time) if time.is_integer() else float(time)
         return pd.Timestamp(int(time), unit="s", tz=getattr(self.dtype, "tz", None))
+
+    def time_of(self, value: str | float) -> float | None:
+        """Of a time, as a lineage holds it, unless it is of another kind than the column's."""
+        assert self.dtype is not None
+        if isinstance(value, str) == (kind_of(self.dtype) is Kind.NUMBER):
+            return None
+        return pd.Timestamp(value).timestamp() if isinstance(value, str) else value
+
+    def length_of(self, delay: str | float | None) -> float:
+        assert self.dtype is not None
+        if delay and isinstance(delay, str) == (number := kind_of(self.dtype) is Kind.NUMBER):
+            wanted = "a number too" if number else "a duration, such as '30D'"
+            raise FsaucError(f"The time is {self.dtype}, so label_delay must be {wanted}.")
+        return pd.Timedelta(delay).total_seconds() if isinstance(delay, str) else delay or 0.0
 
     @property
     def ends(self) -> tuple[pd.Timestamp | float, pd.Timestamp | float]:

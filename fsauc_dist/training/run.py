@@ -1,5 +1,6 @@
 """One fit in progress: what a trainer is given, and what it gives back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -55,3 +56,5 @@ class Trained(NamedTuple):
     validation: list[Chunk]  # A bounded sample of the held-out rows
     held_rows: int  # in all
     fingerprint: int  # of every row read, held out or not: see `reader.fingerprint`
+    # By category, the share of the rows whose level came and went. New rows are unseen as often.
+    passing: Mapping[str, float] | None = None

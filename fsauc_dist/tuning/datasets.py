@@ -14,11 +14,10 @@ from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.sources.spool import spool_source
 from fsauc_dist.engines.base import Engine
 from fsauc_dist.engines.session import Session
-from fsauc_dist.errors import FsaucError, listing, warn
+from fsauc_dist.errors import FsaucError, listing
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import Options
 from fsauc_dist.training.dataset import Dataset, Partitioned
-from fsauc_dist.training.periods import Timeline
 
 _MOST_LEVELS = 2**16  # that are counted in a column
 NAMING_COLUMNS = "crosses", "features", "exclude", "categorical", "monotone", "bins"
@@ -153,20 +152,3 @@ class Datasets:
             for one in self.opened
         ]
         return replace(self, opened=opened)
-
-
-def all_rows(dataset: Dataset, engine: Engine) -> Dataset:
-    """With no rows held out, and any separate validation data after the rest."""
-    reader, timeline = replace(dataset.reader, holdout=0.0, held_from=None), dataset.timeline
-    held, roles = dataset.validation, (reader.weight, reader.group, reader.time)
-    extra = held.partitions if held else []
-    if held and (lacking := [name for name in roles if name and name not in held.types]):
-        extra = []
-        warn(
-            f"The validation data has no column {listing(lacking)}, so the best model is refitted "
-            "without those rows. Add it to train on them too."
-        )
-    table = replace(dataset.training, partitions=[*dataset.training.partitions, *extra])
-    if timeline and extra:
-        timeline = Timeline.of(Scan(engine, enumerate(table.partitions)), reader, timeline.dtype)
-    return replace(dataset, training=table, reader=reader, validation=None, timeline=timeline)

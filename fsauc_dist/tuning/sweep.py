@@ -22,7 +22,7 @@ from fsauc_dist.model.model import Model
 from fsauc_dist.options import DECLARED, Options
 from fsauc_dist.train import fit_dataset, resolved
 from fsauc_dist.training.progress import show_progress
-from fsauc_dist.tuning.datasets import Datasets, Sizes, all_rows
+from fsauc_dist.tuning.datasets import Datasets, Sizes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -161,7 +161,7 @@ def sweep(
             ledger.clear()
 
         best = Options.of(**fixed | entries[0]["point"])
-        model = fit_dataset(all_rows(datasets.of(best), session.engine), best, session, bar)
+        model = fit_dataset(datasets.of(best).with_held_out(session.engine), best, session, bar)
         return Sweep(model, entries[0]["point"], pd.DataFrame(map(_row, entries)))
 
 

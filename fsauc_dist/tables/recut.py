@@ -1,0 +1,70 @@
+"""The options of a fit that keeps a card's steps, but for the tables that are cut afresh."""
+
+from dataclasses import replace
+from typing import Any
+
+from fsauc_dist.errors import FsaucError
+from fsauc_dist.model.model import Model
+from fsauc_dist.options import DECLARED
+from fsauc_dist.terms.calendar import DAYS, Weekday
+from fsauc_dist.terms.groups import OTHER, Groups
+from fsauc_dist.terms.steps import Steps
+
+
+def is_recut(model: Model, given: dict[str, Any]) -> bool:
+    options, bins = model.training.options, given.get("bins")
+    return bool(bins and options.get("terms") == "steps") and DECLARED["bins"].checked(
+        "bins", bins
+    ) != options.get("bins")
+
+
+def recut_options(model: Model, given: dict[str, Any], bins: Any) -> dict[str, Any]:
+    """`given` are the model's own, and the user's others."""
+    if given.get("frozen"):
+        raise FsaucError("New bins refit every table, so none can be frozen. Pass frozen=False.")
+    new, kept = DECLARED["bins"].checked("bins", bins), dict[str, Any]()
+    special = dict(given.get("special") or {})
+    for axis, *others in (part.axes for part in model.purified.parts.values()):
+        if not others and isinstance(axis, Steps):
+            kept[axis.name] = axis.edges or [float("inf")]
+            special |= {axis.name: axis.special} if axis.special else {}
+        elif not others and isinstance(axis, Groups | Weekday):
+            levels = (
+                zip([*axis.levels, OTHER], axis.cells, strict=True)
+                if isinstance(axis, Groups)
+                else zip(DAYS, axis.groups, strict=False)
+            )
+            groups: dict[int, list[str]] = {}
+            for level, cell in levels:
+                if level is not None and cell >= 0:
+                    groups.setdefault(cell, []).append(level)
+            kept[axis.name] = [groups[cell] for cell in sorted(groups)]
+    named = {axis.name for axis in model.encoding.axes}
+    added = [name for name in new if name not in named]
+    columns = [name for name in model.encoding.columns if name != given.get("offset")]
+    return given | {
+        "bins": kept | new,
+        "special": special or None,
+        "features": list(dict.fromkeys([*columns, *added])),
+        "exclude": None,
+        "max_tables": len(model.purified.parts)
+        + len(new.keys() - kept.keys())
+        - bool(given.get("offset")),
+        "monotone": {n: x for n, x in (given.get("monotone") or {}).items() if n in {*named, *new}}
+        or None,
+        "decay": 1.0,
+    }
+
+
+def after_recut(old: Model, new: Model) -> Model:
+    """With the old model's lineage, and its record of why each column was taken or left."""
+    rows = {row["column"]: row for row in old.training.selection}
+    for row in new.training.selection:
+        before = rows.get(row["column"], {})
+        if before.get("entered"):
+            row = row | {key: before[key] for key in ("entered", "reason")}
+        elif before and "entered" in row:
+            row = row | {"entered": 1 + max(x.get("entered") or 0 for x in rows.values())}
+        rows[row["column"]] = row
+    lineage = [*old.training.lineage, *new.training.lineage]
+    return replace(new, training=replace(new.training, lineage=lineage, selection=[*rows.values()]))

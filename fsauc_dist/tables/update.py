@@ -1,0 +1,144 @@
+"""An update: one more stage of the streams, which start from what an old model knows.
+
+1. One read counts the new rows' levels, and `prior.py` widens the old tables to hold them.
+2. The streams learn from the rows.
+3. If a search of the shards then finds crosses, the streams run again with those too.
+4. The intercept follows the new base rate, and the levels and cells that have died are forgotten.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit, logit
+
+from fsauc_dist.tables import draws, finish, params, prune
+from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.grow import Grower, max_order
+from fsauc_dist.tables.ladder import Ladder
+from fsauc_dist.tables.model import finished_model
+from fsauc_dist.tables.posterior import Posterior, Slices
+from fsauc_dist.tables.prepared import Prepared
+from fsauc_dist.tables.reading import Reading, most_levels
+from fsauc_dist.tables.stages import Stages, Streamed
+from fsauc_dist.tables.store import ShardStore
+from fsauc_dist.training.run import Run, Trained
+
+
+def update_tables(run: Run) -> Trained:
+    """Rows that the model has learnt already give it back as it is."""
+    init, options, reading = run.dataset.init, run.options, Reading.of(run)
+    assert init is not None
+    learnt = [entry["digest"] for entry in init.training.lineage if entry["action"] != "calibrate"]
+    if options.decay and f"{reading.survey.fingerprint:016x}" in learnt:
+        run.warn(["The model has already learnt these rows, so it is unchanged."])
+        return reading.trained(init)
+    prepared = Prepared.of(reading)
+    start, coder, stages = prepared.start, prepared.wide_coder, Stages(reading, prepared.wide_coder)
+    searches = max_order(options) > 1
+    shards = reading.shards(prepared.coder) if searches else None
+    reading.release()
+    rare_rows = float((reading.survey.weights[0] * coder.class_scales).min())
+    size = 2 * rare_rows * float(reading.counts.max() / reading.counts.sum())
+    draft = Draft(run.engine, coder, start.ladders, start.intercept, rare_rows, size)
+    draft.ridge = None if options.l2 == "auto" else max(float(options.l2) * rare_rows, 1e-3)
+
+    # An earlier format's update was by another method, so it starts again.
+    if saved := (run.journal.load("journal") or {}).get("update"):
+        draft.restore(saved["draft"])
+    streamed = Streamed.restored(saved["streamed"]) if saved else _start(run, stages, draft)
+    searched = bool(saved and saved["searched"])
+    _stream(run, stages, draft, streamed, searched)
+    if shards and not searched:
+        run.progress.phase("searching")
+        if found := _crosses(prepared, stages.fitted(draft, streamed), shards):
+            draft.ladders, stages.reads = [*draft.ladders, *found], 2 * stages.reads
+            _stream(run, stages, draft, streamed := _start(run, stages, draft), searched=True)
+
+    run.progress.phase("finishing")
+    before, draft = draft.intercept, stages.fitted(draft, streamed)
+    total = streamed.total + options.decay * init.purified.total
+    fitted = finish.Fitted(draft, total, 1.0, streamed.all_scores, stages, streamed.forgotten)
+    move = finish.calibrated_intercept(fitted) - before
+    draft.intercept = before + _followed(run, move, streamed)
+    prune.forget(draft, params.DEAD_ROWS * (options.decay < 1), most_levels(options))
+    prune.simplify(draft, keep_knots=bool(options.knots))
+    while prune.within_budget(draft, options.max_tables, options.max_cells):
+        pass
+    finish.centre(draft, total)
+    row = {"tables": len(draft.ladders), "cells": sum(one.table.size for one in draft.ladders)}
+    history = [reading.history_row(row) | {"seconds": sum(run.progress.seconds.values())}]
+    return reading.trained(finished_model(run, prepared, fitted, history))
+
+
+def _stream(run: Run, stages: Stages, draft: Draft, streamed: Streamed, searched: bool) -> None:
+    total = sum(window.rows for window in stages.windows)
+    run.progress.phase("streaming the new rows", total, "rows", done=streamed.rows)
+    for rows, _ in stages.run(draft, streamed, stages.windows, stages.passes):
+        record = {"searched": searched, "draft": draft.record(), "streamed": streamed.record()}
+        run.journal.update({"update": record})
+        run.progress.advance(rows)
+
+
+def _crosses(prepared: Prepared, draft: Draft, shards: ShardStore) -> list[Ladder]:
+    """Each must gain as much as a fit of all the rows would ask.
+
+    The old rows did without it, so its ridge is raised by all the rows over the new ones.
+    """
+    run, number = prepared.reading.run, prepared.reading.survey.fingerprint  # Each night differs.
+    size, seed = draft.size + 2 * _old_hessian(run), [run.options.seed, number]
+    rate = min(params.DRAW_RATE, params.CELL_DRAW_ROWS / draft.size)
+    rate += params.MORE_DRAWN_ROWS / draft.size
+    drawn = shards.map(draws.draw, *draft.current(), rate, seed, True, prepared.dated)
+    grower = Grower.of(prepared, draft, max(params.LEAST_GAIN * size, params.UPDATE_GAIN))
+    found = replace(grower, dated=False).searched(None, drawn, number)
+    return [Ladder.of(x.table, x.ridges[-1] / draft.dispersion * size / draft.size) for x in found]
+
+
+def _old_hessian(run: Run) -> float:
+    """Σ p(1 − p) over the old rows that still count."""
+    assert run.dataset.init is not None
+    old = run.dataset.init.training
+    return run.options.decay * old.positives * (1 - old.positives / old.rows)
+
+
+def _start(run: Run, stages: Stages, draft: Draft) -> Streamed:
+    """The intercept is left nearly free, so that no table takes up a change in the base rate."""
+    assert run.dataset.init is not None
+    draft.arranged()
+    streamed, decay = stages.start(draft), run.options.decay
+    intercept, *posteriors = streamed.posteriors
+    most = max(1.0, (draft.size + 2 * _old_hessian(run)) / params.SIZE_A_RIDGE)
+    own = [replace(intercept, ridge=params.UPDATE_RIDGE)]
+    for posterior, ladder in zip(posteriors, draft.ladders, strict=True):
+        is_new = len(ladder.table.axes) > 1 and not ladder.curvature.any()
+        own.append(posterior if is_new else _decayed(posterior, decay, most))
+    return replace(streamed, posteriors=own, earlier=decay * run.dataset.init.training.rows)
+
+
+def _decayed(posterior: Posterior, decay: float, most_ridge: float) -> Posterior:
+    """A table whose cells are held at their old weights by their old Hessians, times the decay.
+
+    Its ridge stays as it is, within a limit: the new rows alone are too few to choose another.
+    """
+    cells, table, ridge = posterior.slices.cells.copy(), posterior.table, posterior.ridge
+    cells["prior"] *= decay
+    cells["base"] *= decay > 0 or not posterior.learns
+    cells["count"] = cells["rows"] + 2 * (decay == 1) * (cells["rows"] > 0)
+    if posterior.first_ridge and not table.axes[1:]:
+        ridge = min(ridge, params.UPDATE_RIDGE if table.smooth else most_ridge)
+    return Posterior(table, Slices(posterior.slices.keys, cells), ridge, None)
+
+
+def _followed(run: Run, move: float, streamed: Streamed) -> float:
+    """How much of the `move` that the new rows ask for the intercept makes, in log-odds.
+
+    If all rows count alike, the rate goes the new rows' share of the way. With `time` or a `decay`,
+    it is also taken to wander, by as much as the move shows beyond its own noise.
+    """
+    assert run.dataset.init is not None
+    rate, new = streamed.classes[1] / streamed.classes.sum(), 1 / np.sum(1 / streamed.classes)
+    variance = streamed.rows / new / max(run.options.decay * run.dataset.init.training.rows, 1e-9)
+    if run.options.time or run.options.decay < 1:
+        variance += max(move**2 - params.RATE_NOISE / new, 0)
+    share, before = new * variance / (1 + new * variance), expit(logit(rate) - move)
+    return float(logit(before + share * (rate - before)) - logit(before))

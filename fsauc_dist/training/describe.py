@@ -1,0 +1,139 @@
+"""What a model records of its training rows: each table's effect, and the distributions."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.columns import Batch, Kind, kind_of
+from fsauc_dist.data.privacy import rounded
+from fsauc_dist.data.reader import Chunk
+from fsauc_dist.model import distributions
+from fsauc_dist.model.distributions import Gauges, counted, is_number, level_bins, number_bins
+from fsauc_dist.model.model import Model
+from fsauc_dist.model.purify import purify
+from fsauc_dist.model.record import Effect
+from fsauc_dist.model.scorer import Oddities, in_empty_cell
+from fsauc_dist.terms.axis import Form, Marks
+
+_ONE_ROW = 1.5  # Support up to this many times a row's weight is that row's alone.
+_CHURN = 0.02  # With this share of the rows in levels that come and go, no level has a usual share.
+
+
+def described(
+    model: Model,
+    reference: list[Chunk],
+    init: Model | None = None,
+    share: float = 0.0,
+    passing: Mapping[str, float] | None = None,
+) -> Model:
+    """The model with its effects and distributions, measured on a uniform sample of its rows.
+
+    In an update the sample is of the new rows, and the distributions of `init` keep this `share`.
+    `passing` is as in `Trained`.
+    """
+    if not reference:
+        return model
+    size, passing = model.encoding.batch_rows, passing or {}
+    pieces = [chunk[k : k + size] for chunk in reference for k in range(0, len(chunk), size)]
+    old = init.distributions if init and share else None
+    purified, oddities, share = purify(model), Oddities(), share if old else 0.0
+    sums, scores, moves = np.zeros((2, len(purified.parts))), [], []
+    total = sum(piece.weight.sum() for piece in pieces)
+    mean_weight = total / sum(map(len, pieces))
+    for piece in pieces:
+        marks: Marks = {}
+        rows = model.encoding.encode(piece.batch, marks)
+        scores.append(rows.scores(model.w) + model.intercept)
+        if init and old:  # These rows were new to it, so they show how often a level is unseen.
+            moves.append(scores[-1] - init.scorer(piece.batch, oddities))
+        else:
+            oddities.add(
+                len(piece), marks | _lone_levels(model, piece.batch, piece.weight / mean_weight)
+            )
+        parts = purified.splitter(rows)
+        sums += piece.weight @ parts, np.einsum("i,ij,ij->j", piece.weight, parts, parts)
+    mean, square = sums / total
+    spreads = np.sqrt(np.maximum(square - mean**2, 0)).tolist()
+
+    # As many rows of one uniform sample would be as precise as the two samples together.
+    count = round(1 / ((1 - share) ** 2 / oddities.rows + share**2 / (old["rows"] if old else 1)))
+    batches, clock = [piece.batch for piece in pieces], _clock(model, pieces[0].batch)
+    days = np.concatenate([distributions.days_of(batch, clock) for batch in batches])
+    columns: dict[str, Any] = {name: {"bins": {}} for name in model.encoding.columns}
+    for name, own in columns.items():
+        for what in "missing", "unseen":
+            new = oddities.counts[name, what] / oddities.rows
+            new = max(new, passing.get(name, 0) * (what == "unseen" and not old))
+            own[what] = new + share * (old["columns"][name][what] - new) if old else new
+
+    earlier = {(a.column, a.name): a for a in Gauges(init.encoding).axes} if init and old else {}
+    gauges, ranges = Gauges(model.encoding), {}
+    found: dict[int, list[Array]] = defaultdict(list)
+    for axis, values in (pair for batch in batches for pair in gauges.read(batch)):
+        found[id(axis)].append(values)
+    for axis in gauges.axes:
+        values, before = np.concatenate(found.pop(id(axis))), None
+        if old and (was := earlier.get((axis.column, axis.name))):
+            before = distributions.carried(
+                old["columns"][axis.column]["bins"][axis.name], was, axis
+            )
+        if axis.form is Form.POINT and not axis.smooth:
+            bins = before or level_bins(
+                values[: len(values) * (passing.get(axis.name, 0) < _CHURN)]
+            )
+        else:
+            bins = before or number_bins(values)
+        columns[axis.column]["bins"][axis.name] = counted(bins, values, days, before, share, count)
+        if is_number(axis):
+            ranges[axis.name] = _range(values)
+
+    effects = [
+        Effect(name, spread, ranges.get(part.spans[0][0].name))
+        for (name, part), spread in zip(purified.parts.items(), spreads, strict=True)
+    ]
+    effects.sort(key=lambda effect: -effect.spread)
+    values = np.concatenate(scores)
+    before = (
+        old
+        and distributions.with_scores_moved(old, 1, float(np.concatenate(moves).mean()))["score"]
+    )
+    score = counted(before or number_bins(values), values, days, before, share, count)
+    return replace(
+        model,
+        training=replace(model.training, effects=effects),
+        distributions={"rows": count, "clock": clock, "score": score, "columns": columns},
+    )
+
+
+def _clock(model: Model, batch: Batch) -> str | None:
+    """The timestamp whose day of the week drift allows for."""
+    names = {f.name for f in batch.table.schema if kind_of(f.type) is Kind.TIME}
+    candidates = model.training.options.get("time"), *model.encoding.columns
+    return next((name for name in candidates if name in names), None)
+
+
+def _range(values: Array) -> list[float] | None:
+    """The 1st and 99th percentiles, rounded."""
+    if not len(ordered := np.sort(values[~np.isnan(values)])):
+        return None
+    ends = [len(ordered) // 100, -1 - len(ordered) // 100]
+    low, high = ordered[ends if np.ptp(ordered[ends]) else [0, -1]].tolist()
+    return rounded(np.array([low, high]), (high - low or abs(high)) / 5).tolist()
+
+
+def _lone_levels(model: Model, batch: Batch, weight: Array) -> Marks:
+    """The rows whose level would be unseen without them. New rows are unseen as often."""
+    amounts, most = (model.support.rows, _ONE_ROW * weight) if model.support else (model.w, 0.0)
+    marks: Marks = {}
+    for table, span in model.encoding.spans():
+        axis = table.axes[0]
+        if len(table.axes) == 1 and axis.known is not None:
+            lone = in_empty_cell(axis, batch, amounts[span], most)
+            if not axis.listed:  # As in scoring, a cell with no weight is unseen.
+                lone |= in_empty_cell(axis, batch, model.w[span], 0.0)
+            marks[axis.column, "unseen"] = lone
+    return marks
