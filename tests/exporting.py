@@ -215,6 +215,7 @@ class Database:
             return
         with closing(duckdb.connect()) as namer:
             types = [str(x).replace("DOUBLE", "FLOAT8") for x in namer.from_arrow(rows).types]
+        types = [x.replace("VARCHAR[]", "TEXT[]") for x in types]
         types = ["REAL" if x == "FLOAT" else "SMALLINT" if x == "TINYINT" else x for x in types]
         fields = map("{} {}".format, map(_quoted, rows.column_names), types)
         self.run(f"CREATE TABLE t ({', '.join(fields)})")

@@ -165,8 +165,8 @@ def test_weights_do_not_hide_the_levels_met_once():
 
 def test_psi_equals_its_formula(model, fresh):
     moved, train = fresh.assign(x0=fresh.x0.clip(-3, 2) + 0.5), customers(8000, 0)
-    edges = [-np.inf, *train.x0.quantile(np.arange(1, 10) / 10), np.inf]
-    p, q = (np.histogram(f.x0, edges)[0] / len(f) for f in (train, moved))
+    edges = [-np.inf, *train.x0.quantile([*np.arange(1, 10) / 10, 0.99, 0.997]), np.inf]
+    p, q = (np.histogram(f.x0, edges)[0].clip(0.5) / len(f) for f in (train, moved))
     assert drift(model, moved).psi["x0"] == pytest.approx((p - q) @ np.log(p / q), rel=0.05)
 
 

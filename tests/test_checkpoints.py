@@ -73,7 +73,7 @@ def test_a_polite_signal_leaves_a_checkpoint_and_no_process(tmp_path, name, engi
     assert code != 0 and strays == []
     events = Counter()
     resumed = fit_watched(data, lambda event, _: events.update([event]), "local", folder, **OPTIONS)
-    assert events["training"] == 9
+    assert events["training"] == 12  # of 20: the stage in progress starts again.
     assert_identical(resumed, fit(data, **OPTIONS))
 
 

@@ -205,4 +205,4 @@ def test_a_column_of_raw_bytes_is_left_out(terms):
     frame = numbers(1000, 2).assign(a=[np.random.default_rng(k).bytes(16) for k in range(1000)])
     model = fit(frame, terms=terms)
     assert model.training.left_out == {"a": "it holds bytes that are not text"}
-    assert fit(frame, init=model).training.rows == 2000
+    assert fit(frame[1:], init=model).training.rows == 1999

@@ -94,7 +94,7 @@ def test_an_evaluation_where_the_workers_cannot_see_the_folder(small_samples, mo
 
 
 def test_streams_decode_a_row_group_once_and_alike_on_any_workers(tmp_path, monkeypatch):
-    folder, models = write(mixed(60_000, users=2000), tmp_path, 6), []
+    folder, models = write(numbers(60_000), tmp_path, 6), []
     monkeypatch.setattr("fsauc_dist.linear.holding.PILOT_BYTES", 2**16)
     for workers in 1, 4, 9:
         with local_engine(workers) as engine:

@@ -101,7 +101,8 @@ def test_dropping_any_table_takes_away_its_contribution(any_model, tmp_path):
     before = model.contributions(rows)
     for name in model.tables:
         new = reopened(model.edit({name: None}), tmp_path)
-        close(new.contributions(rows[new.encoding.columns]), before.drop(columns=name), 1e-6)
+        gone = [x for x in before if name in (x, *x.removesuffix(" (2)").split(" × "))]
+        close(new.contributions(rows[new.encoding.columns]), before.drop(columns=gone), 1e-6)
         if new.distributions and name in rows:
             assert not fsauc_dist.drift(new, rows).flagged.drop("score").any()
 
@@ -125,7 +126,7 @@ def test_an_update_keeps_a_frozen_edit_and_leaves_a_dropped_column_out():
     model = fsauc_dist.fit(rows, terms="steps", bins=bins, monotone={"risk": 1})
     typed = model.tables["age"].assign(effect=[0.1, 0.7, -0.2])
     edited = model.edit({"age": typed, "risk": None})
-    new = fsauc_dist.fit(rows, init=edited, frozen=["age"])
+    new = fsauc_dist.fit(rows[1:], init=edited, frozen=["age"])
     close(new.tables["age"].effect, typed.effect, 1e-6)
     assert "risk" not in new.encoding.columns
     lineage = new.calibrate(rows).lineage

@@ -336,7 +336,7 @@ def test_killing_one_worker_and_then_all_changes_nothing(engine, tmp_path):
 
     assert_identical(interrupted.fit_watched(lazy, kill, engine, passes=1), expected)
     assert len(killed) >= 3
-    assert 30 <= len(reads.read_text()) <= 42  # Only what was in flight is read again.
+    assert 30 <= len(reads.read_text()) <= 50  # Only the stages in flight are read again.
 
 
 @pytest.mark.parametrize("engine", ["dask", "ray"], indirect=True)

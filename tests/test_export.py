@@ -21,6 +21,7 @@ from fsauc_dist.terms.knots import Knots
 from fsauc_dist.terms.levels import Levels
 from fsauc_dist.terms.number import Gap, Number
 from fsauc_dist.terms.steps import Steps
+from fsauc_dist.terms.vector import SparseVector
 from tests.exporting import ODD, WORDS, awkward_model, awkward_rows, model_of, onnx_scores
 from tests.helpers import ROOT, mixed, python
 
@@ -49,7 +50,7 @@ def test_onnx_finds_every_segment(knots, tmp_path):
     ("axis", "message"),
     [
         (Hashed("c", 4, False), "'c' is hashed"),
-        (Levels("c", ["a"], "tokens"), "'c' holds lists"),
+        (SparseVector("c", 9), "'c' holds sparse vectors"),
         (Levels("c", ["", "a", None], "text"), "'c' tells empty text"),
         (Levels("c", [str(2**53 + 1)], "number"), r"'c'.*2\*\*53.*text"),
         (Number("score", 0.0), "'score'.*Rename"),

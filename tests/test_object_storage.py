@@ -53,6 +53,9 @@ class Flaky(MemoryFileSystem):
     def _strip_protocol(cls, path):
         return super()._strip_protocol(path.removeprefix("flaky://"))
 
+    def cat_file(self, path, start=None, end=None, **options):
+        return self._open(path).getvalue()[start:end]
+
     def _open(self, path, mode="rb", **options):
         if next(Flaky.script, False):
             raise ConnectionResetError("reset by https://ann:hunter2@store/bucket")
@@ -63,7 +66,7 @@ def test_passing_read_errors_are_retried(monkeypatch):
     monkeypatch.setattr("fsauc_dist.storage._RETRY_PAUSES", (0, 0))
     fsspec.register_implementation("flaky", Flaky, clobber=True)
     Flaky().pipe("data/a.parquet", numbers().to_parquet())
-    Flaky.script = iter([True, False, True, True, False, True])
+    Flaky.script = iter([True, True, False, False, True])
     assert_identical(fit("flaky://data", passes=1), fit(numbers(), passes=1))
     Flaky.script = iter([True] * 3)
     with pytest.raises(FsaucError, match=r"Cannot read .*a.parquet: reset by https://store/"):

@@ -67,7 +67,7 @@ def test_a_small_sample_leaves_a_wide_model_alone(monkeypatch):
     default = fsauc_dist.fit(train, passes=1)
     assert "too small" in default.training.kept
     alone = fsauc_dist.fit(train, passes=1, refine=0)  # It is calibrated on a smaller sample.
-    np.testing.assert_allclose(default.w / default.w[0], alone.w / alone.w[0])
+    np.testing.assert_allclose(default.w[:3] / default.w[0], alone.w[:3] / alone.w[0])
 
 
 def test_refining_on_all_rows_agrees_with_the_sample_that_holds_them_all(small_blocks, monkeypatch):

@@ -69,7 +69,8 @@ def test_a_finished_checkpoint_gives_its_model(name, tmp_path):
 @pytest.mark.parametrize("name", CALLS)
 def test_an_interrupted_checkpoint_goes_on(name, tmp_path):
     model, _ = resumed(name, f"interrupted-{name}", tmp_path)
-    least = 0.95 if name == "streamed" else 0.98  # Streams fit the weights in another way.
+    # Streams fit the weights in another way, and steps pool the users, who have ten rows each.
+    least = {"streamed": 0.95, "steps": 0.75}.get(name, 0.98)
     assert np.corrcoef(model.decision_function(ROWS), SCORES[name])[0, 1] > least
     # The first phase's time is the stored one, so that work was not done again.
     stored = np.load(FOLDER / f"interrupted-{name}/journal.npz")["record"].tobytes().decode()

@@ -51,7 +51,7 @@ def found(tag, page):
 
 
 def lines(page):
-    return [found("td", line) for line in re.findall("<tr>.*?</tr>", page, re.DOTALL)]
+    return [found("td", line) for line in re.findall("<tr.*?</tr>", page, re.DOTALL)]
 
 
 def with_tables(model, frame, tables):
@@ -146,7 +146,7 @@ def test_steps_groups_and_tables_of_five_columns(model, rows, tmp_path):
     )
     bins = fsauc_dist.drift(grown, frame, bins=True).share
     assert set(bins["origin"].index) == set(ORIGINS)
-    np.testing.assert_allclose(bins["departure.hour"], 0.1, atol=0.01)
+    np.testing.assert_allclose(bins["departure.hour"], [*[0.1] * 9, 0.09, 0.01], atol=0.01)
 
 
 @pytest.mark.parametrize("whole", [False, True])
@@ -157,11 +157,12 @@ def test_the_report_prints_the_card(tmp_path, whole):
     page = report(card if whole else model, frame, tmp_path)
     shown = lines(page)
     for step in card.to_frame().query("rows > 0").itertuples():
-        numbers = [f"{round(step.points, 1):zg}", f"{step.rows / 3000:.1%}", f"{step.rate:.1%}"]
+        numbers = [f"{round(step.points, 1):zg}", "–", f"{step.rows:,.0f}"]
+        numbers += [f"{step.rows / 3000:.1%}", f"{step.positives:,.0f}", f"{step.rate:.1%}"]
         assert [step.step, *numbers, f"{step.woe:z.2f}"] in shown
     assert all(f"information value {card[name].attrs['iv']:.3f}" in page for name in card)
     assert f"A row has {round(card.base, 1):g} points" in page and "<svg" not in page
-    assert ("Points up to" in page) == whole
+    assert "Points up to" in page
 
 
 @pytest.mark.slow
@@ -205,7 +206,7 @@ def test_the_report_in_a_browser(model, rows, tmp_path):
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(path.as_uri())
         loaded = page.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth > 0)")
-        assert loaded == [True] * 7
+        assert loaded == [True] * 8
         page.get_by_role("link", name="origin × departure.hour").click()
         card = page.locator(":target")
         assert card.locator("rect").count() == 25 and "<b>LAX</b>" in card.inner_text()
@@ -254,7 +255,7 @@ def test_explain(fsauc, model, rows):
 
 def test_the_flags_of_predict_evaluate_and_drift(fsauc, rows):
     fsauc("predict", "m.json", "d.parquet", "-o", "out", "--reasons", "2")
-    reasons = [f"reason_{k}{more}" for k in (1, 2) for more in ("", "_step", "_lost")]
+    reasons = [f"reason_{k}{more}" for k in (1, 2) for more in ("", "_step", "_value", "_lost")]
     assert list(pd.read_parquet("out")) == ["score", "probability", *reasons]
     _, shown = fsauc(
         "evaluate", "m.json", "d.parquet", "--by", "origin", "--against", "y", "--json"

@@ -12,7 +12,10 @@ def test_the_scorecard_guide_runs(shared, tmp_path, monkeypatch):
     exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), found)
     model, card, in_sql = found["model"], found["card"], found["in_sql"]
     assert len(card) == len(model.tables) - 1 <= 9 and found["result"].auc > 0.78
-    assert found["edited"].lineage.action.tolist() == ["fit", "edit"]
+    assert found["edited"].lineage.action.tolist() == ["fit", "fit", "edit"]
+    assert (
+        "A01" in set(in_sql.reason_1_code) and "Selection" in (tmp_path / "report.html").read_text()
+    )
     assert (in_sql.points == card.score(in_sql)).all()
 
     written = pd.read_parquet("points")

@@ -114,7 +114,7 @@ def test_reasons_equal_sorting_the_contributions(model, whole, tmp_path):
     if whole is not None:
         assert found.columns[0] == "points" and (found.points == scoring.score(rows)).all()
     losses = scoring.contributions(rows).drop(columns="base") * (1 if whole is None else -1)
-    reasons = found.filter(like="reason").to_numpy().reshape(len(rows), 7, 3)
+    reasons = found.filter(regex=r"reason_\d(_step|_lost)?$").to_numpy().reshape(len(rows), 7, 3)
     for k, row in losses.iterrows():
         lost = (-row[row > 0]).sort_values(kind="stable")
         assert reasons[k, : len(lost)].tolist() == [[n, steps[n][k], -x] for n, x in lost.items()]

@@ -116,7 +116,14 @@ def brute_force(own):
         )
         low, high = (auc + norm.ppf([0.025, 0.975]) * np.linalg.norm(terms)).clip(0, 1)
         found |= {"auc": auc, "auc_low": low, "auc_high": high, "ks": np.abs(tpr - fpr).max()}
-    return found | {"predicted": expit(s) @ w / w.sum(), "observed": y @ w / w.sum()}
+    found |= {"predicted": expit(s) @ w / w.sum(), "observed": y @ w / w.sum()}
+    found["log_loss"] = metrics.log_loss(y, expit(s), sample_weight=w, labels=[False, True])
+    found["average_precision"] = (
+        metrics.average_precision_score(y, s, sample_weight=w) if y.any() else np.nan
+    )
+    flagged = np.array([w[s > x].sum() < 0.3 * w.sum() for x in s])
+    caught = w @ (flagged & y)
+    return found | {"precision": caught / (w @ flagged), "recall": caught / (w @ y or np.nan)}
 
 
 def starts(times, every):
@@ -125,7 +132,9 @@ def starts(times, every):
 
 def test_segments_of_several_columns_equal_brute_force(model, rows, tmp_path, spilling):
     frame = rows.assign(w=rows.w * np.random.default_rng(0).lognormal(size=3000))
-    result = evaluate(model, write(frame, tmp_path), weight="w", by=["at", "shop"], every="year")
+    result = evaluate(
+        model, write(frame, tmp_path), weight="w", by=["at", "shop"], every="year", share=0.3
+    )
     groups = frame.query("w > 0").groupby([starts(frame["at"], "year"), "shop"], dropna=False)
     expected, found = pd.DataFrame([brute_force(own) for _, own in groups]), result.segments
     assert found.index.names == ["at", "shop"] and list(found) == list(expected)

@@ -38,7 +38,9 @@ def test_a_streams_steps_are_those_of_its_formula():
     state["weight"], state["precision"], state["copies"] = w, precision, copies
     facts, scores = np.array([offset, y, u, u * 0, u, u * y], "f4").T.copy(), np.empty(n, "f4")
     terms = sp.csr_array(coded)
-    stream._step_rows(dense, terms.indptr, terms.indices, terms.data, facts, state, scores)
+    stream._step_rows(
+        dense, terms.indptr, terms.indices, terms.data, facts, state, scores, np.pi / 8
+    )
 
     rows = np.c_[np.ones(n), dense, coded[:, 1 + d :]]
     for i, x in enumerate(rows):

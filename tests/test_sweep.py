@@ -23,7 +23,7 @@ from fsauc_dist.train import trained_by
 from fsauc_dist.training.dataset import Dataset
 from fsauc_dist.training.finish import validated
 from fsauc_dist.training.run import Run
-from fsauc_dist.tuning.datasets import Datasets, Sizes, all_rows
+from fsauc_dist.tuning.datasets import Datasets, Sizes
 from fsauc_dist.tuning.proposals import Proposals, default_searcher, drawn
 from fsauc_dist.tuning.space import FitKey, default_space
 from tests.helpers import assert_identical, mixed, numbers, python, shops, write
@@ -246,12 +246,12 @@ def test_the_refit_has_the_separate_validation_rows_and_their_times():
     options = Options.of(terms="curves", time="at")
     with open_session("local") as session:
         opened = Datasets.open(frame[:2000], frame[2000:], [options], session).of(options)
-        whole = all_rows(opened, session.engine)
+        whole = opened.with_held_out(session.engine)
         assert whole.timeline.rows.sum() == 3000 and whole.timeline.ends[1] == frame["at"].max()
         assert len(whole.training.partitions) == 2 and not whole.reader.holdout
         with pytest.warns(fsauc_dist.FsaucWarning, match="no column 'user'"):
             grouped = replace(opened, reader=replace(opened.reader, group="user"), timeline=None)
-            assert len(all_rows(grouped, session.engine).training.partitions) == 1
+            assert len(grouped.with_held_out(session.engine).training.partitions) == 1
 
 
 @pytest.mark.parametrize(

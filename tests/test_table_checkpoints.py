@@ -33,15 +33,18 @@ def test_a_fit_cut_off_after_every_round_and_stage(tmp_path, monkeypatch, option
     expected, cuts, resumed = fit(data, **options), Counter(), None
 
     def stop(phase, _):
-        if phase in (GROWING, STREAMING):
+        if phase in (GROWING, STREAMING, "streaming the new rows"):
             cuts[phase] += 1
             raise KeyboardInterrupt
 
     while resumed is None:
-        assert cuts.total() <= len(expected.history) + 1
+        assert cuts.total() <= len(expected.history) + 1 + 8 * ("init" in options)
         with suppress(KeyboardInterrupt):
             resumed = fit_watched(data, stop, checkpoint=tmp_path / "run", **options)
-    assert cuts[GROWING] and cuts[STREAMING] == expected.history["round"].isna().sum() > 1
+    if "init" in options:
+        assert cuts["streaming the new rows"]
+    else:
+        assert cuts[GROWING] and cuts[STREAMING] == expected.history["round"].isna().sum() > 1
     assert_identical(resumed, expected)
     assert resumed.history.drop(columns="seconds").equals(expected.history.drop(columns="seconds"))
     for name, table in expected.tables.items():

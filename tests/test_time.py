@@ -118,8 +118,8 @@ def test_an_update_with_rows_that_the_model_has_had_says_so(tmp_path, options):
     frame = payments(2000)
     model = fit(frame, **options)
     for again in frame, write(frame.sample(frac=1, random_state=0), tmp_path):
-        with pytest.warns(FsaucWarning, match="already been trained on these rows"):
-            fit(again, init=model)
+        with pytest.warns(FsaucWarning, match="already learnt these rows"):
+            assert fit(again, init=model) is model
     with warnings.catch_warnings(action="error", category=FsaucWarning):
         fit(frame, init=model, decay=0)
         later = fit(

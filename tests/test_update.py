@@ -30,8 +30,11 @@ def test_an_update_is_nearly_a_fit_to_all_the_rows(tmp_path, options):
     assert evaluate(updated, test).auc > evaluate(whole, test).auc - 0.005
     assert updated.predict_proba(test).mean() == pytest.approx(test.y.mean(), abs=0.015)
     listed = set(updated.tables["shop"].shop.dropna())
-    assert set(model.tables["shop"].shop.dropna()) <= listed
-    assert "s3" in listed and "s3" not in set(model.tables["shop"].shop)
+    assert "s3" not in set(model.tables["shop"].shop)
+    if "max_levels" in options:
+        assert len(listed) == 4
+    else:
+        assert listed == {*model.tables["shop"].shop.dropna(), "s3"}
     assert updated.training.rows == len(old) + len(new)
     assert_identical(fit(new, init=path), updated)
     assert_identical(fsauc_dist.load(path), model)  # It was not changed.
@@ -40,8 +43,10 @@ def test_an_update_is_nearly_a_fit_to_all_the_rows(tmp_path, options):
 @pytest.mark.parametrize("terms", ["linear", "curves"])
 def test_decay_is_the_weight_left_to_the_old_rows(terms):
     old, new = numbers(20_000, 1), numbers(20_000, 1, seed=1).assign(x0=lambda f: -f.x0)
-    model, probe = fit(old, terms=terms, passes=1), pd.DataFrame({"x0": [-0.5, 0.5]})
-    slopes = [np.diff(fit(new, init=model, decay=d).decision_function(probe))[0] for d in (0, 1)]
+    model, probe = fit(old, terms=terms, passes=1), pd.DataFrame({"x0": [-1, 1]})
+    slopes = [
+        np.diff(fit(new, init=model, decay=d).decision_function(probe))[0] / 2 for d in (0, 1)
+    ]
     assert slopes[0] == pytest.approx(-0.8, abs=0.12) and abs(slopes[1]) < 0.3
 
 

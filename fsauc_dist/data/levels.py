@@ -71,6 +71,11 @@ class LevelCounts:
         return int(rows[(occasions != SHARED) & (rows <= _RARE)].sum())
 
     @property
+    def latest_rows(self) -> int:
+        """Of the levels that came only on the latest occasion, which is numbered 1."""
+        return int(self.table["rows"].to_numpy()[self.table["occasion"].to_numpy() == 1].sum())
+
+    @property
     def spelling(self) -> str:
         """What to hash: the "text" if two codes spell one value, as 1.1 and 1.10 do."""
         levels = self.table["level"].combine_chunks()

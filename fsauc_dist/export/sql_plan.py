@@ -75,9 +75,13 @@ class Plan(_InSteps):
         self._lookups += 1
         alias = f"t{self._lookups}"
         table, value = f"{self.sql.name(store.name)} AS {alias}", value.replace("@", alias)
-        test = f"{alias}.part = {part} AND {alias}.code = {key}"
-        if self.sql.shares_joins:  # Unless the part is a constant, which would be pushed down
-            test = test.replace(" AND ", f" + 0 * LENGTH({key}) AND ", 1)
+        own: Any = part
+        if self.sql.shares_joins:
+            # A constant part would be pushed down, and make the joins differ. A key that needs a
+            # cast would cost one of the analyser's hundred passes.
+            key = self.names(key)
+            own = f"CASE WHEN {key} IS NULL THEN -1 ELSE {part} END"
+        test = f"{alias}.part = {own} AND {alias}.code = {key}"
         if self._joined:
             return self.names(value, f"LEFT JOIN {table} ON {test}")
         return self.names(f"(SELECT {value} FROM {table} WHERE {test})")

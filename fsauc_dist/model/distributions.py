@@ -29,7 +29,7 @@ from fsauc_dist.terms.steps import Steps
 
 Bins = dict[str, Any]
 
-WEEK = 7
+WEEK, DAY_ROWS = 7, 100  # A weekday of fewer rows has no distribution of its own.
 _COMMON_LEVELS = 30
 _COMMON_SHARE = 0.005
 _LONGEST_AGE = (
@@ -83,8 +83,10 @@ def is_number(axis: Axis) -> bool:
     return axis.smooth and axis.name == axis.column
 
 
-def level_bins(cells: Array) -> Bins:
-    met, counts = np.unique(cells[cells >= 0], return_counts=True)
+def level_bins(cells: Array, periods: Array) -> Bins:
+    """A level that the first period or the last lacks comes and goes, and has no usual share."""
+    lasting = np.intersect1d(cells[periods == periods.min()], cells[periods == periods.max()])
+    met, counts = np.unique(cells[(cells >= 0) & np.isin(cells, lasting)], return_counts=True)
     common = np.sort(np.argsort(-counts, kind="stable")[:_COMMON_LEVELS])
     common = common[counts[common] >= _COMMON_SHARE * len(cells)]
     return {"cells": met[common].astype(int).tolist()}
@@ -164,12 +166,25 @@ def counted(
     by_day = np.bincount(days * size + bin_of(bins, values), minlength=WEEK * size).reshape(
         WEEK, size
     )
+    counts = by_day.sum(axis=0)
     if old:
-        before = np.array(old.get("by_day") or np.outer(np.ones(WEEK), old["counts"]))
-        by_day = rows * (share * before / before.sum() + (1 - share) * by_day / by_day.sum())
+        counts, before = np.array(old["counts"]), _by_day(old)
+        new = (1 - share) * rows * by_day / by_day.sum()
+        counts = share * rows * counts / counts.sum() + new.sum(axis=0)
+        # A weekday keeps its shape until it comes round again, however fast the rows decay.
+        sizes = before.sum(axis=1, keepdims=True)
+        least = np.minimum(2 * DAY_ROWS / sizes.clip(1e-9), 1) * ~new.any(axis=1, keepdims=True)
+        by_day = new + before * np.maximum(share * rows / sizes.sum(), least)
     bins = {name: bins[name] for name in ("edges", "cells") if name in bins}
-    bins["counts"] = by_day.sum(axis=0).tolist()
-    return bins | ({"by_day": by_day.round(3).tolist()} if days.any() else {})
+    return (
+        bins
+        | {"counts": counts.tolist()}
+        | ({"by_day": by_day.round(3).tolist()} if days.any() or "by_day" in (old or ()) else {})
+    )
+
+
+def _by_day(bins: Bins) -> Array:
+    return np.array(bins.get("by_day") or np.outer(np.ones(WEEK) / WEEK, bins["counts"]), float)
 
 
 def carried(bins: Bins, old: Axis, new: Axis) -> Bins | None:
@@ -177,7 +192,12 @@ def carried(bins: Bins, old: Axis, new: Axis) -> Bins | None:
     if "cells" in bins and old.listed:
         places, labels = {label: k for k, label in enumerate(new.labels())}, old.labels()
         cells = [places.get(labels[cell]) for cell in bins["cells"]]
-        return None if None in cells else bins | {"cells": cells}
+        counts = np.vstack([bins["counts"], _by_day(bins)])
+        gone = [k for k, cell in enumerate(cells) if cell is None]
+        counts[:, -2] += counts[:, gone].sum(axis=1)
+        pooled, *by_day = np.delete(counts, gone, axis=1).tolist()
+        kept = {"cells": [cell for cell in cells if cell is not None], "counts": pooled}
+        return kept | ({"by_day": by_day} if "by_day" in bins else {})
     if isinstance(old, Knots) and isinstance(new, Knots) and not is_number(old):
         return bins | {"edges": new.place(_on_curve(old, bins["edges"])).tolist()}
     return bins if is_number(old) or old.form is not Form.POINT or old == new else None

@@ -15,7 +15,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
 from fsauc_dist.engines.session import Session, open_session
 from fsauc_dist.errors import FsaucError, suggestion
-from fsauc_dist.model.distributions import Bins, bin_names
+from fsauc_dist.model.distributions import DAY_ROWS, Bins, bin_names
 from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.model.parts import unlike
 from fsauc_dist.model.scorer import LONGEST_BURST, Oddities, Shares
@@ -135,7 +135,7 @@ class Drift:
         if not (self.binner.clock and "by_day" in bins):
             return np.tile(bins["counts"], (len(days), 1))
         by_day = np.array(bins["by_day"], float)
-        by_day[by_day.sum(axis=1) < 100] = bins["counts"]
+        by_day[by_day.sum(axis=1) < DAY_ROWS] = bins["counts"]
         mix, rows = days / days.sum(axis=1, keepdims=True), by_day.sum(axis=1)
         return (mix / rows) @ by_day / (mix**2 @ (1 / rows))[:, None]
 

@@ -144,12 +144,11 @@ def _settle(own: Array) -> None:
         own[_DELONG] += own[_TIED_SQUARES + side]
         own[_DELONG + 1] += own[_TIED_SQUARES + side] * placement
         own[_DELONG + 2] += own[_TIED_SQUARES + side] * placement * placement
-    if (found := own[_TIED + 1]) > 0:
-        true, false = own[_ABOVE + 1] + found, own[_ABOVE] + own[_TIED]
-        own[_PRECISION] += found * true / (true + own[_ODDS] * false)
     for side in range(2):
         own[_ABOVE + side] += own[_TIED + side]
-        own[_TIED + side] = own[_TIED_SQUARES + side] = 0.0
+    flagged = own[_ABOVE + 1] + own[_ODDS] * own[_ABOVE]
+    own[_PRECISION] += own[_TIED + 1] * own[_ABOVE + 1] / max(flagged, 1e-300)
+    own[_TIED : _TIED_SQUARES + 2] = 0.0
     own[_KS] = max(own[_KS], abs(own[_ABOVE + 1] - own[_ABOVE]))
 
 

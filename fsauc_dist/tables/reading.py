@@ -60,7 +60,7 @@ class Reading:
         shown = np.clip(_SHOWN_VALUES // width, 2 * _REFERENCE_ROWS, 100_000)
         if run.options.terms == "steps" and counts.sum() <= limit and not dataset.init:
             shown = limit  # So that no luck in a sample moves a card's edges
-        timeline = dataset.timeline
+        timeline = dataset.learnt
         sampling = Sampling(
             replace(dataset.reader, labels=census.labels, batch_rows=batch_rows(width / 4)),
             columns,
@@ -70,7 +70,8 @@ class Reading:
             _rates(counts, shown),
             _rates(counts * holdout / (1 - holdout) + 1, 2 * _VALIDATION_ROWS),
             np.cumsum([0, *census.counts.sum(axis=1)]),
-            (timeline.last - timeline.times[0] if timeline else counts.sum()) / _OCCASIONS,
+            timeline.part(_OCCASIONS) if timeline else counts.sum() / _OCCASIONS,
+            timeline.last if timeline else float(counts.sum()),
         )
         pieces, survey = _read(run, partitions, sampling)
         if dataset.validation:
@@ -88,6 +89,15 @@ class Reading:
         )
         run.progress.phase("coding")
         passing = {name: own.passing_rows / counts.sum() for name, own in survey.levels.items()}
+        if (
+            timeline and sampling.occasion
+        ):  # Ids that live for days are new as often as they were last.
+            latest = (
+                timeline.rows[timeline.times > timeline.last - sampling.occasion].sum() or np.inf
+            )
+            passing = {
+                n: max(x, min(survey.levels[n].latest_rows / latest, 1)) for n, x in passing.items()
+            }
         reading = cls(run, census, sampling, survey, limit, pieces, {}, passing)
         storable = {name: reading.storable_levels(name, c) for name, c in survey.levels.items()}
         return replace(reading, levels=within_total(storable, params.MOST_LEVELS))

@@ -31,6 +31,7 @@ class Sampling:
     validated: Array  # and for the held-out ones
     firsts: Array  # By partition, the training rows before it
     occasion: float  # A short stretch of time or, with no time, of rows
+    last: float  # time, or row
 
     def chunks(self, number: int, partition: Partition) -> Iterator[Chunk]:
         """With the training rows numbered straight through, so that partitions change no draw."""
@@ -108,7 +109,9 @@ def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
     """The rows to keep, and what all of them show."""
     reader, batch, training = sampling.reader, chunk.batch, ~chunk.held_out
     when = reader.times(batch) if reader.time else chunk.position
-    occasions = (when // (sampling.occasion or 1)).astype(np.int64).view(np.uint64) * 2 + 1
+    occasions = ((sampling.last - when) // (sampling.occasion or 1)).astype(np.int64).view(
+        np.uint64
+    ) * 2 + 1
     levels = count_levels(chunk, sampling.categories, reader, sampling.most_levels, occasions)
     ordered = (n for n in levels if getattr(batch.table[n].type, "ordered", False))
     priority, cls = sampling.priority(chunk), chunk.positive.view(np.uint8)

@@ -188,22 +188,18 @@ def _category(
             [f"The bins of {name!r} name {listing(unmet)}, which few or no rows have."]
         )
     if options.terms == "steps" and name not in survey.orders and not reading.counted:
-        # Of levels that tie for the last place, none is chosen by its spelling.
-        least = max(
-            min(_STEP_ROWS, reading.counts.sum() / 100),
-            (min(rows.values(), default=0) + 1) * (len(rows) == limit),
-        )
+        least, last = min(_STEP_ROWS, reading.counts.sum() / 100), min(rows.values(), default=0)
+        if np.count_nonzero(met.table["rows"].to_numpy() >= last) > len(rows) == limit:
+            least = max(least, last + 1)  # Or their spelling would choose among those that tie.
         named = {known.find(level) for level in grouped}
         rows = {
             x: n for k, (x, n) in enumerate(rows.items()) if n >= least or x is None or k in named
         }
-        if not (rows.keys() - {None} or unmet) and len(listed):
-            leave_out(selection, name, "each of its levels has too few rows for a step")
-            return None
+        rows = rows or {None: 0}
     rows |= dict.fromkeys(unmet, 0)
     if name in options.signs:  # A level with no cell would not be held in its place.
         rows = dict.fromkeys(survey.orders.get(name, ()), 0) | rows
-    if rows.keys() <= {None}:
+    if rows.keys() <= {None} and {*listed} <= {None}:
         leave_out(selection, name, why_no_levels(met))
         return None
     place: dict[str | None, int] = {level: k for k, level in enumerate(survey.orders.get(name, ()))}

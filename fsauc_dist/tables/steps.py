@@ -20,7 +20,7 @@ from fsauc_dist.terms.table import Table
 _A_DIGIT = 0.4  # nats that one more digit in an edge must gain, on small data
 _LUCK = 4.5  # and a table. It does not depend on the columns, or one that is left out would matter.
 _TURNS = 12  # Tables are added, or exchanged, about a twelfth of their number at a time.
-_OPPOSED = -0.7  # The correlation of two tables' effects, below which they cancel each other
+_COPY = 0.7  # The correlation above which a column is a near copy of another's table
 
 
 class Stepper:
@@ -122,13 +122,20 @@ class Stepper:
             return "it adds no more than luck would"
         if self._tells_the_time(name):
             return "it only tells the time, and new rows will have other values"
-        effects = cut.effects.take(self._codes[name], mode="clip")
+        woes = evidence(*self._by_step(cut), *self._total)[0]["woe"][cut.cells]
+        effects, alone = (x.take(self._codes[name], mode="clip") for x in (cut.effects, -woes))
         for other, ladder in self._own.items():
             cells = self._draft.coded(ladder.table.axes[0]).positions.astype(int)
             theirs = np.r_[ladder.weights, 0][cells][self._codes[other]]
-            if np.ptp(effects) and np.ptp(theirs) and np.corrcoef(effects, theirs)[0, 1] < _OPPOSED:
+            with np.errstate(invalid="ignore"):  # A flat table has no correlation.
+                together, apart = np.corrcoef([theirs, effects, alone])[0, 1:]
+            if together < 0 and max(-together, apart) > _COPY:
                 return f"it is a near copy of {other}, with the opposite sign"
         return ""
+
+    def _by_step(self, cut: Cut) -> Any:
+        """The rows and the positives."""
+        return [np.bincount(cut.cells.clip(0), x) for x in self._counts[cut.axis.name].T]
 
     def _tells_the_time(self, name: str) -> bool:
         """Whether each of its values has one stretch of time, or it rises or falls with time."""
@@ -150,9 +157,8 @@ class Stepper:
             for k, (name, one) in enumerate(self._own.items(), 1)
         ]
         for cut in self._candidates(rows):
-            counts: Any = (np.bincount(cut.cells.clip(0), x) for x in self._counts[cut.axis.name].T)
             iv, why = (
-                evidence(*counts, *self._total)[1],
+                evidence(*self._by_step(cut), *self._total)[1],
                 self._refusal(cut) or "better columns came first",
             )
             found.append(

@@ -21,6 +21,7 @@ from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.reading import Reading, most_levels
 from fsauc_dist.tables.stages import Stages, Streamed
 from fsauc_dist.tables.store import ShardStore
+from fsauc_dist.terms.axis import Form
 from fsauc_dist.training.run import Run, Trained
 
 
@@ -58,6 +59,7 @@ def update_tables(run: Run) -> Trained:
     before, draft = draft.intercept, stages.fitted(draft, streamed)
     total = streamed.total + options.decay * init.purified.total
     fitted = finish.Fitted(draft, total, 1.0, streamed.all_scores, stages, streamed.forgotten)
+    before -= _mean_move(streamed.posteriors[1:])
     move = finish.calibrated_intercept(fitted) - before
     draft.intercept = before + _followed(run, move, streamed)
     prune.forget(draft, params.DEAD_ROWS * (options.decay < 1), most_levels(options))
@@ -127,6 +129,13 @@ def _decayed(posterior: Posterior, decay: float, most_ridge: float) -> Posterior
     if posterior.first_ridge and not table.axes[1:]:
         ridge = min(ridge, params.UPDATE_RIDGE if table.smooth else most_ridge)
     return Posterior(table, Slices(posterior.slices.keys, cells), ridge, None)
+
+
+def _mean_move(posteriors: list[Posterior]) -> float:
+    """What the tables took up of a change in the base rate: Σ H·Δw / Σ H over the old rows."""
+    cells = [(p, p.slices.cells) for p in posteriors if p.table.form is Form.POINT]
+    moved = sum(np.sum(own["prior"] * (p.weights(own) - own["base"])) for p, own in cells)
+    return float(moved / max([1e-9, *(own["prior"].sum() for _, own in cells)]))
 
 
 def _followed(run: Run, move: float, streamed: Streamed) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch, Kind, kind_of
 from fsauc_dist.data.privacy import rounded
-from fsauc_dist.data.reader import Chunk
+from fsauc_dist.data.reader import Chunk, Reader
 from fsauc_dist.model import distributions
 from fsauc_dist.model.distributions import Gauges, counted, is_number, level_bins, number_bins
 from fsauc_dist.model.model import Model
@@ -20,7 +20,6 @@ from fsauc_dist.model.scorer import Oddities, in_empty_cell
 from fsauc_dist.terms.axis import Form, Marks
 
 _ONE_ROW = 1.5  # Support up to this many times a row's weight is that row's alone.
-_CHURN = 0.02  # With this share of the rows in levels that come and go, no level has a usual share.
 
 
 def described(
@@ -41,7 +40,7 @@ def described(
     pieces = [chunk[k : k + size] for chunk in reference for k in range(0, len(chunk), size)]
     old = init.distributions if init and share else None
     purified, oddities, share = purify(model), Oddities(), share if old else 0.0
-    sums, scores, moves = np.zeros((2, len(purified.parts))), [], []
+    sums, scores = np.zeros((2, len(purified.parts))), []
     total = sum(piece.weight.sum() for piece in pieces)
     mean_weight = total / sum(map(len, pieces))
     for piece in pieces:
@@ -49,7 +48,7 @@ def described(
         rows = model.encoding.encode(piece.batch, marks)
         scores.append(rows.scores(model.w) + model.intercept)
         if init and old:  # These rows were new to it, so they show how often a level is unseen.
-            moves.append(scores[-1] - init.scorer(piece.batch, oddities))
+            init.scorer.encode(piece.batch, oddities)
         else:
             oddities.add(
                 len(piece), marks | _lone_levels(model, piece.batch, piece.weight / mean_weight)
@@ -63,6 +62,7 @@ def described(
     count = round(1 / ((1 - share) ** 2 / oddities.rows + share**2 / (old["rows"] if old else 1)))
     batches, clock = [piece.batch for piece in pieces], _clock(model, pieces[0].batch)
     days = np.concatenate([distributions.days_of(batch, clock) for batch in batches])
+    periods = _quarters(model, batches)
     columns: dict[str, Any] = {name: {"bins": {}} for name in model.encoding.columns}
     for name, own in columns.items():
         for what in "missing", "unseen":
@@ -82,9 +82,7 @@ def described(
                 old["columns"][axis.column]["bins"][axis.name], was, axis
             )
         if axis.form is Form.POINT and not axis.smooth:
-            bins = before or level_bins(
-                values[: len(values) * (passing.get(axis.name, 0) < _CHURN)]
-            )
+            bins = before or level_bins(values, periods)
         else:
             bins = before or number_bins(values)
         columns[axis.column]["bins"][axis.name] = counted(bins, values, days, before, share, count)
@@ -96,11 +94,8 @@ def described(
         for (name, part), spread in zip(purified.parts.items(), spreads, strict=True)
     ]
     effects.sort(key=lambda effect: -effect.spread)
-    values = np.concatenate(scores)
-    before = (
-        old
-        and distributions.with_scores_moved(old, 1, float(np.concatenate(moves).mean()))["score"]
-    )
+    values, move = np.concatenate(scores), purified.average - (init.purified.average if init else 0)
+    before = distributions.with_scores_moved(old, 1, move)["score"] if old else None
     score = counted(before or number_bins(values), values, days, before, share, count)
     return replace(
         model,
@@ -114,6 +109,14 @@ def _clock(model: Model, batch: Batch) -> str | None:
     names = {f.name for f in batch.table.schema if kind_of(f.type) is Kind.TIME}
     candidates = model.training.options.get("time"), *model.encoding.columns
     return next((name for name in candidates if name in names), None)
+
+
+def _quarters(model: Model, batches: list[Batch]) -> Array:
+    """Each row's quarter of the rows by `time`, or else 0."""
+    if (time := model.training.options.get("time")) not in batches[0].table.schema.names:
+        return np.zeros(sum(map(len, batches)), int)
+    times = np.concatenate([*map(Reader([], "", time=time).times, batches)])
+    return np.searchsorted(np.quantile(times, [0.25, 0.5, 0.75]), times)
 
 
 def _range(values: Array) -> list[float] | None:

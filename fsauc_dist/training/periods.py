@@ -1,5 +1,6 @@
 """When the rows happened: a read of the time column alone."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
-from fsauc_dist.data.columns import Kind, kind_of
+from fsauc_dist.data.columns import DAY, Kind, kind_of
 from fsauc_dist.data.reader import POSITION_BITS, Chunk, Reader, Scan
 from fsauc_dist.errors import FsaucError
 
@@ -62,6 +63,14 @@ class Timeline:
         before = np.cumsum(self.rows)[:-1] / self.rows.sum()
         nearest = [np.abs(before - share).argmin() + 1 for share in shares if len(before)]
         return self.times[np.unique(nearest).astype(int)]
+
+    def part(self, parts: int) -> float:
+        """Its length over `parts`, rounded up to whole days unless that is far too long."""
+        length = float(self.last - self.times[0]) / parts
+        in_days = (
+            self.dtype is not None and kind_of(self.dtype) is not Kind.NUMBER and length > DAY / 4
+        )
+        return math.ceil(length / DAY) * DAY if in_days else length
 
     def value(self, time: float) -> pd.Timestamp | float:
         """As the column holds it."""

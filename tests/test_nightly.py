@@ -1,0 +1,221 @@
+"""Late labels, nights of updates, and the monitors that watch them."""
+
+import json
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import log_loss
+
+import fsauc_dist
+from fsauc_dist import FsaucError, FsaucWarning, backtest, drift, evaluate, fit
+from tests.helpers import ROOT, assert_identical, labelled, numbers, payments, run_command
+
+
+def days(first, count=1, base=-1.5, rows=4000):
+    """Requests of four rows. An ad lives for four days, and weekends have other devices."""
+    rng, n = np.random.default_rng([first, count]), count * rows
+    seconds = np.sort(rng.integers(0, count * 86400, n // 4)).repeat(4) + first * 86400
+    frame = pd.DataFrame({"ts": pd.Timestamp("2026-03-02") + pd.to_timedelta(seconds, "s")})
+    ad, mobile = (
+        seconds // 86400 * 10 + rng.integers(0, 40, n),
+        np.where(frame.ts.dt.dayofweek > 4, 0.8, 0.3),
+    )
+    frame = frame.assign(x=rng.normal(size=n), ad=[f"a{k}" for k in ad])
+    frame["device"] = np.where(rng.random(n // 4).repeat(4) < mobile, "phone", "desk")
+    odds = base + frame.x + np.sin(ad * 7.0) / 2 + 0.5 * (frame.device == "phone")
+    return frame.assign(clicked=rng.random(n) < expit(odds))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(days(0, 14), "clicked", terms="curves", time="ts")
+
+
+def flagged(*args, **options):
+    return list(drift(*args, **options).query("flagged").index)
+
+
+def test_the_nightly_page_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "log").mkdir()
+    for k in range(18):
+        days(k).to_parquet(f"log/2026-03-{k + 2:02}.parquet")
+    text, found = (ROOT / "docs" / "nightly.md").read_text(encoding="utf-8"), {}
+    exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), found)
+    lineage = fsauc_dist.load("live.json").lineage
+    assert lineage.action.tolist() == ["fit", "update", "update"]
+    assert lineage.time_end.str[:13].tolist() == [f"2026-03-{day}T21" for day in (15, 16, 17)]
+    assert lineage.rows.sum() == (pd.read_parquet("log").ts <= lineage.time_end[2]).sum()
+    assert (found["periods"].auc > 0.7).all() and found["model"].training.validation_auc > 0.7
+
+    for line in re.findall(r"^fsauc (.*)", text, re.MULTILINE):
+        code, _, errors = run_command(monkeypatch, capsys, *line.split())
+        assert code == 0, errors
+
+
+def test_steady_nights_raise_no_alarm_and_the_model_stays_small(model):
+    with warnings.catch_warnings(action="error", category=FsaucWarning):
+        for k in range(14, 34):
+            assert not flagged(model, days(k))
+            model = fit(days(k), init=model, decay=0.3)
+    assert len(model.tables["ad"]) < 100 and model.training.options["decay"] == 0.3
+
+
+def test_the_base_rate_is_followed_and_its_fall_is_warned_of(model):
+    with pytest.warns(FsaucWarning, match="positives, where the model expects"):
+        new = fit(days(14, base=-3), init=model, decay=0.9)
+    tomorrow = days(15, base=-3)
+    assert new.predict_proba(tomorrow).mean() == pytest.approx(tomorrow.clicked.mean(), rel=0.2)
+
+
+def test_drift_sees_a_flood_at_the_top_and_takes_its_options(model):
+    day = days(14)
+    flood = day.assign(x=day.x.mask(np.random.default_rng(0).random(len(day)) < 0.05, 3.2))
+    assert flagged(model, flood) == ["x", "score"]
+    assert flagged(model, flood, exclude=["x"]) == ["score"]
+    moved = day.assign(x=day.x - 0.35)
+    assert not flagged(model, moved) and "x" in flagged(model, moved, psi=0.05)
+    assert not flagged(model, moved, psi=0.05, reference=moved)
+    with pytest.raises(FsaucError, match=r"'devise'.*'device'"):
+        drift(model, day, exclude=["devise"])
+    with pytest.warns(FsaucWarning, match="'x' has drifted in the new rows"):
+        fit(day.assign(x=100 * day.x), init=model)
+
+
+def test_an_update_skips_the_times_that_it_has_learnt(model):
+    both = pd.concat([days(0, 14), days(14)])
+    with pytest.warns(FsaucWarning, match="skips 56,000 rows"):
+        new = fit(both, init=model)
+    np.testing.assert_allclose(new.w, fit(days(14), init=model).w, atol=0.1)
+    with pytest.warns(FsaucWarning, match="skips 60,000 rows"):
+        assert fit(both, init=new) is new
+    assert fit(both, init=new, overlap="learn").training.rows == 120_000
+
+
+def test_an_update_keeps_its_options_until_they_are_changed():
+    first = fit(numbers(), terms="curves", l2=0.01)
+    second = fit(numbers(seed=1), init=first, decay=0.5, frozen=["x0"])
+    kept, changed = (
+        fit(numbers(seed=2), init=second, **more).training.options
+        for more in ({}, {"decay": 1, "frozen": False, "l2": "auto"})
+    )
+    assert [kept[name] for name in ("decay", "frozen", "l2")] == [0.5, ["x0"], 0.01]
+    assert [changed[name] for name in ("decay", "frozen", "l2")] == [1, None, "auto"]
+
+
+@pytest.mark.parametrize("terms", ["linear", "curves"])
+def test_no_label_is_used_before_it_is_known(terms):
+    frame, options = payments(), {"time": "at", "terms": terms}
+    day = (frame["at"] - frame["at"].min()).dt.days
+    late = frame.assign(y=frame.y * (day < 80))
+    with pytest.warns(FsaucWarning, match="label_delay"):
+        fit(late, **options)
+    model = fit(late, label_delay="20D", **options)
+    assert model.lineage.rows[0] == (day < 80).sum()
+    held = fit(late, label_delay=pd.Timedelta(days=20), validation=0.25, **options)
+    assert held.lineage.rows[0] == (day < 40).sum()
+    assert held.training.validation_auc == pytest.approx(
+        evaluate(held, frame[day.between(60, 79)]).auc
+    )
+
+    periods = backtest(
+        late.assign(value=2.0),
+        periods=1,
+        label_delay="20D",
+        share=0.1,
+        amount="value",
+        exclude=["value"],
+        **options,
+    )
+    expected = evaluate(fit(frame[day < 20], **options), frame[day.between(40, 79)])
+    assert periods.rows[1] == expected.rows and periods.auc[1] == pytest.approx(
+        expected.auc, abs=0.005
+    )
+    assert (
+        periods.amount_recall[1]
+        == periods.recall[1]
+        == pytest.approx(expected.cutoffs(0.1).recall.item(), abs=0.02)
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label_delay": "3D"}, "needs time"),
+        ({"label_delay": "soon", "time": "at"}, "a duration such as"),
+        ({"label_delay": 3, "time": "at"}, "must be a duration"),
+        ({"label_delay": "200D", "time": "at"}, "leaves no rows"),
+    ],
+)
+def test_bad_delays(options, message):
+    with pytest.raises(FsaucError, match=message):
+        fit(payments(500), **options)
+
+
+def test_a_refit_learns_the_held_out_rows_and_keeps_their_figures(tmp_path):
+    frame, options = payments(), {"time": "at", "terms": "curves"}
+    for _ in range(2):
+        model = fit(frame, validation=0.2, refit=True, checkpoint=tmp_path, **options)
+        assert_identical(model, fit(frame, **options))
+        assert (
+            model.training.validation_auc
+            == fit(frame, validation=0.2, **options).training.validation_auc
+        )
+
+
+@pytest.mark.parametrize("values", [[0, 2], ["active", "blocked"], [np.nan, 1.5]], ids=str)
+def test_a_partial_leak_is_warned_of_in_any_form(values):
+    frame = numbers(20_000, rate=0.02)
+    case = (frame.y == 1) & (frame.index % 3 == 0)
+    with pytest.warns(FsaucWarning, match="'case'.*leaks the label"):
+        fit(frame.assign(case=np.array(values)[case * 1]), passes=1)
+
+
+def test_entropy_thresholds_rates_and_importances(model):
+    day = days(14)
+    result, scores = evaluate(model, day), model.decision_function(day)
+    flat = log_loss(day.clicked, np.full(len(day), day.clicked.mean()))
+    assert result.normalized_entropy == pytest.approx(log_loss(day.clicked, expit(scores)) / flat)
+    assert result.cutoffs(thresholds=[-1, 0.5]).rows.tolist() == [
+        (scores >= x).sum() for x in (-1, 0.5)
+    ]
+
+    other = model.calibrate(day.drop(columns="clicked"), rate=0.05)
+    assert other.predict_proba(day).mean() == pytest.approx(0.05, rel=1e-3)
+    moved = other.decision_function(day)
+    assert np.ptp(moved - scores) < 1e-9
+    one, two = np.logaddexp(0, np.where(day.clicked, -1, 1) * [scores, moved]) / flat
+    margin = 1.96 * (one - two).std() / len(day) ** 0.5
+    interval = fsauc_dist.compare(model, other, day).normalized_entropy_interval
+    np.testing.assert_allclose(
+        interval, (one - two).mean() + np.array([-margin, margin]), rtol=1e-4
+    )
+
+    crossed = fit(
+        labelled(frame := numbers(), frame.x0 * frame.x1), terms="curves", crosses=[("x0", "x1")]
+    )
+    spreads = {effect.column: effect.spread for effect in crossed.training.effects}
+    assert crossed.importances["x0"] == pytest.approx(spreads["x0"] + spreads["x0 × x1"] / 2)
+    assert crossed.importances.is_monotonic_decreasing
+
+
+def test_the_flags_for_a_scheduled_job(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    numbers().assign(id=range(4000)).to_parquet("rows.parquet")
+
+    def run(line):
+        return run_command(monkeypatch, capsys, *line.split())
+
+    assert "--strict" in run("fit rows.parquet --strict")[0] and not list(tmp_path.glob("*.json"))
+    summary = json.loads(run("fit rows.parquet --exclude id --strict --json -o a.json")[1])
+    assert (summary["rows"], summary["warnings"]) == (4000, [])
+    run("fit rows.parquet --features x1 -o b.json")
+    codes = [
+        run(f"evaluate {pair} rows.parquet --check")[0]
+        for pair in ("a.json b.json", "b.json a.json")
+    ]
+    assert codes == [3, 0]

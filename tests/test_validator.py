@@ -1,0 +1,215 @@
+"""What a validator asks of a card."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import fsauc_dist
+from fsauc_dist import FsaucError, FsaucWarning, fit
+from tests.helpers import labelled, run_command
+from tests.test_steps import card, loans, ranges
+
+
+def employed(rows=8000, seed=0):
+    """One in seven works for a small employer, and is far riskier."""
+    rng, frame = np.random.default_rng(seed + 9), loans(rows, seed)
+    small = rng.random(rows) < 0.15
+    names = np.where(small, rng.integers(100, 3000, rows), rng.integers(0, 10, rows))
+    return frame.assign(
+        employer=[f"e{k}" for k in names], y=frame.y | (small & (rng.random(rows) < 0.3))
+    )
+
+
+@pytest.fixture(scope="module")
+def model():
+    return card(employed())
+
+
+def turns(model, name):
+    moves = np.diff(ranges(model, name).effect)
+    return np.count_nonzero(np.diff(np.sign(moves[np.abs(moves) > 1e-6])))
+
+
+def test_every_row_is_in_one_fitted_line(model):
+    assert all(table.rows.sum() == 8000 for table in model.tables.values())
+    table, new = model.tables["employer"], employed(seed=1)
+    small = new[new.employer.str.len() > 2]
+    assert table.set_index("employer").rows["(other)"] == (employed().employer.str.len() > 2).sum()
+    assert model.predict_proba(small).mean() == pytest.approx(small.y.mean(), abs=0.04)
+    table = table.copy()
+    table.attrs["unseen"] += 1
+    moved = model.edit({"employer": table}).decision_function(small) - model.decision_function(
+        small
+    )
+    np.testing.assert_allclose(moved, 1)
+
+
+@pytest.mark.parametrize("change", ["seed", "rows", "columns", "spelling", "noise"])
+def test_a_card_does_not_depend_on(change, model):
+    frame, rng = employed(), np.random.default_rng(5)
+    other = {
+        "rows": frame.sample(frac=1, random_state=0),
+        "columns": frame[frame.columns[::-1]],
+        "spelling": frame.assign(job=frame.job.str[::-1], employer=frame.employer.str[::-1]),
+        "noise": frame.assign(a=rng.random(8000), b=rng.choice([*"abc"], 8000)),
+    }.get(change, frame)
+    found = card(other, seed=7 * (change == "seed"))
+    assert {*found.tables} == {*model.tables}
+    np.testing.assert_allclose(
+        found.decision_function(other.sort_index()), model.decision_function(frame), atol=1e-3
+    )
+
+
+def test_a_number_turns_once_at_most_unless_it_is_free():
+    x = np.random.default_rng(0).uniform(0, 10, 20_000)
+    frame = labelled(
+        pd.DataFrame({"x": x, "u": np.sort(x)}), np.sin(1.3 * x) + (np.sort(x) - 5) ** 2 / 15
+    )
+    found = {s: fit(frame, terms="steps", monotone={"x": s}) for s in (0, "auto", "peak", "valley")}
+    assert turns(found.pop(0), "x") > 1
+    assert all(turns(m, "x") == turns(m, "u") == 1 for m in found.values())
+    effect = ranges(found["peak"], "x").effect
+    assert effect.max() > max(effect.iloc[[0, -1]])
+    assert turns(fit(frame[1:], init=found["auto"], decay=0), "x") <= 1
+    with pytest.raises(FsaucError, match="needs terms='steps'"):
+        fit(frame, terms="curves", monotone={"x": "peak"})
+
+
+def test_a_wrong_sign_is_warned_of_and_no_code_is_undeclared():
+    with pytest.warns(FsaucWarning, match="'bureau' is monotone 1, but"):
+        card(monotone={"bureau": 1})
+    with pytest.warns(FsaucWarning, match="'bureau' often holds 999"):
+        assert "999" not in set(card(special=None).tables["bureau"].bureau)
+    assert "bureau" not in card(exclude=["day", "bureau"]).tables
+
+
+def test_neither_an_opposed_copy_nor_the_year_enters():
+    rng = np.random.default_rng(0)
+    a, day = rng.normal(size=30_000), rng.integers(0, 1500, 30_000)
+    frame = pd.DataFrame(
+        {"a": a, "b": a + 0.45 * rng.normal(size=len(a)), "day": day, "year": day // 365}
+    )
+    frame = labelled(frame, 2.5 * a - 1.2 * frame.b + 0.3 * frame.year - 2)
+    selection = fit(frame, terms="steps", time="day").selection
+    assert selection.entered.dropna().to_dict() == {"a": 1}
+    assert "near copy of a" in selection.reason["b"] and "the time" in selection.reason["year"]
+
+
+def test_errors_and_inflation_equal_a_plain_regressions():
+    frame = loans().assign(
+        pay=lambda f: f.income * np.random.default_rng(1).lognormal(0, 0.3, len(f))
+    )
+    model = card(frame, l2=1e-9, bins={"pay": [30_000, 45_000]}, monotone={"pay": 0})
+    parts, tables = (
+        model.contributions(frame),
+        {n: t.query("rows > 0") for n, t in model.tables.items()},
+    )
+    steps = {
+        n: np.isclose(parts[[n]], t.effect.to_numpy(), atol=1e-9) * 1.0 for n, t in tables.items()
+    }
+    x = np.hstack([np.ones((len(frame), 1)), *(own[:, 1:] for own in steps.values())])
+    p = model.predict_proba(frame)
+    covariance, first = np.linalg.inv(x.T * (p * (1 - p)) @ x), 1
+    for name, own in steps.items():
+        centred, span = (
+            (np.eye(own.shape[1]) - own.mean(axis=0))[:, 1:],
+            slice(first, first + own.shape[1] - 1),
+        )
+        expected, first = np.sqrt(np.diag(centred @ covariance[span, span] @ centred.T)), span.stop
+        np.testing.assert_allclose(tables[name].stderr, expected, rtol=1e-3)
+    woes = [own @ tables[name].woe for name, own in steps.items()]
+    vif = model.selection.vif[list(steps)]
+    np.testing.assert_allclose(vif, np.diag(np.linalg.inv(np.corrcoef(woes))), rtol=1e-4)
+    assert vif["pay"] > 1.3
+    in_points = model.scorecard(pdo=20)["age"].stderr
+    np.testing.assert_allclose(in_points, model.tables["age"].stderr * 20 / np.log(2))
+
+
+def test_one_table_is_cut_afresh_and_the_others_keep_their_steps(model):
+    new = fit(employed(seed=1)[:5000], init=model, bins={"age": [30, 50, 65]})
+    assert ranges(new, "age").age.tolist() == ["[-inf, 30)", "[30, 50)", "[50, 65)", "[65, inf)"]
+    assert {*new.tables} == {*model.tables} and new.training.rows == 5000
+    for name in {*model.tables} - {"age"}:
+        assert new.tables[name][name].equals(model.tables[name][name])
+    assert new.selection.entered.equals(model.selection.entered) and len(new.lineage) == 2
+
+
+def test_reasons_survive_a_shift_and_tables_of_one_code_are_one(model):
+    codes = {
+        "age": ("A1", "Who you are"),
+        "job": ("A1", "Who you are"),
+        "income": ("B2", "Low pay"),
+    }
+    plain, coded = model.scorecard(whole=True), model.scorecard(whole=True, codes=codes)
+    shifted = plain.edit(
+        {n: plain[n].assign(points=plain[n].points + 90) for n in ("age", "income")}
+    )
+    rows = employed(200, seed=2)
+    for row, (_, points) in zip(
+        rows.to_dict("records"), plain.contributions(rows).iterrows(), strict=True
+    ):
+        assert shifted.reasons_one(row, 4) == plain.reasons_one(row, 4)
+        found = coded.reasons_one(row, 6)
+        ranks = [k for k in range(1, 7) if found[f"reason_{k}_code"] == "A1"]
+        assert len(ranks) == (points.age + points.job < 0)
+        for k in ranks:
+            assert found[f"reason_{k}_lost"] == -points.age - points.job
+            assert found[f"reason_{k}"] == "job" or points.age <= points.job
+            assert found[f"reason_{k}_value"] in (row["job"], f"{row['age']:g}", "(missing)")
+
+
+def test_a_saved_card_is_the_card_in_every_command(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    made = model.scorecard(500, pdo=40, whole=True, unseen="worst", codes={"age": ("A1", "Young")})
+    made.save("card.json")
+    rows = employed(500, seed=2).assign(income=lambda f: f.income.mask(f.index < 9))
+    rows.to_parquet("rows.parquet")
+    for again in fsauc_dist.load("card.json"), pickle.loads(pickle.dumps(made)):
+        assert again.keywords == made.keywords and (again.score(rows) == made.score(rows)).all()
+    assert (made.contributions(rows).income[:9] == made["income"].points.min()).all()
+
+    def run(line):
+        code, out, errors = run_command(monkeypatch, capsys, *line.split())
+        assert code == 0, errors
+        return out
+
+    run("predict card.json rows.parquet -o out --reasons 1")
+    assert (pd.read_parquet("out").points == made.score(rows)).all()
+    assert run("export card.json --sql") == made.to_sql() + "\n"
+    run("explain card.json -o card.csv")
+    sheet = pd.read_csv("card.csv")
+    old = sheet.points[line := sheet.query("table == 'age'").index[1]]
+    sheet.loc[line, "points"] = 77
+    sheet.to_csv("card.csv", index=False)
+    run("edit card.json card.csv -o edited.json")
+    edited = fsauc_dist.load("edited.json")
+    assert edited.keywords == made.keywords and edited["age"].points[1] == 77
+    run("report edited.json rows.parquet -o page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert f"<td>{old}</td><td>77</td>" in page and "worst line" in page
+    assert all(f"<h2>{x}</h2>" in page for x in ("Method", "Selection", "Bands", "Stability"))
+    assert "points)" in run("drift card.json rows.parquet --bins")
+    assert "AUC" in run("evaluate card.json rows.parquet")
+    run("fit rows.parquet --init card.json -o updated.json")
+    assert fsauc_dist.load("updated.json").keywords == made.keywords
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_bands_and_drift_in_points_equal_brute_force(model, whole):
+    scored, rows = model.scorecard(whole=whole), employed(3000, seed=2).query("income < 50_000")
+    points, bands = scored.score(rows), scored.bands(rows)
+    assert bands.rows.sum() == len(rows) and (bands.high - bands.low == 20).all()
+    chances = expit((scored.scale.shift - points) * np.log(2) / 20)
+    for band in bands.query("rows > 0").itertuples():
+        own, approved = (points >= band.low) & (points < band.high), points >= band.low
+        expected = own.sum(), rows.y[own].sum(), chances[own].mean(), rows.y[own].mean()
+        assert band[3:] == pytest.approx((*expected, approved.mean(), rows.y[approved].mean()))
+    cut = fsauc_dist.evaluate(scored, rows).cutoffs(thresholds=[510])
+    assert cut.rows.item() == (points <= 510).sum()
+
+    shifts = fsauc_dist.drift(scored, rows, bins=True).points.dropna().groupby("column").sum()
+    expected = scored.contributions(rows).mean() - scored.contributions(employed()).mean()
+    assert shifts.to_dict() == pytest.approx(expected.drop("base").to_dict(), abs=1e-6)
