@@ -79,8 +79,7 @@ class Plan(_InSteps):
         if self.sql.shares_joins:
             # A constant part would be pushed down, and make the joins differ. A key that needs a
             # cast would cost one of the analyser's hundred passes.
-            key = self.names(key)
-            own = f"CASE WHEN {key} IS NULL THEN -1 ELSE {part} END"
+            key, own = self.names(key), self.names(f"({part} + 0)")
         test = f"{alias}.part = {own} AND {alias}.code = {key}"
         if self._joined:
             return self.names(value, f"LEFT JOIN {table} ON {test}")

@@ -11,6 +11,7 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.model.frames import evidence
 from fsauc_dist.tables.cutting import RIDGE, Cut, StepColumn, probe_axis
 from fsauc_dist.tables.draft import Draft
+from fsauc_dist.tables.gains import FOLDS
 from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.store import ShardStore
@@ -133,6 +134,12 @@ class Stepper:
                 return f"it is a near copy of {other}, with the opposite sign"
         return ""
 
+    def _alone(self, name: str) -> Cut:
+        """The column's steps if there were no other table."""
+        (rows, positives), rate = self._counts[name].T, self._total[1] / self._total[0]
+        sums = np.column_stack([positives - rate * rows, rate * (1 - rate) * rows])
+        return self._columns[name].steps((sums / FOLDS).repeat(FOLDS, axis=1).astype(np.float32))
+
     def _by_step(self, cut: Cut) -> Any:
         """The rows and the positives."""
         return [np.bincount(cut.cells.clip(0), x) for x in self._counts[cut.axis.name].T]
@@ -152,13 +159,13 @@ class Stepper:
                 "column": name,
                 "entered": k,
                 "gain": float(one.worths().sum()),
-                "reason": "bins names it" if one.named else "it added most of the columns left",
+                "reason": "bins names it" if one.named else "it gained more than any column left",
             }
             for k, (name, one) in enumerate(self._own.items(), 1)
         ]
         for cut in self._candidates(rows):
             iv, why = (
-                evidence(*self._by_step(cut), *self._total)[1],
+                evidence(*self._by_step(self._alone(cut.axis.name)), *self._total)[1],
                 self._refusal(cut) or "better columns came first",
             )
             found.append(

@@ -202,17 +202,14 @@ def shared_far_codes(x: Array, owners: Array, known: Sequence[float]) -> list[fl
 def _odd_numbers(
     name: str, x: Array, owners: Array, whole: bool, selection: Selection, options: Options
 ) -> Iterator[str]:
+    undeclared = options.terms == "steps" and name not in (options.special or ())
     named_as_code = whole and _CODE_NAME.search(name) and name not in selection.named
     if named_as_code and len(np.unique(x)) > 2:
         yield (
             f"Column {name!r} is named like an id or a code, but is used as a quantity. "
             f"If it is not one, pass categorical=[{name!r}]."
         )
-    elif (
-        name in options.signs
-        or options.terms == "steps"
-        or (options.terms == "linear" and not options.knots)
-    ):
+    elif name in options.signs or undeclared or (options.terms == "linear" and not options.knots):
         known = (options.special or {}).get(name, [])
         if codes := [f"{code:g}" for code in shared_far_codes(x, owners, known)]:
             every = ", ".join([*(f"{code:g}" for code in known), *codes])
