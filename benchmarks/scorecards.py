@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,13 @@ def _plain(frame: pd.DataFrame, text: list[str]) -> pd.DataFrame:
     )
 
 
+def flips(train: Any, x: pd.DataFrame, y: pd.Series, x_test: pd.DataFrame) -> float:
+    """The share of decisions at the median score that change when 1% of the rows are dropped."""
+    kept = np.random.default_rng(0).random(len(x)) > 0.01
+    one, other = train(x, y, None)(x_test), train(x[kept], y[kept], None)(x_test)
+    return float(np.mean((one > np.median(one)) != (other > np.median(other))))
+
+
 def main() -> None:
     """Both get the same frames, in memory, without timestamps."""
     data = {name: peers.read_set(name) for name in SETS}
@@ -74,6 +82,10 @@ def main() -> None:
                 total += seconds
             cells = (f"{auc:.4f}" for auc in (*aucs, np.mean(aucs)))
             print_row(title + ", monotone" * held, *cells, f"{total:.1f}")
+    for title, train in ('`terms="steps"`', ours), ("optbinning", optbinning):
+        frames = ((x.select_dtypes(exclude="datetime"), y, z) for x, y, z, _ in data.values())
+        shares = [flips(train, x, y, z[list(x)]) for x, y, z in frames]
+        print_row(f"{title}, flips", *(f"{x:.1%}" for x in (*shares, np.mean(shares))), "")
 
 
 if __name__ == "__main__":

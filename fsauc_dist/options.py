@@ -232,7 +232,12 @@ class ModelKeywords:
         "fsauc", "NAME", "fsauc, or exact for narrow data.", "fsauc exact", inherited=False
     )
     refine: int | str = _option(
-        "auto", "N", "auto, 0 for none, or evaluations on all the rows.", "auto", _COUNT
+        "auto",
+        "N",
+        "auto, 0 for none, or evaluations on all the rows.",
+        "auto",
+        _COUNT,
+        inherited=False,
     )
     l2: float | str = _option(
         "auto", "RIDGE", "The ridge: auto, cv or a number.", "auto cv", _RIDGE
@@ -251,7 +256,7 @@ class ModelKeywords:
         "auto", "N", "FSAUC's stages.", "auto", _whole(1, 64), inherited=False
     )
     streams: int | str = _option(
-        "auto", "N", "Parallel streams in a stage.", "auto", _whole(1, 4096)
+        "auto", "N", "Parallel streams in a stage.", "auto", _whole(1, 4096), inherited=False
     )
     hash_bits: int | str = _option(
         "auto", "N", "log2 of a hashed table's size.", "auto", _whole(1, 24), shapes=True

@@ -73,6 +73,8 @@ def _inherited(model: Model, given: dict[str, Any]) -> dict[str, Any]:
                 )
         elif name in ("decay", "frozen", "l2") and (name in given or value == "cv"):
             continue
+        elif name == "decay" and not value:
+            continue  # Or every later update would forget all that came before it.
         elif name == "frozen" and value:
             merged[name] = [table for table in value if table in model.purified.parts]
         elif own == default != value and (not option or option.inherited):

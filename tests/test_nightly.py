@@ -96,6 +96,27 @@ def test_an_update_skips_the_times_that_it_has_learnt(model):
     assert fit(both, init=new, overlap="learn").training.rows == 120_000
 
 
+def test_without_times_an_update_skips_the_files_that_it_has_learnt(tmp_path):
+    numbers().to_parquet(tmp_path / "1.parquet")
+    model = fit(tmp_path)
+    numbers(1000, seed=1).to_parquet(tmp_path / "2.parquet")
+    with pytest.warns(FsaucWarning, match="skips 1 of the files"):
+        new = fit(tmp_path, init=model)
+    assert new.lineage.rows.tolist() == [4000, 1000]
+    with pytest.warns(FsaucWarning, match="skips 2 of the files"):
+        assert fit(tmp_path, init=new) is new
+    assert fit(tmp_path, init=new, overlap="learn").training.rows == 10_000
+
+
+def test_times_may_be_numbers():
+    frame = numbers().assign(day=np.arange(4000) // 100)
+    with pytest.warns(FsaucWarning, match="skips 2,500 rows"):
+        new = fit(frame, init=fit(frame[:3000], time="day", label_delay=5, refine=0))
+    assert new.lineage.rows.tolist() == [2500, 1000] and len(new.training.warnings) == 1
+    both = fit(frame[:3000], time="day", label_delay=5, validation=frame[3000:], refit=True)
+    assert both.training.rows == 3500
+
+
 def test_an_update_keeps_its_options_until_they_are_changed():
     first = fit(numbers(), terms="curves", l2=0.01)
     second = fit(numbers(seed=1), init=first, decay=0.5, frozen=["x0"])

@@ -161,6 +161,33 @@ def test_reasons_survive_a_shift_and_tables_of_one_code_are_one(model):
             assert found[f"reason_{k}_value"] in (row["job"], f"{row['age']:g}", "(missing)")
 
 
+def test_policies_reach_a_column_that_is_only_in_a_cross():
+    model = card(crosses=[("income", "job")], max_tables=1)
+    for change in {"income": None}, {"job": "new"}:
+        row, worst = loans().iloc[0].to_dict() | change, model.scorecard(unseen="worst", whole=True)
+        assert worst.score_one(row) == worst.base + worst["income × job"].points.min()
+        with pytest.raises(FsaucError, match=repr(*change)):
+            model.scorecard(unseen="error").score_one(row)
+
+
+def test_errors_allow_for_sampling_weights():
+    found = []
+    for seed in range(30):
+        frame = loans(1500, seed)[["age", "y"]].dropna().assign(young=lambda f: f.age < 30)
+        frame["w"] = np.where(frame.y, 1.0, 20.5)
+        model = fit(
+            frame,
+            terms="steps",
+            weight="w",
+            features=["young"],
+            bins={"young": [[True], [False]]},
+            l2=1e-9,
+        )
+        found.append(model.tables["young"].set_index("young").loc["true", ["effect", "stderr"]])
+    effects, errors = np.array(found, float).T
+    assert errors.mean() == pytest.approx(effects.std(), rel=0.3)
+
+
 def test_a_saved_card_is_the_card_in_every_command(model, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     made = model.scorecard(500, pdo=40, whole=True, unseen="worst", codes={"age": ("A1", "Young")})

@@ -17,10 +17,12 @@ from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.model import model_file
 from fsauc_dist.model.editing import Edit, edited, with_amounts
 from fsauc_dist.model.frames import Tables
+from fsauc_dist.model.parts import can_miss
 from fsauc_dist.model.scorer import Scale
 from fsauc_dist.model.served import Served
 from fsauc_dist.model.tables import carries_constant, lines_of
 from fsauc_dist.terms.axis import Form
+from fsauc_dist.terms.table import Table
 
 if TYPE_CHECKING:
     from fsauc_dist.model.model import Model
@@ -146,7 +148,12 @@ def _with_policy(card: Model, policy: str) -> Model:
     """For each column's missing and unlisted values, where no training row had one."""
     changed, refused = {}, []
     for name, part in card.purified.parts.items() if policy != "neutral" else ():
-        if len(part.axes) > 1 or part.axes[0].fixed or part.spans[-1][0].form is Form.BAG:
+        table = part.spans[-1][0]
+        if (
+            (table.kept is not None and part.axes[1:])
+            or part.axes[0].fixed
+            or table.form is Form.BAG
+        ):
             continue
         if part.spans[1:] or not part.step_axes or not card.support:
             raise FsaucError(
@@ -154,10 +161,14 @@ def _with_policy(card: Model, policy: str) -> Model:
                 "cannot apply. Train with terms='steps'."
             )
         lines = lines_of(card.purified, part)
-        unmet = np.r_[pd.isna(lines.labels[0]) & (lines.rows == 0), lines.unseen is not None]
+        unmet = np.r_[np.zeros(len(lines.rows), bool), lines.unseen is not None]
+        for axis, labels in zip(part.axes, lines.labels, strict=True):
+            cells = [-1] * can_miss(Table((axis,)))
+            if (missing := pd.isna(labels)).any() and not lines.rows[missing].any():
+                unmet[:-1] |= missing
+                cells.append(0 if axis.smooth else [*axis.labels()].index(None))
+            refused += [(axis, cells)] * bool(cells)
         changed[name] = np.where(unmet, lines.effect[lines.rows > 0].min(), np.nan)
-        cells = np.r_[lines.terms - part.spans[0][1].start, -1][unmet].tolist()
-        refused += [(part.axes[0], cells)] * bool(cells)
     if policy == "error":
         return replace(card, encoding=replace(card.encoding, refused=refused))
     return with_amounts(card, changed) if changed else card

@@ -144,8 +144,12 @@ class StepColumn:
         binning: Any = self.binning
         if isinstance(binning, NumberBinning):
             return np.searchsorted(bins, [-np.inf, *binning.axis.edges], "right")
-        name, levels = binning.name, Matcher([*binning.axis.labels(), OTHER])
-        groups = {levels.find(level): k for k, group in enumerate(bins) for level in group}
+        name, levels = binning.name, Matcher(binning.axis.labels())
+        groups = {
+            binning.axis.size if x == OTHER else levels.find(x): k
+            for k, group in enumerate(bins)
+            for x in group
+        }
         cells = np.array([groups.get(code, len(bins)) for code in self._own])
         if not self.ordered:
             return cells

@@ -36,7 +36,7 @@ from fsauc_dist.training.run import History, Run, Trained
 
 
 def fit_tables(run: Run) -> Trained:
-    run.warn(names.idle_options(run.options))
+    run.warn(names.idle_options(run.options, bool(run.dataset.init)))
     if run.dataset.init:
         frozen_spans(run.dataset.init, run.options.frozen)
         return update_tables(run)

@@ -120,7 +120,8 @@ class Stepper:
         if name in (self._options.bins or ()):
             return ""
         if cut.gain <= _LUCK:
-            return "it adds no more than luck would"
+            crossed = any(name in cross for cross in self._options.crosses or ())
+            return "it adds no more than luck would" + " to its named cross" * crossed
         if self._tells_the_time(name):
             return "it only tells the time, and new rows will have other values"
         woes = evidence(*self._by_step(cut), *self._total)[0]["woe"][cut.cells]

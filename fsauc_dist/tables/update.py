@@ -30,7 +30,11 @@ def update_tables(run: Run) -> Trained:
     init, options, reading = run.dataset.init, run.options, Reading.of(run)
     assert init is not None
     learnt = [entry["digest"] for entry in init.training.lineage if entry["action"] != "calibrate"]
-    if options.decay and f"{reading.survey.fingerprint:016x}" in learnt:
+    if (
+        options.decay
+        and options.overlap == "skip"
+        and f"{reading.survey.fingerprint:016x}" in learnt
+    ):
         run.warn(["The model has already learnt these rows, so it is unchanged."])
         return reading.trained(init)
     prepared = Prepared.of(reading)

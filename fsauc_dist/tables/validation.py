@@ -20,7 +20,8 @@ def with_record(
     """With its errors, and the `iv` and `vif` of each column that entered, by this `selection`.
 
     With X the rows' steps, H = Xᵀ diag(weight · p(1 − p)) X + ridge. A line's effect is its weight
-    less its table's mean, cᵀw, so its variance is cᵀH⁻¹c. The VIFs are the diagonal of the inverse
+    less its table's mean, cᵀw, so its variance is cᵀH⁻¹c. Weights that are no counts make that a
+    sandwich, with the gradients' squares between two H⁻¹. The VIFs are the diagonal of the inverse
     of the correlations of the columns' weights of evidence.
     """
     parts = {
@@ -32,8 +33,10 @@ def with_record(
     errors, found = {}, {}
     if 0 < sum(span.stop - span.start for span in spans) <= _MOST_TERMS:
         terms = np.r_[tuple(spans)]
-        hessian, products = _moments(model, reading, terms)
+        hessian, products, noise = _moments(model, reading, terms)
         covariance = np.linalg.inv(hessian + np.diag(np.r_[0, np.full(len(terms), ridge)]))
+        if reading.reader.weight and not reading.counted:
+            covariance = covariance @ noise @ covariance
         ends = np.cumsum([1, *(span.stop - span.start for span in spans)])
         means, woes = products[0] / products[0, 0], {}
         for (name, part), first, stop in zip(parts.items(), ends, ends[1:], strict=False):
@@ -60,8 +63,8 @@ def with_record(
 
 
 def _moments(model: Model, reading: Reading, terms: Array) -> Array:
-    """Σ weight · p(1 − p) · xxᵀ and Σ weight · xxᵀ over all rows, where x is 1 and these terms."""
-    sums, size = np.zeros((2, len(terms) + 1, len(terms) + 1)), model.encoding.batch_rows
+    """Σ xxᵀ times u·p(1 − p), u and u²(y − p)², for weights u, where x is 1 and these terms."""
+    sums, size = np.zeros((3, len(terms) + 1, len(terms) + 1)), model.encoding.batch_rows
     for chunk in (c[k : k + size] for c in reading.sample for k in range(0, len(c), size)):
         rows = model.encoding.encode(chunk.batch)
         x = sp.hstack(
@@ -69,5 +72,6 @@ def _moments(model: Model, reading: Reading, terms: Array) -> Array:
         )
         p = expit(model.scorer.scores(rows))
         weight = chunk.weight / reading.sampling.shown[chunk.positive * 1]
-        sums += [(x.T @ x.multiply(u[:, None])).toarray() for u in (weight * p * (1 - p), weight)]
+        factors = p * (1 - p), 1, chunk.weight * reading.weight_scale * (chunk.positive - p) ** 2
+        sums += [(x.T @ x.multiply((weight * u)[:, None])).toarray() for u in factors]
     return sums * model.purified.total / sums[1, 0, 0]

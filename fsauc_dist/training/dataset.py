@@ -91,6 +91,8 @@ class Dataset:
         if options.time is not None:
             dataset = dataset.timed(session.engine, source.schema.field(options.time).type)
             dataset = dataset._new_and_labelled(options, session.engine)
+        elif init and options.decay and options.overlap == "skip":
+            dataset = dataset._without_learnt_files(init)
         if validation is None or holdout:
             return dataset
         if label == "__label__":
@@ -180,8 +182,7 @@ class Dataset:
             own = replace(own, skipped=[skipped])
         if not delay or own.is_empty:
             return own
-        own = own.between(-np.inf, np.nextafter(every.last - delay, np.inf))
-        own = replace(own, reader=replace(own.reader, gap=delay)).timed(engine, every.dtype)
+        own = replace(own, reader=replace(own.reader, gap=delay))._until(every.last, engine)
         if own.is_empty:
             problem = (
                 f"label_delay leaves no rows to learn in {own.training.place}, whose last time is "
@@ -191,6 +192,34 @@ class Dataset:
                 raise FsaucError(problem)
             own = replace(own, skipped=[*own.skipped, problem])
         return own
+
+    def _without_learnt_files(self, init: Model) -> "Dataset":
+        learnt = {file for entry in init.training.lineage for file in entry.get("files", ())}
+        if not (again := learnt.intersection(self.files)):
+            return self
+        kept = [own for part in self.training.partitions if (own := part.without(again))]
+        skipped = (
+            f"The update skips {len(again):,} of the files in {self.training.place}, as the model "
+            "has already learnt these rows. To learn them again, pass overlap='learn'."
+        )
+        return replace(self, training=replace(self.training, partitions=kept), skipped=[skipped])
+
+    @property
+    def files(self) -> list[str]:
+        """See `Partition.files`."""
+        return sorted(
+            {file for partition in self.training.partitions for file in partition.files()}
+        )
+
+    def _until(self, last: float, engine: Engine) -> "Dataset":
+        """With the rows whose labels are known at this time."""
+        assert self.timeline is not None
+        start, stop = (
+            (self.reader.period or [-np.inf])[0],
+            np.nextafter(last - self.reader.gap, np.inf),
+        )
+        own = replace(self, reader=replace(self.reader, period=(start, stop)))
+        return own.timed(engine, self.timeline.dtype)
 
     @property
     def learnt(self) -> Timeline | None:
@@ -202,8 +231,10 @@ class Dataset:
 
     @property
     def is_empty(self) -> bool:
-        """Whether its timeline shows that it has no training rows."""
-        return self.learnt is not None and not len(self.learnt.times)
+        """Whether it is known to have no training rows."""
+        return not self.training.partitions or (
+            self.learnt is not None and not len(self.learnt.times)
+        )
 
     def with_held_out(self, engine: Engine) -> "Dataset":
         """With no rows held out, and any separate validation data after the rest."""
@@ -217,7 +248,10 @@ class Dataset:
             )
         table = replace(self.training, partitions=[*self.training.partitions, *extra])
         whole = replace(self, training=table, reader=reader, validation=None)
-        return whole.timed(engine, self.timeline.dtype) if self.timeline and extra else whole
+        if not (self.timeline and extra):
+            return whole
+        whole = whole._until(np.inf, engine)
+        return whole._until(whole.timeline.last, engine) if reader.gap and whole.timeline else whole
 
     def period_cuts(self, periods: int) -> Array:
         """The times that cut the training rows into so many equal periods."""

@@ -17,6 +17,8 @@ from fsauc_dist.scoring.drift import SCORE, Drift
 from fsauc_dist.training.describe import described
 from fsauc_dist.training.run import Run, Trained
 
+_MOST_FILES = 10_000  # that the lineage records of one fit, for an update to skip
+
 
 def finished(run: Run, trained: Trained) -> Model:
     run.progress.phase("finishing")
@@ -84,6 +86,8 @@ def _lineage(run: Run, trained: Trained, rows: int) -> list[lineage.Entry]:
         options=trained.model.training.options,
     )
     entry["digested"] = fingerprinted(dataset.reader.digested or dataset.selection.columns)
+    if not dataset.timeline and 0 < len(files := dataset.files) <= _MOST_FILES:
+        entry["files"] = files
     return [*before, entry]
 
 

@@ -84,7 +84,7 @@ class Timeline:
         assert self.dtype is not None
         if isinstance(value, str) == (kind_of(self.dtype) is Kind.NUMBER):
             return None
-        return pd.Timestamp(value).timestamp() if isinstance(value, str) else value
+        return pd.Timestamp(value).timestamp() if isinstance(value, str) else float(value)
 
     def length_of(self, delay: str | float | None) -> float:
         assert self.dtype is not None

@@ -76,6 +76,14 @@ class Partition(ABC):
     def batches(self, columns: list[str], rows: int) -> Iterable[Batch]:
         """These columns, in batches of at most so many rows, none of them empty."""
 
+    def files(self) -> list[str]:
+        """For each of its parts, a short hash of its file's place, size and stamp."""
+        return []
+
+    def without(self, files: Collection[str]) -> "Partition | None":
+        """Without the rows of these `files`, if any are left."""
+        return self
+
 
 class Source(ABC):
     place: str

@@ -127,6 +127,13 @@ class ParquetPartition(Partition):
         for piece in self.pieces:
             yield from piece.batches(columns, rows)
 
+    def files(self) -> list[str]:
+        return [stamp_of_files([piece.file])[:12] for piece in self.pieces if piece.where is None]
+
+    def without(self, files: Collection[str]) -> Partition | None:
+        kept = [piece for piece in self.pieces if stamp_of_files([piece.file])[:12] not in files]
+        return replace(self, pieces=kept) if kept else None
+
     def index(self, firsts: Mapping[str, int]) -> pd.Index:
         indexes = [piece.index(firsts.get(piece.file.path)) for piece in self.pieces]
         return indexes[0].append(indexes[1:]) if indexes else pd.RangeIndex(0)
