@@ -103,3 +103,18 @@ def test_a_dask_read_from_s3_is_its_files(s3, tmp_path):
     fs.put(f"{write(mixed(), tmp_path)}/", "lake/frame/", recursive=True)
     frame = dd.read_parquet("s3://lake/frame", storage_options=options)
     assert_identical(fit(frame, passes=1), fit(tmp_path, passes=1))
+
+
+@pytest.mark.parametrize("terms", ["linear", "curves"])
+def test_a_file_costs_few_requests(tmp_path, s3, monkeypatch, terms):
+    (fs, options), requests = s3, []
+    fs.put(f"{write(mixed(40_000), tmp_path, 8)}/", "lake/train/", recursive=True)
+    call = type(fs)._call_s3
+
+    def counted(self, method, *args, **keywords):
+        requests.append(method)
+        return call(self, method, *args, **keywords)
+
+    monkeypatch.setattr(type(fs), "_call_s3", counted)
+    model = fit("s3://lake/train", terms=terms, passes=1, storage_options=options)
+    assert 8 <= len(requests) <= 5 * 8 * (model.training.reads + 1)  # The labels are one read.
