@@ -27,7 +27,7 @@ from fsauc_dist.training.dataset import Dataset
 _SAMPLE_BATCHES = 6
 # Bytes on a worker, from the measurements that docs/benchmarks.md describes
 _IDLE, _DECODING, _A_STREAM = 420e6, 150e6, 450e6
-_A_TERM, _A_LEVEL, _A_CELL = 150, 120, 130
+_A_TERM, _A_LEVEL, _A_CELL = 220, 190, 200
 
 
 class _Sample(NamedTuple):

@@ -1,6 +1,8 @@
 """Platt scaling: a logistic fit of the label on the score."""
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, logit
 
 from fsauc_dist.core.jit import Array
 
@@ -56,3 +58,9 @@ def _derivatives(
     mixed = second @ x
     hessian = np.array([[second @ x**2, mixed], [mixed, second.sum()]])
     return loss, np.array([error @ x, error.sum()]), hessian
+
+
+def shift_to(scores: Array, weight: Array, rate: float) -> float:
+    """The shift at which the mean probability is this rate."""
+    low, high = logit(rate) - scores.max() - 1, logit(rate) - scores.min() + 1
+    return brentq(lambda shift: weight @ (expit(scores + shift) - rate), low, high)

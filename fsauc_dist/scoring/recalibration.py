@@ -6,10 +6,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit, logit
 
-from fsauc_dist.core.calibration import calibrate
+from fsauc_dist.core.calibration import calibrate, shift_to
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.reader import Chunk, fingerprint
 from fsauc_dist.engines.session import open_session
@@ -54,7 +52,7 @@ def _recalibrated(model: Model, data: LabelledData, rate: float | None) -> Model
         # An offset's weight must stay 1, and scaling only the rest would change the ranking.
         slope, shift = (
             1.0,
-            _shift_alone(scores, weight, rate or np.average(positive, weights=weight)),
+            shift_to(scores, weight, rate or np.average(positive, weights=weight)),
         )
     else:
         # The fit shrinks the labels by one row's worth, so it must see about as many as there were.
@@ -76,12 +74,6 @@ def _recalibrated(model: Model, data: LabelledData, rate: float | None) -> Model
     return replace(
         model, training=replace(model.training, lineage=[*model.training.lineage, entry])
     )
-
-
-def _shift_alone(scores: Array, weight: Array, rate: float) -> float:
-    """The shift at which the mean probability is this rate."""
-    low, high = logit(rate) - scores.max() - 1, logit(rate) - scores.min() + 1
-    return brentq(lambda shift: weight @ (expit(scores + shift) - rate), low, high)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,12 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
+from fsauc_dist.core.calibration import shift_to
+from fsauc_dist.data.row_sample import column
+from fsauc_dist.model.model import Model
+from fsauc_dist.model.scorer import Oddities
 from fsauc_dist.tables import draws, finish, params, prune
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.grow import Grower, max_order
@@ -21,7 +25,6 @@ from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.reading import Reading, most_levels
 from fsauc_dist.tables.stages import Stages, Streamed
 from fsauc_dist.tables.store import ShardStore
-from fsauc_dist.terms.axis import Form
 from fsauc_dist.training.run import Run, Trained
 
 
@@ -60,12 +63,10 @@ def update_tables(run: Run) -> Trained:
             _stream(run, stages, draft, streamed := _start(run, stages, draft), searched=True)
 
     run.progress.phase("finishing")
-    before, draft = draft.intercept, stages.fitted(draft, streamed)
+    draft = stages.fitted(draft, streamed)
     total = streamed.total + options.decay * init.purified.total
     fitted = finish.Fitted(draft, total, 1.0, streamed.all_scores, stages, streamed.forgotten)
-    before -= _mean_move(streamed.posteriors[1:])
-    move = finish.calibrated_intercept(fitted) - before
-    draft.intercept = before + _followed(run, move, streamed)
+    draft.intercept = finish.calibrated_intercept(fitted) - _not_followed(reading, init)
     prune.forget(draft, params.DEAD_ROWS * (options.decay < 1), most_levels(options))
     prune.simplify(draft, keep_knots=bool(options.knots))
     while prune.within_budget(draft, options.max_tables, options.max_cells):
@@ -113,7 +114,8 @@ def _start(run: Run, stages: Stages, draft: Draft) -> Streamed:
     draft.arranged()
     streamed, decay = stages.start(draft), run.options.decay
     intercept, *posteriors = streamed.posteriors
-    most = max(1.0, (draft.size + 2 * _old_hessian(run)) / params.SIZE_A_RIDGE)
+    share = (draft.size + 2 * _old_hessian(run)) / params.SIZE_A_RIDGE
+    most = max(share, float(np.clip(10 * share, 1, params.UPDATE_RIDGE)))
     own = [replace(intercept, ridge=params.UPDATE_RIDGE)]
     for posterior, ladder in zip(posteriors, draft.ladders, strict=True):
         is_new = len(ladder.table.axes) > 1 and not ladder.curvature.any()
@@ -135,23 +137,21 @@ def _decayed(posterior: Posterior, decay: float, most_ridge: float) -> Posterior
     return Posterior(table, Slices(posterior.slices.keys, cells), ridge, None)
 
 
-def _mean_move(posteriors: list[Posterior]) -> float:
-    """What the tables took up of a change in the base rate: Σ H·Δw / Σ H over the old rows."""
-    cells = [(p, p.slices.cells) for p in posteriors if p.table.form is Form.POINT]
-    moved = sum(np.sum(own["prior"] * (p.weights(own) - own["base"])) for p, own in cells)
-    return float(moved / max([1e-9, *(own["prior"].sum() for _, own in cells)]))
+def _not_followed(reading: Reading, init: Model) -> float:
+    """The log-odds by which the intercept stops short of the new rows' base rate.
 
-
-def _followed(run: Run, move: float, streamed: Streamed) -> float:
-    """How much of the `move` that the new rows ask for the intercept makes, in log-odds.
-
-    If all rows count alike, the rate goes the new rows' share of the way. With `time` or a `decay`,
-    it is also taken to wander, by as much as the move shows beyond its own noise.
+    If all rows count alike, the rate goes the new rows' share of the way from what the old model
+    expected of them. With `time` or a `decay`, it is also taken to wander, by as much as the change
+    shows beyond its own noise.
     """
-    assert run.dataset.init is not None
-    rate, new = streamed.classes[1] / streamed.classes.sum(), 1 / np.sum(1 / streamed.classes)
-    variance = streamed.rows / new / max(run.options.decay * run.dataset.init.training.rows, 1e-9)
-    if run.options.time or run.options.decay < 1:
+    options, counts, (totals, _) = reading.run.options, reading.counts, reading.survey.weights
+    if not (reference := reading.reference):
+        return 0.0
+    scores = np.concatenate([init.scorer(chunk.batch, Oddities()) for chunk in reference])
+    weight, rate = column(reference, "weight"), totals[1] / totals.sum()
+    expected, move = np.average(expit(scores), weights=weight), shift_to(scores, weight, rate)
+    new = 1 / np.sum(1 / counts)  # The precision of their log-odds
+    variance = counts.sum() / new / max(options.decay * init.training.rows, 1e-9)
+    if options.time or options.decay < 1:
         variance += max(move**2 - params.RATE_NOISE / new, 0)
-    share, before = new * variance / (1 + new * variance), expit(logit(rate) - move)
-    return float(logit(before + share * (rate - before)) - logit(before))
+    return move - shift_to(scores, weight, rate + (expected - rate) / (1 + new * variance))
