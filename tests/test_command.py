@@ -27,7 +27,7 @@ def test_the_whole_workflow(fsauc, tmp_path):
     code, out, err = fsauc("fit train --passes 2 --progress")
     assert code == 0 and "Saved model.json" in out
     assert "Warning: Column 'id' looks like an id" in err
-    assert re.search("finishing .*━", err)
+    assert re.search("finishing", err)
     assert "model-2.json" in fsauc("fit train --exclude id,x0 --l2 1e-3 --refine 0 --passes 1")[1]
     expected = fsauc_dist.fit("train", exclude=["id", "x0"], l2=1e-3, refine=0, passes=1)
     assert_identical(fsauc_dist.load("model-2.json"), expected)

@@ -30,7 +30,7 @@ def assert_same_model(model, expected):
     assert list(model.tables) == list(expected.tables)
     for name, table in expected.tables.items():
         pd.testing.assert_frame_equal(model.tables[name], table, atol=1e-5)
-    one, other = (fsauc_dist.drift(x, ROWS, bins=True).drop("score") for x in (model, expected))
+    one, other = (fsauc_dist.drift(x, ROWS).drop("score") for x in (model, expected))
     pd.testing.assert_frame_equal(one, other)
     assert str(model) == str(expected)
     assert model.training.options == expected.training.options

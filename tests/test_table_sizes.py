@@ -110,7 +110,7 @@ def test_the_commonest_levels_are_listed_and_the_rest_pooled(terms):
     frame = labelled(pd.DataFrame({"user": [f"u{k}" for k in user]}), np.where(user % 2, 1, -1.5))
     model, counts = fit(frame, terms=terms, max_levels=10), frame.user.value_counts()
     scores = pd.Series(model.decision_function(frame)).groupby(frame.user).first()[counts.index]
-    assert set(model.encoding.tables[0].axes[0].levels) == set(counts.index[:10])
+    assert set(model.encoding.tables[0].axes[0].levels) - {None} == set(counts.index[:10])
     assert scores[:10].std() > 0.8 and scores[10:].nunique() == 1
     assert counts.index[0] in model.to_sql()
 

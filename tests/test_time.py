@@ -126,7 +126,7 @@ def test_an_update_with_rows_that_the_model_has_had_says_so(tmp_path, options):
             payments(2000, seed=1), init=model, validation=frame[[*model.encoding.columns, "y"]]
         )
         fit(payments(2000, seed=2)[[*model.encoding.columns, "y"]], init=model)
-    with pytest.warns(FsaucWarning, match="already been trained on these rows"):
+    with pytest.warns(FsaucWarning, match="already learnt these rows"):
         fit(frame, init=later)
 
 

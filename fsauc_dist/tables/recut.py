@@ -12,10 +12,11 @@ from fsauc_dist.terms.steps import Steps
 
 
 def is_recut(model: Model, given: dict[str, Any]) -> bool:
-    options, bins = model.training.options, given.get("bins")
-    return bool(bins and options.get("terms") == "steps") and DECLARED["bins"].checked(
-        "bins", bins
-    ) != options.get("bins")
+    options, bins = (
+        model.training.options,
+        DECLARED["bins"].checked("bins", given.get("bins") or None),
+    )
+    return options.get("terms") == "steps" and bins not in (None, options.get("bins"))
 
 
 def recut_options(model: Model, given: dict[str, Any], bins: Any) -> dict[str, Any]:
@@ -66,5 +67,7 @@ def after_recut(old: Model, new: Model) -> Model:
         elif before and "entered" in row:
             row = row | {"entered": 1 + max(x.get("entered") or 0 for x in rows.values())}
         rows[row["column"]] = row
-    lineage = [*old.training.lineage, *new.training.lineage]
-    return replace(new, training=replace(new.training, lineage=lineage, selection=[*rows.values()]))
+    options, lineage = new.training.options, [*old.training.lineage, *new.training.lineage]
+    bins = {name: own for name, own in options["bins"].items() if own}  # No call may give none.
+    record: dict[str, Any] = {"lineage": lineage, "selection": [*rows.values()]}
+    return replace(new, training=replace(new.training, options=options | {"bins": bins}, **record))

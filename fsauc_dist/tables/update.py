@@ -115,7 +115,8 @@ def _start(run: Run, stages: Stages, draft: Draft) -> Streamed:
     streamed, decay = stages.start(draft), run.options.decay
     intercept, *posteriors = streamed.posteriors
     share = (draft.size + 2 * _old_hessian(run)) / params.SIZE_A_RIDGE
-    most = max(share, float(np.clip(10 * share, 1, params.UPDATE_RIDGE)))
+    # A ridge that was chosen on few rows may be far too large for those still to come.
+    most = max(share, float(np.clip(10 * share * bool(decay), 1, params.UPDATE_RIDGE)))
     own = [replace(intercept, ridge=params.UPDATE_RIDGE)]
     for posterior, ladder in zip(posteriors, draft.ladders, strict=True):
         is_new = len(ladder.table.axes) > 1 and not ladder.curvature.any()

@@ -206,10 +206,9 @@ class Dataset:
 
     @property
     def files(self) -> list[str]:
-        """See `Partition.files`."""
-        return sorted(
-            {file for partition in self.training.partitions for file in partition.files()}
-        )
+        """See `Partition.files`. A partition that waits on a worker has none."""
+        parts = (part for part in self.training.partitions if isinstance(part, Partition))
+        return sorted({file for part in parts for file in part.files()})
 
     def _until(self, last: float, engine: Engine) -> "Dataset":
         """With the rows whose labels are known at this time."""
