@@ -343,7 +343,7 @@ class Comparison(_Result):
             ("First model's AUC", self.first.auc_text),
             ("Second model's AUC", self.second.auc_text),
             ("First less second", self.difference_text),
-            *[("In normalized entropy", entropy)] * ("nan" not in entropy),
+            *[("Normalized entropy", f"first less second {entropy}")] * ("nan" not in entropy),
             *(
                 (f"{name}, {side}", caught)
                 for side, result in sides.items()
