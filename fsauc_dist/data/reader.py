@@ -120,14 +120,8 @@ class Reader:
         return hashing.uniform(keys, np.uint64(4 * self.seed + _PURPOSES.index(purpose)))
 
     def times(self, batch: Batch) -> Array:
-        """A number as it is, and a timestamp or date as seconds."""
         assert self.time is not None
-        is_number = kind_of(batch.table[self.time].type) is Kind.NUMBER
-        times = batch.numbers([self.time])[0] if is_number else batch.seconds(self.time)
-        if not np.isfinite(times).all():
-            remedy = f"Fill them in, or pass where=[({self.time!r}, 'is not', None)]."
-            raise batch.error(self.time, "has rows with no time", remedy)
-        return times.astype(float)
+        return times_of(batch, self.time)
 
     def _weights(self, batch: Batch) -> Array:
         if self.weight is None:
@@ -143,6 +137,16 @@ class Reader:
                 remedy = "Give every row a weight of zero, or of 1e-100 to 1e100."
                 raise batch.error(self.weight, f"has {what} weights", remedy)
         return weight
+
+
+def times_of(batch: Batch, column: str) -> Array:
+    """A number as it is, and a timestamp or date as seconds."""
+    is_number = kind_of(batch.table[column].type) is Kind.NUMBER
+    times = batch.numbers([column])[0] if is_number else batch.seconds(column)
+    if not np.isfinite(times).all():
+        remedy = f"Fill them in, or pass where=[({column!r}, 'is not', None)]."
+        raise batch.error(column, "has rows with no time", remedy)
+    return times.astype(float)
 
 
 def _group_hashes(names: pa.Array) -> Array:

@@ -15,7 +15,7 @@ from fsauc_dist.data.columns import Batch, is_missing
 from fsauc_dist.data.levels import MOST_COPIES
 from fsauc_dist.data.matching import hash_text
 from fsauc_dist.data.privacy import is_shared
-from fsauc_dist.data.reader import Chunk, Reader
+from fsauc_dist.data.reader import Chunk, times_of
 from fsauc_dist.data.row_sample import column
 from fsauc_dist.data.selection import Selection
 from fsauc_dist.errors import listing
@@ -52,7 +52,7 @@ def inspect_columns(
 
     rare = positive if counts[1] < counts[0] else ~positive
     if options.time is not None and options.time in batches[0].table.schema.names:
-        times = np.concatenate([*map(Reader([], "", time=options.time).times, batches)])
+        times = np.concatenate([times_of(batch, options.time) for batch in batches])
         found.warnings += [*_late_labels(times, rare, weight, options)][:1]
 
     def check(name: str, is_id: bool, ranking: Array | None, missing: Array, levels: Array) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch, Kind, kind_of
 from fsauc_dist.data.privacy import rounded
-from fsauc_dist.data.reader import Chunk, Reader
+from fsauc_dist.data.reader import Chunk, times_of
 from fsauc_dist.model import distributions
 from fsauc_dist.model.distributions import Gauges, counted, is_number, level_bins, number_bins
 from fsauc_dist.model.model import Model
@@ -113,9 +113,10 @@ def _clock(model: Model, batch: Batch) -> str | None:
 
 def _quarters(model: Model, batches: list[Batch]) -> Array:
     """Each row's quarter of the rows by `time`, or else 0."""
-    if (time := model.training.options.get("time")) not in batches[0].table.schema.names:
+    time = model.training.options.get("time")
+    if time is None or time not in batches[0].table.schema.names:
         return np.zeros(sum(map(len, batches)), int)
-    times = np.concatenate([*map(Reader([], "", time=time).times, batches)])
+    times = np.concatenate([times_of(batch, time) for batch in batches])
     return np.searchsorted(np.quantile(times, [0.25, 0.5, 0.75]), times)
 
 
