@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import struct
 import zlib
 from decimal import Decimal
@@ -146,14 +147,15 @@ def test_iceberg_files_with_no_ids_follow_the_name_mapping_and_the_defaults(tmp_
 
 
 def test_earlier_versions_by_a_suffix(tmp_path):
-    one, other = delta(tmp_path / "delta"), iceberg(tmp_path)
+    delta(tmp_path / "delta")
+    made = datetime.datetime(2024, 6, 1, 12, 0, 0, 250_000, datetime.UTC)
+    for days, commit in enumerate(sorted(tmp_path.glob("delta/_delta_log/*.json"))):
+        os.utime(commit, (made.timestamp() + days * 86_400,) * 2)  # A commit's time is its file's.
+    other = iceberg(tmp_path)
     first, expected = other.history()[0], sorted(rows(1)["x0"].to_pylist())
     other.manage_snapshots().create_tag(first.snapshot_id, "june").commit()
     other.update_schema().rename_column("x0", "later").commit()
-    made, appended = (
-        datetime.datetime.fromtimestamp(milliseconds / 1000, datetime.UTC)
-        for milliseconds in (list(one.history())[-1]["timestamp"], first.timestamp_ms)
-    )
+    appended = datetime.datetime.fromtimestamp(first.timestamp_ms / 1000, datetime.UTC)
     for path, suffixes in (
         (tmp_path / "delta", ["v0", made.isoformat(), f"{made:%Y%m%d%H%M%S%f}"[:17]]),
         (other.location(), [first.snapshot_id, "june", f"{appended:%F %T.%f}"]),
