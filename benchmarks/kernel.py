@@ -42,7 +42,7 @@ def kernel(rows: Rows, y: np.ndarray) -> Any:
     solver = Solver.build(problem, pre, ridge=ridge)
     block = BlockBuilder(len(y), RUN, np.random.default_rng(0), pre)
     block.add(rows, y, ones)
-    return partial(solver.advance, solver.start(), [block.finish()])
+    return partial(solver.advance, solver.start(), [(block.finish(), 0, len(y))])
 
 
 def main() -> None:

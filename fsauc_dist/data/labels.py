@@ -51,11 +51,12 @@ def read_labels(batch: Batch, column: str) -> tuple[dict[str, Label], Array]:
     if kind_of(array.type) not in (Kind.NUMBER, Kind.TEXT, Kind.EMPTY):
         problem = f"is {array.type}, which cannot be a label"
         raise batch.error(column, problem, "Use a column of numbers, booleans or text.")
-    if pa.types.is_integer(array.type) and not array.null_count:  # The usual case, made quick
-        numbers = array.to_numpy()
-        low, high = int(numbers.min()), int(numbers.max())
+    whole = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
+    if whole and not array.null_count:  # The usual cases, made quick
+        numbers = array.to_numpy(zero_copy_only=False)
+        low, high = numbers.min().item(), numbers.max().item()
         if high - low <= 1:
-            return {str(v): v for v in (low, high)}, (numbers != low).view(np.int8)
+            return {f"{v:d}": v for v in (low, high)}, (numbers != low).view(np.int8)
     if pa.types.is_float16(array.type):
         array = array.cast(pa.float32())
     encoded = array.dictionary_encode()

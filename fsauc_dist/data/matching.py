@@ -122,14 +122,17 @@ def _short_hashes(text: pa.Array) -> Array:
 
 def hash_text(array: pa.Array, by_value: bool = False) -> Array:
     """A stable 64-bit hash of each string, or of what it spells. A missing one has the hash 0."""
-    if by_value and np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
-        array = pc.utf8_normalize(array, "NFKC")
-    _, offsets, data = array.buffers()
-    width = np.int64 if array.type == pa.large_string() else np.int32
-    bounds = np.frombuffer(
-        offsets or bytes(8), width, len(array) + 1, array.offset * width().nbytes
-    )
-    hashes = hashing.hash_text(bounds, np.frombuffer(data or b"", np.uint8), by_value)
+    bounds, data = _bytes_of(array)
+    if by_value and data[bounds[0] : bounds[-1]].max(initial=0) > 127:
+        bounds, data = _bytes_of(pc.utf8_normalize(array, "NFKC"))
+    hashes = hashing.hash_text(bounds, data, by_value)
     if array.null_count:
         hashes[array.is_null().to_numpy(zero_copy_only=False)] = 0
     return hashes
+
+
+def _bytes_of(text: pa.Array) -> tuple[Array, Array]:
+    """String i is data[bounds[i]:bounds[i + 1]]. A slice has the data of the whole array."""
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets or bytes(8), "i8" if text.type == pa.large_string() else "i4")
+    return bounds[text.offset :][: len(text) + 1], np.frombuffer(data or b"", np.uint8)

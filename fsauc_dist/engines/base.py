@@ -1,7 +1,5 @@
 """The small interface that every engine gives, and their shared scheduling and errors."""
 
-import ctypes
-import platform
 import sys
 import threading
 import time
@@ -14,10 +12,10 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
 from fsauc_dist import __version__
+from fsauc_dist.engines.memory import reuse_small_blocks
 from fsauc_dist.engines.sealed import Sealed
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.storage import retried
@@ -49,6 +47,7 @@ def run_task(function: Callable[..., Any], *args: Any) -> Any:
     for arg in args:
         if isinstance(arg, Failure):
             return arg
+    reuse_small_blocks()
     try:
         with one_blas_thread():
             opened = [arg.opened() if isinstance(arg, Sealed) else arg for arg in args]
@@ -230,13 +229,6 @@ def runs(count: int, most: int) -> list[range]:
     """
     parts = min(count, most)
     return [range(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
-
-
-def release_memory() -> None:
-    """Give freed memory back. Arrow and each thread's `malloc` would keep it from the others."""
-    pa.default_memory_pool().release_unused()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _merge(first: Any, *others: Any) -> Any:

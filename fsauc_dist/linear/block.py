@@ -7,10 +7,10 @@ all over the block, so that sorted data gives mixed batches too.
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fsauc_dist.core.jit import AHEAD, Array, jit_in_place, prefetch, widest_vectors
 from fsauc_dist.core.rows import Rows
+from fsauc_dist.engines.memory import pooled
 from fsauc_dist.linear.precondition import Coordinates
 
 RUN = 32
@@ -34,8 +34,8 @@ class BlockBuilder:
         tiles, d = -(-rows // TILE), len(coordinates.centre)
         self._run, self._coordinates, self._filled = run, coordinates, 0
         self._places = np.r_[rng.permutation(rows // run), rows // run] * run  # of each run
-        self._dense = _empty(tiles * d * TILE, np.float32).reshape(tiles, d, TILE)
-        self._indices, self._values = _empty(0, np.uint32), _empty(0, np.float32)
+        self._dense = pooled(tiles * d * TILE, np.float32).reshape(tiles, d, TILE)
+        self._indices, self._values = pooled(0, np.uint32), pooled(0, np.float32)
         self._indptr = np.zeros(rows + 1, np.uint32)
         self._positive, self._weight = np.empty(rows, bool), np.empty(rows, np.float32)
 
@@ -57,7 +57,7 @@ class BlockBuilder:
         _place_sparse(matrix.indices, matrix.data, coordinates.sparse_table, *targets)
 
     def _grow(self, used: int, size: int) -> None:
-        indices, values = _empty(size, np.uint32), _empty(size, np.float32)
+        indices, values = pooled(size, np.uint32), pooled(size, np.float32)
         indices[:used], values[:used] = self._indices[:used], self._values[:used]
         self._indices, self._values = indices, values
 
@@ -72,11 +72,6 @@ class BlockBuilder:
         moved, run, whole = array.copy(), self._run, self._places[-1]
         moved[:whole].reshape(-1, run)[self._places[:-1] // run] = array[:whole].reshape(-1, run)
         return moved
-
-
-def _empty(count: int, dtype: type) -> Array:
-    """From Arrow's pool, which aligns it to cache lines and saves faulting in fresh pages."""
-    return np.frombuffer(pa.allocate_buffer(4 * count + 4), dtype)[:count]
 
 
 @jit_in_place

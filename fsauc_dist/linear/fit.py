@@ -125,8 +125,7 @@ def _solve_exactly(fit: Fitting) -> None:
     row: dict[str, float] = {"rows": problem.rows, "positives": problem.positive.rows}
     row |= {"step_size": math.nan, "radius": math.nan}
     fit.record(w, row, time.perf_counter() - clock, fit.validation())
-    fit.state.solved = True
-    fit.save(last=True)
+    fit.solved(w)
 
 
 def _refine(fit: Fitting, ridge_factor: int | None = None) -> Refined:

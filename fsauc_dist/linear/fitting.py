@@ -34,8 +34,8 @@ class State:
     history: History = field(default_factory=list)
     stage_weights: list[Array] = field(default_factory=list)  # of the dense terms
     saddles: list[list[float]] = field(default_factory=list)  # By stage: D, a, b and α
-    w: Array | None = None  # over all of the encoding's terms, after the last finished stage
-    solved: bool = False  # Whether that was the last stage
+    w: Array | None = None  # over all of the encoding's terms, once the stages have ended
+    solved: bool = False
     unseen: Any = ()  # See `StreamState.unseen`.
     # L-BFGS is deterministic, so it resumes by replaying the losses and gradients that it saw.
     evaluations: list[tuple[float, Array]] = field(default_factory=list)
@@ -106,5 +106,9 @@ class Fitting:
             row |= {"validation_partial_auc": roc.partial_auc} if max_fpr else {}
         state.history.append(row | {"seconds": seconds})
         state.stage_weights.append(w[: problem.dense_terms].copy())
-        state.w = np.zeros(self.pilot.measures.encoding.terms)
-        state.w[problem.terms] = w
+
+    def solved(self, w: Array) -> None:
+        """Keep the last stage's weights."""
+        self.state.w, self.state.solved = np.zeros(self.pilot.measures.encoding.terms), True
+        self.state.w[self.pilot.problem.terms] = w
+        self.save(last=True)

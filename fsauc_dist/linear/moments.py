@@ -9,6 +9,7 @@ from scipy import sparse as sp
 
 from fsauc_dist.core.jit import AHEAD, Array, jit_in_place, prefetch, widest_vectors
 from fsauc_dist.core.rows import Rows
+from fsauc_dist.engines.memory import pooled
 from fsauc_dist.training.archive import stored_as
 
 _FEW_TERMS = 256
@@ -26,8 +27,8 @@ class TermSums:
     def merge(self, other: "TermSums") -> "TermSums":
         if not (len(self.terms) and len(other.terms)):
             return self if len(self.terms) else other
-        terms = np.empty(len(self.terms) + len(other.terms), np.int32)
-        sums = np.zeros((len(terms), 3))
+        terms = pooled(len(self.terms) + len(other.terms), np.int32)
+        sums = pooled(3 * len(terms), float).reshape(-1, 3)
         n = _merge((self.terms, self.sums), (other.terms, other.sums), terms, sums)
         longest = max(self.longest_row, other.longest_row)
         return TermSums(terms[:n], sums[:n], self.nonzeros + other.nonzeros, longest)
@@ -54,12 +55,10 @@ class TermCounter:
             self._used = _count(csr, index, weight, totals, self._slots, self._used)
 
     def finish(self) -> TermSums:
-        terms = np.flatnonzero((self._ones != 0) | (self._slots != 0)).astype(np.int32)
-        sums, ones = self._sums.take(self._slots.take(terms), axis=0), self._ones.take(terms)
-        sums[:, 0] += ones
-        sums[:, 1] += ones
-        np.maximum(sums[:, 2], ones > 0, out=sums[:, 2])
-        return TermSums(terms, sums, self._nonzeros, self._longest_row)
+        count = int(np.count_nonzero(self._ones)) + self._used
+        terms, sums = pooled(count, np.int32), pooled(3 * count, float).reshape(-1, 3)
+        n = _listed(self._ones, self._slots, self._sums, terms, sums, self._used > 1)
+        return TermSums(terms[:n], sums[:n], self._nonzeros, self._longest_row)
 
 
 def _untouched(count: int, dtype: type) -> Array:
@@ -91,20 +90,30 @@ def _count(csr: Any, index: Array, weight: Array, totals: Any, slots: Array, use
 
 
 @jit_in_place
+def _listed(ones: Array, slots: Array, sums: Array, terms: Array, out: Array, slotted: bool) -> int:
+    """List the terms that were met, and return how many. One more place is written to."""
+    n = np.uint64(0)
+    for term in range(len(ones)):
+        slot, count = np.uint64(slots[term] if slotted else 0), ones[term]
+        terms[n], out[n, 2] = term, max(sums[slot, 2], min(count, 1))
+        out[n, 0], out[n, 1] = sums[slot, 0] + count, sums[slot, 1] + count
+        n += np.uint64((count != 0) | (slot != 0))
+    return int(n)
+
+
+@jit_in_place
 def _merge(one: Any, other: Any, terms: Array, sums: Array) -> int:
     """Of two pairs of terms and sums. Returns how many terms there are."""
     (a, a_sums), (b, b_sums), i, j, n = one, other, 0, 0, 0
     while i < len(a) or j < len(b):
-        from_a = j == len(b) or (i < len(a) and a[i] <= b[j])
-        from_b = i == len(a) or (j < len(b) and b[j] <= a[i])
-        if from_a:
-            terms[n] = a[i]
-            sums[n, 0], sums[n, 1], sums[n, 2] = a_sums[i, 0], a_sums[i, 1], a_sums[i, 2]
-        if from_b:
-            terms[n] = b[j]
-            sums[n, 0] += b_sums[j, 0]
-            sums[n, 1] += b_sums[j, 1]
-            sums[n, 2] = max(sums[n, 2], b_sums[j, 2])
+        k, m = np.uint64(min(i, len(a) - 1)), np.uint64(min(j, len(b) - 1))
+        from_a = (j == len(b)) | ((i < len(a)) & (a[k] <= b[m]))
+        from_b = (i == len(a)) | ((j < len(b)) & (b[m] <= a[k]))
+        terms[n] = a[k] * from_a + b[m] * (not from_a)
+        for c in range(3):  # Both are read, since no branch could be predicted.
+            x, y = a_sums[k, c], b_sums[m, c]
+            x, y = x if from_a else 0.0, y if from_b else 0.0
+            sums[n, c] = x + y if c < 2 else max(x, y)
         i, j, n = i + from_a, j + from_b, n + 1
     return n
 

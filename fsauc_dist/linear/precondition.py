@@ -62,7 +62,7 @@ class Coordinates:
         height = np.maximum(spread + ridge, 1e-8) ** -0.5
         scale[:d] *= height
         if problem.positive.dense.scatter.ndim == 2:
-            hessian = problem.covariance / 2 + ridge * problem.penalty[:d, :d].toarray()
+            hessian = problem.covariance / 2 + ridge * problem.penalty_of(d).toarray()
             values, vectors = np.linalg.eigh(hessian * height * height[:, None])
             basis, rest, widest = vectors.T, 1.0, 1.0
         else:

@@ -9,6 +9,7 @@ training rows. The others keep a coefficient of zero, and cost neither memory no
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
@@ -110,27 +111,28 @@ class Problem:
     @cached_property
     def means(self) -> Array:
         """(2, terms), negatives first, like the variances."""
-        return np.array([np.r_[m.dense.mean, self._sparse(m, 0) / m.weight] for m in self.classes])
+        return self._by_term([m.dense.mean for m in self.classes], 0, self.weights)
 
     @cached_property
     def variances(self) -> Array:
-        variances, d = np.empty_like(self.means), self.dense_terms
-        for variance, mean, moments in zip(variances, self.means, self.classes, strict=True):
-            scatter = moments.dense.scatter
-            variance[:d] = (np.diag(scatter) if scatter.ndim == 2 else scatter) / moments.weight
-            variance[d:] = np.maximum(self._sparse(moments, 1) / moments.weight - mean[d:] ** 2, 0)
-        return variances
+        scatters, d = [m.dense.scatter / m.weight for m in self.classes], self.dense_terms
+        dense = [np.diag(scatter) if scatter.ndim == 2 else scatter for scatter in scatters]
+        variances = self._by_term(dense, 1, self.weights)
+        variances[:, d:] -= self.means[:, d:] ** 2
+        return variances.clip(0, out=variances)
 
     @cached_property
     def sparse_squares(self) -> Array:
         """E₊x² + E₋x², for each live term."""
-        return (self.variances + self.means**2)[:, self.dense_terms :].sum(axis=0)
+        return self._by_term([0, 0], 1, self.weights)[:, self.dense_terms :].sum(axis=0)
 
-    def _sparse(self, moments: Moments, column: int) -> Array:
-        """A column of `TermSums.sums`, for each live term."""
-        sums = np.zeros(len(self.live))
-        sums[self.slots[moments.sparse.terms]] = moments.sparse.sums[:, column]
-        return sums
+    def _by_term(self, dense: list[Any], column: int, divisors: Array) -> Array:
+        """(2, terms): these dense values, and then a column of `TermSums.sums` over a divisor."""
+        found, d = np.zeros((2, len(self.terms))), self.dense_terms
+        for k, sparse in enumerate(moments.sparse for moments in self.classes):
+            found[k, :d] = dense[k]
+            found[k, d:].put(self.slots.take(sparse.terms), sparse.sums[:, column] / divisors[k])
+        return found
 
     @property
     def q(self) -> Array:
@@ -145,9 +147,8 @@ class Problem:
     @cached_property
     def unit(self) -> Array:
         """What each term is divided by in standardised units, where the ridge applies."""
-        largest = (
-            np.r_[np.maximum(m.dense.high, -m.dense.low), self._sparse(m, 2)] for m in self.classes
-        )
+        dense = [np.maximum(m.dense.high, -m.dense.low) for m in self.classes]
+        largest = self._by_term(dense, 2, np.ones(2))
         unit, k = np.maximum(*largest), self.numbers
         # Small values such as tf-idf keep their relative sizes, or rare terms would be inflated.
         unit[k:] = np.maximum(unit[k:], min(unit[k:].max(initial=0), 1))
@@ -167,9 +168,12 @@ class Problem:
     @cached_property
     def penalty(self) -> sp.csr_array:
         """P, such that the ridge is λ·uᵀPu for standardised coefficients u = w·unit."""
-        d = len(self.unit)
-        identity = sp.eye_array(d, format="csr")
-        differences = identity[self.links + 1] - identity[self.links]
+        return self.penalty_of(len(self.unit))
+
+    def penalty_of(self, terms: int) -> sp.csr_array:
+        """That of the first so many terms."""
+        identity, links = sp.eye_array(terms, format="csr"), self.links[self.links < terms - 1]
+        differences = identity[links + 1] - identity[links]
         return sp.csr_array(identity + SMOOTHNESS * differences.T @ differences)
 
     @cached_property

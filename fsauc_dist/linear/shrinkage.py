@@ -21,7 +21,7 @@ JUDGING_ROWS = 30_000  # of each class, at most
 _MOST_PARTS = 64  # More tables than these are judged in runs of neighbours.
 _PAIRS = 200_000
 _FACTORS = np.array([1, 0, 1 / 4, 1 / 2, 2, 4, 16, 256, 4096, -256], np.float32)
-_LEAST_Z = 3.0  # A change must gain this many of its standard errors.
+_LEAST_Z = 2.0  # standard errors, from which a gain is clear
 
 
 class Unseen(NamedTuple):
@@ -109,7 +109,8 @@ def judged_factors(unseen: Unseen, seed: int) -> Array:
     """One part at a time, take the change of factor that gains most AUC, while any clearly gains.
 
     The AUC is that of fixed random pairs: each row of the rarer class, and some of the other's. Its
-    standard error is that of the mean over those rows.
+    standard error is that of the mean over those rows. A part that does not clearly beat chance by
+    itself has the burden of proof: it is dropped if that gains at all.
     """
     rare = unseen.positive == (unseen.positive.mean() < 0.5)
     own, others = np.flatnonzero(rare)[:JUDGING_ROWS], np.flatnonzero(~rare)
@@ -122,14 +123,19 @@ def judged_factors(unseen: Unseen, seed: int) -> Array:
     margins = [sign * (x[own] - x[partners]).astype(np.float32) for x in unseen.parts.T.copy()]
     factors = np.ones(len(margins))
 
+    def mean_and_error(by_row: Array) -> tuple[Array, Array]:
+        mean = by_row @ shares
+        return mean, np.sqrt((by_row - mean[..., None]) ** 2 @ shares**2)
+
     def best(k: int) -> tuple[float, float]:
         """If any factor clearly gains, the part's greatest gain and the factor that gives it."""
         # Not the total less this part, whose rounding could be larger than all the others
         rest = sum((margins[j] for j in range(len(margins)) if j != k), 0 * margins[k])
         placements = [np.sign(rest + f * margins[k]).mean(axis=0) / 2 for f in _FACTORS]
-        gains = (changes := placements - placements[0]) @ shares
-        errors = np.sqrt((changes - gains[:, None]) ** 2 @ shares**2)
-        gains *= (gains > _LEAST_Z * errors).any()
+        gains, errors = mean_and_error(placements - placements[0])
+        alone, error = mean_and_error(np.sign(margins[k]).mean(axis=0) / 2)
+        if not (gains > _LEAST_Z * errors).any():
+            gains *= (_FACTORS == 0) & (alone < _LEAST_Z * error)
         return gains.max(), _FACTORS[gains.argmax()]
 
     for _ in range(3):

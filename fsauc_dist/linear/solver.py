@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import dasum
 
-from fsauc_dist.core.jit import Array
+from fsauc_dist.core.jit import Array, jit_in_place
+from fsauc_dist.engines.memory import pooled
 from fsauc_dist.linear.block import TILE, Block
 from fsauc_dist.linear.kernel import Constants, Iterate, Stage, project, run_rows
 from fsauc_dist.linear.precondition import Coordinates
@@ -116,6 +118,18 @@ def streams_gain(hessian: Array, reach: float, streams: int) -> Array:
     return np.expm1(-streams * x) / np.expm1(-x)
 
 
+def _mixed(x: Array, y: Array, a: float, b: float) -> Array:
+    """a·x + b·y, in one pass and with no fresh pages: there may be millions of terms."""
+    _mix(x, y, a, b, out := pooled(len(x), float))
+    return out
+
+
+@jit_in_place
+def _mix(x: Array, y: Array, a: float, b: float, out: Array) -> None:
+    for j in range(len(out)):
+        out[j] = a * x[j] + b * y[j]
+
+
 @stored_as("StreamState")
 @dataclass(frozen=True)
 class StreamState:
@@ -126,6 +140,16 @@ class StreamState:
     positives: int
     iterate: Iterate
     unseen: list[Any]  # `Unseen` rows of the last stage, scored by the stage before
+
+    def copy(self) -> "StreamState":
+        """For the kernel to change. A stage that has not begun has no point until now."""
+        old, anchor, scalars = self.iterate
+        point = pooled(2 * len(anchor), float).reshape(-1, 2)
+        if len(old):
+            point[:] = old
+        else:
+            point[:, 0], point[:, 1] = anchor, 0
+        return replace(self, iterate=Iterate(point, anchor, scalars.copy()), unseen=[*self.unseen])
 
 
 @dataclass(frozen=True)
@@ -140,7 +164,7 @@ class StageResult:
 
     def merge(self, other: "StageResult") -> "StageResult":
         rows, positives = self.rows + other.rows, self.positives + other.positives
-        v = self.v + (other.v - self.v) * (other.rows / max(rows, 1))
+        v = _mixed(self.v, other.v, 1 - (share := other.rows / max(rows, 1)), share)
         return StageResult(self.stage, rows, positives, v, self.unseen + other.unseen)
 
 
@@ -219,17 +243,14 @@ class Solver:
         """The state that begins a stage at v = (w, a, b), with α = wᵀ(μ₋ − μ₊), or else b − a."""
         v = np.zeros(len(self.constants.ridge) + 2) if v is None else v
         alpha = v[-1] - v[-2] if self.q is None else -v[:-2] @ self.q
-        point = np.zeros((len(v), 2))
-        point[:, 0] = v
-        return StreamState(stage, 0, 0, Iterate(point, v, np.array([alpha, alpha, 0.0])), [])
+        iterate = Iterate(np.empty((0, 2)), v, np.array([alpha, alpha, 0.0]))
+        return StreamState(stage, 0, 0, iterate, [])
 
     def advance(
         self, state: StreamState, blocks: Iterable[tuple[Block, int, int]]
     ) -> tuple[StreamState, list[StageResult]]:
         """Step through each block's rows from one to another. A retry finds the state unchanged."""
-        point, anchor, scalars = state.iterate
-        iterate, ended = Iterate(point.copy(), anchor, scalars.copy()), []
-        state = replace(state, iterate=iterate, unseen=[*state.unseen])
+        state, ended = state.copy(), []
         for block, start, last in blocks:
             while start < last:
                 quota = self.quotas[state.stage]
@@ -242,20 +263,21 @@ class Solver:
                 state = replace(state, rows=state.rows + stop - start, positives=positives)
                 if state.rows == quota:
                     ended.append(self.result(state))
-                    state = self.following(ended[-1])
+                    state = self.following(ended[-1]).copy()
                 start = stop
             del block  # Or it would stay in memory while the next is built.
         return state, ended
 
     def result(self, state: StreamState) -> StageResult:
         averaged = max(state.rows - self.stages[state.stage].settling, 1)
-        v = state.iterate.point @ np.array([1, -1 / averaged])
+        values, lags = state.iterate.point.T
+        v = _mixed(values, lags, 1.0, -1 / averaged)
         return StageResult(state.stage, state.rows, state.positives, v, state.unseen)
 
     def following(self, result: StageResult) -> StreamState:
         """The next stage starts from the mean, within Ω₁, which sparse iterates may have left."""
         v, fixed = result.v, self.constants
-        if np.abs(v[:-2]).sum() > fixed.R:
+        if dasum(v[:-2]) > fixed.R:
             v = project(v, v, np.inf, fixed.R, fixed.R * fixed.kappa)
         return replace(self.start(result.stage + 1, v), unseen=result.unseen)
 

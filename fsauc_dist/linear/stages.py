@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fsauc_dist.core.jit import Array
 from fsauc_dist.engines.base import Handle
 from fsauc_dist.linear import windows
 from fsauc_dist.linear.fitting import Fitting
@@ -30,7 +31,7 @@ def run_stages(fit: Fitting) -> None:
     """
     state, run, settings, stepping = fit.state, fit.run, fit.settings, stepping_of(fit)
     solver, plan, held = stepping.solver, plan_of(fit), fit.validation()
-    tasks = _Tasks(fit, stepping, plan)
+    tasks, hessian = _Tasks(fit, stepping, plan), _sparse_hessian(fit, stepping)
     if len(state.streams) > 1:
         tasks.restart_stage()
     if tasks.reads > 1.5:
@@ -47,7 +48,7 @@ def run_stages(fit: Fitting) -> None:
             return
         ended, now, following = advance.ended, time.perf_counter(), advance.state
         for result in ended:
-            following = solver.following(_with_gain(fit, stepping, result))
+            following = solver.following(_with_gain(fit, solver, hessian, result))
             row: dict[str, float] = {"rows": result.rows, "positives": result.positives}
             row |= {"step_size": (stage := solver.stages[result.stage]).step, "radius": stage.ball}
             _, v, (alpha, *_) = following.iterate
@@ -57,24 +58,34 @@ def run_stages(fit: Fitting) -> None:
                 fit.record(w, row, (now - clock) / len(ended), held)
         assert following is not None
         state.streams, state.unseen = [advance.state or following], following.unseen
-        state.rounds, state.solved = done, done == len(tasks.spans)
-        clock = now if ended else clock
-        fit.save(state.solved)
+        state.rounds, clock = done, now if ended else clock
+        if done < len(tasks.spans):
+            fit.save(last=False)
+    fit.solved(w)
 
 
-def _with_gain(fit: Fitting, stepping: windows.Stepping, result: StageResult) -> StageResult:
-    """Several streams' result, with the sparse terms moved as far as one stream would move them."""
-    problem, streams, start = fit.pilot.problem, fit.settings.streams, fit.state.streams[0]
-    if streams == 1 or not len(problem.live):
-        return result
-    sparse, v = slice(problem.dense_terms, -2), result.v.copy()
-    reach = stepping.solver.stages[result.stage].step * result.rows / streams
-    squares = problem.sparse_squares * stepping.coordinates.scale[problem.dense_terms :] ** 2
-    ridge = stepping.solver.constants.ridge[problem.dense_terms :]
-    gain = streams_gain(
-        (2 * problem.p * (1 - problem.p) * squares + ridge).astype("f4"), reach, streams
+def _sparse_hessian(fit: Fitting, stepping: windows.Stepping) -> Array:
+    """Its diagonal, in the coordinates of the steps. Only several streams need it."""
+    problem, d = fit.pilot.problem, fit.pilot.problem.dense_terms
+    if fit.settings.streams == 1:
+        return np.empty(0, np.float32)
+    squares = problem.sparse_squares * stepping.coordinates.scale[d:] ** 2
+    return (2 * problem.p * (1 - problem.p) * squares + stepping.solver.constants.ridge[d:]).astype(
+        "f4"
     )
-    v[sparse] += (gain - 1) * (v[sparse] - start.iterate.anchor[sparse])
+
+
+def _with_gain(fit: Fitting, solver: Solver, hessian: Array, result: StageResult) -> StageResult:
+    """Several streams' result, with the sparse terms moved as far as one stream would move them."""
+    if not len(hessian):
+        return result
+    streams, sparse, v = fit.settings.streams, slice(-2 - len(hessian), -2), result.v.copy()
+    moves, start = v[sparse], fit.state.streams[0].iterate.anchor[sparse]
+    moves -= start
+    moves *= streams_gain(
+        hessian, solver.stages[result.stage].step * result.rows / streams, streams
+    )
+    moves += start
     return replace(result, v=v)
 
 

@@ -15,7 +15,8 @@ from fsauc_dist.data.levels import LevelCounts, within_total
 from fsauc_dist.data.privacy import are_counts, storable_levels
 from fsauc_dist.data.reader import Chunk, Reader, Scan
 from fsauc_dist.data.row_sample import column
-from fsauc_dist.engines.base import Handle, release_memory, runs
+from fsauc_dist.engines.base import Handle, runs
+from fsauc_dist.engines.memory import release_memory
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import Options

@@ -16,7 +16,7 @@ import numpy as np
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.losses import BINS
-from fsauc_dist.engines.base import release_memory
+from fsauc_dist.engines.memory import release_memory
 from fsauc_dist.tables import params
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.draft import Draft

@@ -24,7 +24,7 @@ from fsauc_dist.core.jit import Array, jit_in_place, prefetch
 from fsauc_dist.core.layout import Layout, assemble
 from fsauc_dist.core.losses import histograms
 from fsauc_dist.data.sources.base import Partition
-from fsauc_dist.engines.base import release_memory
+from fsauc_dist.engines.memory import release_memory
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.lookup import CodedAxis, reached_slices
 from fsauc_dist.tables.posterior import CELL, Posterior, Slices, grows, within_budget

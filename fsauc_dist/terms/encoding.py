@@ -203,8 +203,7 @@ class Encoding:
 def batch_rows(width: float) -> int:
     """Rows in a batch: enough to hide Python's overhead, and few enough to stay near the cache.
 
-    A power of two would put every column's row i in the same cache set. Dask has the allocator map
-    fresh pages for any array over 128 KB, which is 16,384 doubles.
+    A power of two would put every column's row i in the same cache set.
     """
     return int(
         np.clip(

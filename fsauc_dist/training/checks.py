@@ -1,13 +1,14 @@
 """Signs that a column will mislead the model, from a sample of each class's rows."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import roc_in_memory
@@ -223,7 +224,7 @@ def _odd_levels(
     name: str, batches: list[Batch], owners: Array, selection: Selection
 ) -> Iterator[str]:
     found = (batch.text(name, batch.table[name].unique()[:1000]) for batch in batches[:8])
-    levels = list(dict.fromkeys(level for text in found for level in text.drop_null().to_pylist()))
+    levels = pa.concat_arrays([text.cast(pa.large_string()) for text in found]).drop_null().unique()
 
     def such_as(examples: list[str]) -> str:
         """A model keeps its warnings, so they quote no value that could be one person's."""
@@ -240,21 +241,19 @@ def _odd_levels(
             (_DECIMAL, 20, "numbers", "a number"),
             (_DATE, 0, "dates", "a timestamp"),
         ):
-            odd = [level for level in levels[:100] if pattern.fullmatch(level)]
+            odd = [level for level in levels[:100].to_pylist() if pattern.fullmatch(level)]
             if len(odd) > max(len(levels[:100]) / 2, least):
                 yield (
                     f"Column {name!r} is text, so it is used as categories, but it holds {what}"
                     f"{such_as(odd[:3])}. Cast it to {kind} if it is one, or else name it in "
                     "categorical."
                 )
-    spellings: dict[str, str] = {}
-    for level in sorted(filter(None, levels)):
-        other = spellings.setdefault(
-            unicodedata.normalize("NFKC", " ".join(level.split()).casefold()), level
+    levels = levels.filter(pc.not_equal(levels, "")).sort()
+    spaced = pc.replace_substring_regex(pc.utf8_normalize(levels, "NFKC"), r"[\s\pZ]+", " ")
+    codes = pc.utf8_lower(pc.utf8_trim_whitespace(spaced)).dictionary_encode().indices.to_numpy()
+    for k in np.flatnonzero(codes != np.arange(len(codes)))[:1]:  # The first to repeat a spelling
+        yield (
+            f"Column {name!r} has levels that differ only in case or spaces"
+            f"{such_as(levels.take([codes[k], k]).to_pylist())}. They are kept apart: clean them "
+            "if they are one."
         )
-        if other != level:
-            yield (
-                f"Column {name!r} has levels that differ only in case or spaces"
-                f"{such_as([other, level])}. They are kept apart: clean them if they are one."
-            )
-            return

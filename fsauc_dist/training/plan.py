@@ -163,7 +163,7 @@ def deal(windows: list[Window], stages: int, streams: int) -> list[Round]:
         cells = stages * streams
         equal = ends[-1] * np.arange(cells + 1) // cells
         nearest = ends[np.searchsorted((ends[:-1] + ends[1:]) / 2, equal)]
-        cuts = np.where(np.abs(nearest - equal) < ends[-1] // cells / 2, nearest, equal)
+        cuts = np.where(np.rint(nearest / ends[-1] * cells) == np.arange(cells + 1), nearest, equal)
 
     def spans(start: int, stop: int) -> Iterator[Span]:
         for k in range(np.searchsorted(ends, start, "right") - 1, np.searchsorted(ends, stop)):
