@@ -240,3 +240,13 @@ def test_bands_and_drift_in_points_equal_brute_force(model, whole):
     shifts = fsauc_dist.drift(scored, rows, bins=True).points.dropna().groupby("column").sum()
     expected = scored.contributions(rows).mean() - scored.contributions(employed()).mean()
     assert shifts.to_dict() == pytest.approx(expected.drop("base").to_dict(), abs=1e-6)
+
+
+def test_drift_in_points_covers_a_cross():
+    scored = fit(employed(), terms="steps", crosses=[("age", "job")]).scorecard()
+    rows = employed(3000, seed=2).query("age < 45")
+    rows = rows.assign(job=rows.job.mask(rows.index % 9 == 0, "new"))
+    shifts = fsauc_dist.drift(scored, rows, bins=True).points.dropna().groupby("column").sum()
+    expected = scored.contributions(rows).mean() - scored.contributions(employed()).mean()
+    assert abs(expected["age × job"]) > 0.1
+    assert shifts.to_dict() == pytest.approx(expected.drop("base").to_dict(), abs=1e-6)

@@ -11,14 +11,8 @@ from typing import Any
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster, worker_client
 
+from fsauc_dist.engines import dask_private as private
 from fsauc_dist.engines.base import VERSION_PROBE, Engine, Handle, check_versions, in_dask_task
-from fsauc_dist.engines.dask_private import (
-    Task,
-    parse_input,
-    place_stranded,
-    producer,
-    sending_at_once,
-)
 from fsauc_dist.engines.sealed import Sealed
 from fsauc_dist.errors import FsaucError, warn
 from fsauc_dist.storage import redact
@@ -34,11 +28,11 @@ class DaskEngine(Engine):
         # Results skip the scheduler where the workers are sure to be within reach.
         self._direct = isinstance(client.cluster, LocalCluster) or client.direct_to_workers
         check_versions({"The Dask scheduler": client.run_on_scheduler(eval, VERSION_PROBE, {})})
+        client.run_on_scheduler(private.serve_gathering)
         if not client.nthreads():
             warn("The Dask cluster has no workers yet. Waiting for one; Ctrl-C stops.")
-            client.submit(
-                int, pure=False
-            ).result()  # An adaptive cluster starts one only for a task.
+            # An adaptive cluster starts one only for a task.
+            client.submit(int, pure=False).result()
         found = client.run(eval, VERSION_PROBE, {})
         check_versions({f"The worker at {address}": version for address, version in found.items()})
         self._count_workers()
@@ -63,15 +57,15 @@ class DaskEngine(Engine):
     ) -> Handle:
         name = "share" if function is _shared else getattr(args[0], "__name__", "task")
         key = f"fsauc_{name}-{uuid.uuid4().hex}"
-        parcels = (parse_input(a) if isinstance(a, Future) else _Parcel(a) for a in args)
-        task = Task(key, _call, _Parcel(function), *parcels)
+        parcels = (private.parse_input(a) if isinstance(a, Future) else _Parcel(a) for a in args)
+        task = private.Task(key, _call, _Parcel(function), *parcels)
         # Dask sends a task to a worker that holds its inputs, so all would follow the shared
         # value to one worker. A producer, as Dask marks its own reads, goes to the least busy.
         place = {}
         if lane is not None and self._lanes:
             place = {"workers": [self._lanes[lane % len(self._lanes)]], "allow_other_workers": True}
         elif not urgent and all(str(k).startswith("fsauc_share-") for k in task.dependencies):
-            task = producer(key, _call, *task.args)
+            task = private.producer(key, _call, *task.args)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.get({key: task}, key, sync=False, priority=int(urgent), **place)
@@ -87,7 +81,7 @@ class DaskEngine(Engine):
             except TimeoutError:
                 if any(handle.status == "error" for handle in handles):
                     return block()
-                self.client.run_on_scheduler(place_stranded)
+                self.client.run_on_scheduler(private.place_stranded)
                 if seconds > 3 and not self.client.nthreads():
                     warn(
                         "The Dask cluster has lost all its workers. Waiting for one; Ctrl-C stops."
@@ -95,6 +89,8 @@ class DaskEngine(Engine):
 
     def _fetch(self, handles: list[Handle]) -> list[Any]:
         async def gather() -> Any:
+            if not self._direct and (values := await private.gathered(self.client, handles)):
+                return values
             for handle in handles:  # A gather that is abandoned as it waits logs a traceback.
                 await handle.exception()
             return await self.client.gather(handles, direct=self._direct)
@@ -132,7 +128,7 @@ def _shared(value: Any) -> Any:
 @contextmanager
 def dask_engine(client: Client) -> Iterator[DaskEngine]:
     """A caller that is itself a task gives up its thread, or its own tasks might never get one."""
-    with worker_client() if in_dask_task() else nullcontext(), sending_at_once(client):
+    with worker_client() if in_dask_task() else nullcontext(), private.sending_at_once(client):
         yield DaskEngine(client)
 
 

@@ -1,6 +1,8 @@
 """All that is used of Dask beyond its public interface. tests/test_private_imports.py checks it."""
 
+import asyncio
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from dask._task_spec import DataNode, Task, convert_legacy_graph, parse_input
 from distributed.shuffle._core import P2PBarrierTask
 
 __all__ = ["DataNode", "P2PBarrierTask", "Task", "convert_legacy_graph", "parse_input"]
+_SOON = 1.0  # seconds. Beside a longer task, one more trip hardly matters.
 
 
 def producer(key: str, function: Callable[..., Any], *args: Any) -> Task:
@@ -26,6 +29,27 @@ def place_stranded(dask_scheduler: Any) -> None:
     tasks = dask_scheduler.unrunnable if dask_scheduler.running else ()
     ours = [t.key for t in tasks if t.loose_restrictions and str(t.key).startswith("fsauc_")]
     dask_scheduler.transitions(dict.fromkeys(ours, "processing"), "fsauc-stranded")
+
+
+def serve_gathering(dask_scheduler: Any) -> None:
+    """Run on the scheduler, this lets `gathered` ask for values that are not yet ready."""
+
+    async def gather_soon(keys: list[str]) -> dict[str, Any]:
+        tasks, end = dask_scheduler.tasks, time.monotonic() + _SOON
+        while not all(key in tasks and tasks[key].state == "memory" for key in keys):
+            if time.monotonic() > end:
+                return {}
+            await asyncio.sleep(0.002)
+        return await dask_scheduler.gather(keys)
+
+    dask_scheduler.handlers["fsauc_gather_soon"] = gather_soon
+
+
+async def gathered(client: Any, futures: list[Any]) -> list[Any] | None:
+    """Their values, if they come soon. Dask's own `gather` would take a second round trip."""
+    keys = [future.key for future in futures]
+    found = await client.scheduler.fsauc_gather_soon(keys=keys)
+    return [found["data"][key] for key in keys] if "data" in found else None
 
 
 @contextmanager

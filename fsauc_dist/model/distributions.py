@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from fsauc_dist.core.hashing import KeyIndex
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import DAY, Batch
 from fsauc_dist.terms.axis import Axis, Form, Marks
@@ -104,14 +105,13 @@ def days_of(batch: Batch, clock: str | None) -> Array:
 
 
 def bin_of(bins: Bins, values: Array) -> Array:
-    """There are so few bins that comparing with each beats a search."""
+    """A number has so few edges that comparing with each beats a search."""
     values = values.astype(float, copy=False)
     if "edges" in bins:
         found = (values > np.array(bins["edges"])[:, None]).sum(axis=0, dtype=np.uint8)
     else:
-        cells = np.array(bins["cells"])[:, None]
-        matches = (values == cells) * np.arange(len(cells), 0, -1, dtype=np.uint8)[:, None]
-        found = len(cells) - matches.sum(axis=0, dtype=np.uint8)
+        index = KeyIndex(np.array(bins["cells"], np.int64))
+        found = index.places(np.nan_to_num(values)) % (len(bins["cells"]) + 1)
     return np.where(np.isnan(values), _size(bins) - 1, found)
 
 

@@ -116,7 +116,7 @@ class Tables(Mapping[str, pd.DataFrame]):
     def _other_line(self, name: str) -> int:
         """That of the levels that are not listed, or −1 if it is only in the `attrs`."""
         axis, *others = self.scaled.purified.parts[name].axes
-        return -1 if others else getattr(axis, "other", -1)
+        return -1 if others else axis.unlisted
 
     def to_frame(self) -> pd.DataFrame:
         """The base and every table's lines, with their `table`, and their `step` as text.

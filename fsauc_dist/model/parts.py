@@ -51,7 +51,7 @@ def named_spans(encoding: Encoding) -> dict[str, list[Span]]:
 def can_miss(table: Table) -> bool:
     """Whether a row can be in none of the table's listed cells."""
     return table.kept is not None or any(
-        axis.known is not None and getattr(axis, "other", -1) < 0 for axis in table.axes
+        axis.known is not None and axis.unlisted < 0 for axis in table.axes
     )
 
 

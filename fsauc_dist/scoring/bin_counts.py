@@ -18,10 +18,11 @@ from fsauc_dist.model.model import Model
 from fsauc_dist.model.purify import is_stepped
 from fsauc_dist.model.scorer import Scorer
 from fsauc_dist.model.served import Served
-from fsauc_dist.model.tables import lines_of
+from fsauc_dist.model.tables import lines_of, step_texts
 from fsauc_dist.scoring.grouping import Grouping
 from fsauc_dist.terms.axis import Axis, Marks
 from fsauc_dist.terms.calendar import CYCLES
+from fsauc_dist.terms.table import Table
 
 DAYS, SCORES = ("days",), ("scores",)
 CHANGES = "changes"  # After a key of bins: how often a row's bin is not that of the row before
@@ -30,26 +31,46 @@ Key = tuple[str, ...]  # One of those; or a column, "missing" or "unseen"; or co
 
 def cycle_of(axis: Axis | None) -> float:
     """The seconds in which a part of a timestamp repeats, and 0 for any other axis."""
-    return (
-        CYCLES.get(axis.name.removeprefix(f"{axis.column}."), 0)
-        if axis and axis.name != axis.column
-        else 0
-    )
+    if axis is None or axis.name == axis.column:
+        return 0
+    return CYCLES.get(axis.name.removeprefix(f"{axis.column}."), 0)
+
+
+@dataclass(frozen=True)
+class _Lines(Axis):
+    """A table of flat steps, read as one axis with a cell for each of its terms."""
+
+    table: Table
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    def labels(self) -> Sequence[Any]:
+        return step_texts(self.table.labels(np.arange(self.table.size)))
+
+    def positions(self, batch: Batch, marks: Marks) -> Array:
+        found = {id(axis): axis.positions(batch, {}) for axis in self.table.axes}
+        return self.table.slices(self.table.keys_of(found))
 
 
 def _steps(card: Model) -> Iterator[tuple[Axis, Bins]]:
-    """The bins of each column's steps, which also have their `points`."""
+    """The bins of each table of steps, which also have their `points`."""
     for part in card.purified.parts.values():
-        if len(part.axes) == 1 and part.step_axes and is_stepped(axis := part.step_axes[0]):
+        if part.step_axes and all(map(is_stepped, part.step_axes)):
+            (axis, *others), (table, span) = part.step_axes, part.spans[-1]
             lines = lines_of(card.purified, part)
-            missing, other = pd.isna(lines.labels[0]), lines.unseen or 0.0
-            rows, points = (x[~missing].tolist() for x in (lines.rows, lines.effect))
-            rows += [0, lines.rows[missing].sum()]
-            points += [other, lines.effect[missing].sum() if missing.any() else other]
-            yield (
-                axis,
-                {"cells": np.flatnonzero(~missing).tolist(), "counts": rows, "points": points},
-            )
+            missing, other = pd.isna(lines.labels[0]) & (not others), lines.unseen or 0.0
+            cells, rows, points = (x[~missing] for x in (lines.terms, lines.rows, lines.effect))
+            bins = {"cells": (cells - span.start).tolist()}
+            outside = round(card.purified.total - lines.rows.sum())
+            bins["counts"] = [*rows, max(outside, 0), lines.rows[missing].sum()]
+            bins["points"] = [
+                *points,
+                other,
+                lines.effect[missing].sum() if missing.any() else other,
+            ]
+            yield _Lines(axis.column, table) if others else axis, bins
 
 
 @dataclass(frozen=True)
@@ -108,7 +129,8 @@ class Binner:
     @cached_property
     def bins(self) -> dict[Key, Bins]:
         columns = self.stored["columns"]
-        pairs = [(a, columns[a.column]["bins"][a.name]) for a in self.gauges.axes]
+        stored = Gauges(self.scorer.encoding).axes
+        pairs = [(a, columns[a.column]["bins"][a.name]) for a in stored]
         return {SCORES: self.stored["score"]} | {
             (a.column, "bins", a.name): bins for a, bins in (*pairs, *self.steps)
         }

@@ -161,11 +161,7 @@ def _with_a_place(levels: dict[str, Any], old: Encoding, run: Run) -> dict[str, 
         if axis.known and name in levels and (isinstance(axis, Groups) or name in signs):
             kept[name], known = {None} & {*levels[name]}, Matcher(axis.known)
             fresh = any(known.find(level) < 0 for level in levels[name] if level is not None)
-            if (
-                fresh
-                and getattr(axis, "other", -1) < 0
-                and len(axis.known) < most_levels(run.options)
-            ):
+            if fresh and axis.unlisted < 0 and len(axis.known) < most_levels(run.options):
                 why = "monotone" if name in signs else "in steps"
                 problem = f"has new levels, which score as unseen because it is {why}"
                 run.warn([f"Column {name!r} {problem}. Train afresh to learn them."])

@@ -110,6 +110,11 @@ class Axis:
         """For a category, the levels that are known by name."""
         return None
 
+    @property
+    def unlisted(self) -> int:
+        """The cell of the levels that are not listed, or −1 if they have none."""
+        return -1
+
     def labels(self) -> Sequence[Any]:
         """Each cell in the user's own values, with None for missing."""
         return range(self.size)

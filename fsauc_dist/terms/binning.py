@@ -44,7 +44,7 @@ class Binning:
         if isinstance(axis, Weekday):
             return np.r_[axis.groups, -1]
         levels = pa.record_batch({axis.column: pa.array(self.axis.known, pa.large_string())})
-        return np.r_[axis.positions(Batch(levels, ""), {}), getattr(axis, "other", -1)]
+        return np.r_[axis.positions(Batch(levels, ""), {}), axis.unlisted]
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,6 +28,10 @@ class Groups(Levels):
     def cells(self) -> list[int]:
         return [*self.groups, self.other]
 
+    @property
+    def unlisted(self) -> int:
+        return self.other
+
     def with_levels(self, levels: Iterable[str | None]) -> Axis:
         """Only missing values can be given a step of their own."""
         if None in self.levels or None not in levels:

@@ -77,7 +77,7 @@ class Partition(ABC):
         """These columns, in batches of at most so many rows, none of them empty."""
 
     def files(self) -> list[str]:
-        """For each of its parts, a short hash of its file's place, size and stamp."""
+        """For each of its parts, its file's `key`."""
         return []
 
     def without(self, files: Collection[str]) -> "Partition | None":

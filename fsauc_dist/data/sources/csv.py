@@ -248,4 +248,6 @@ def _shared(copy: Converted, folder: str, options: storage.StorageOptions) -> Fi
     fs, path = storage.resolve(target, options)
     if not storage.is_local(fs):
         storage.attempt("write", target, lambda: fs.put_file(copy.path, path), storage.CHECK_ROOM)
-    return replace(list_files([target], options)[0], original=copy.file.place)
+    return replace(
+        list_files([target], options)[0], original=copy.file.place, original_key=copy.file.key
+    )

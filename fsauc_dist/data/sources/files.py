@@ -71,7 +71,13 @@ class File:
     stamp: str  # empty for a table's file, which never changes
     root: str  # the folder that the user named, or that holds the file
     is_text: bool = False
-    original: str = ""  # the place of the user's file, if this is a temporary copy
+    original: str = ""  # the place of the user's file, if this is a temporary copy,
+    original_key: str = ""  # and its `key`
+
+    @property
+    def key(self) -> str:
+        """A short hash, by which an update knows a file that the model has learnt."""
+        return self.original_key or stamp_of_files([self])[:12]
 
     @property
     def place(self) -> str:

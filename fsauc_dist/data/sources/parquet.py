@@ -33,7 +33,7 @@ from fsauc_dist.engines.base import Engine
 from fsauc_dist.errors import FsaucError
 
 _FILES_PER_TASK = 64
-_KEPT_FOOTER_BYTES = 32 * 2**20
+_KEPT_FOOTER_BYTES = 2 * 2**20  # in all. More would cost the driver more than it saves the workers.
 
 
 @dataclass
@@ -128,10 +128,10 @@ class ParquetPartition(Partition):
             yield from piece.batches(columns, rows)
 
     def files(self) -> list[str]:
-        return [stamp_of_files([piece.file])[:12] for piece in self.pieces if piece.where is None]
+        return [piece.file.key for piece in self.pieces if piece.where is None]
 
     def without(self, files: Collection[str]) -> Partition | None:
-        kept = [piece for piece in self.pieces if stamp_of_files([piece.file])[:12] not in files]
+        kept = [piece for piece in self.pieces if piece.file.key not in files]
         return replace(self, pieces=kept) if kept else None
 
     def index(self, firsts: Mapping[str, int]) -> pd.Index:
