@@ -105,10 +105,8 @@ def _period(
     own = dataset.between(start, stop)
     reader = replace(own.reader, labels=model.labels, batch_rows=model.encoding.batch_rows)
     reader = replace(reader, features=[*reader.features, *filter(None, [amount])])
-    scan, recipe = (
-        Scan(run.engine, list(enumerate(own.training.partitions))),
-        Recipe(model.scorer, amount=amount),
-    )
+    scan = Scan(run.engine, list(enumerate(own.training.partitions)))
+    recipe = Recipe(model.scorer, amount=amount)
     ranked = rank(session, scan, reader, recipe, 1.0, own.training.place, False)
     ranking = ranked.ranking
     (rows, positives, *_, expected, _), weights = ranking.runs.total, ranking.weights

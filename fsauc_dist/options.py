@@ -4,20 +4,18 @@ The signatures of `fit` and the estimator, the flags, what a sweep may search an
 identity all follow from these fields.
 """
 
-import json
 import math
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
+from fsauc_dist import option_values as plain
 from fsauc_dist.errors import FsaucError, UnknownOption, suggestion
+from fsauc_dist.option_values import MAX_ORDER
 
 Location = str | os.PathLike[str]
-MAX_ORDER = 5  # columns in a table
 
 
 @dataclass(frozen=True)
@@ -64,99 +62,6 @@ def _whole(low: int, high: int) -> tuple[type, Callable[[Any], bool], str]:
     return int, lambda x: low <= x <= high, f"a whole number from {low:,} to {high:,}"
 
 
-def _columns(value: Any) -> list[str]:
-    return [str(item) for item in ([value] if isinstance(value, str | int) else value)]
-
-
-def _crosses(value: Any) -> list[list[str]]:
-    """The command gives each as text: origin*departure.hour."""
-    if isinstance(value, str) or not isinstance(value, Sequence):
-        value = [value]
-    crosses = [[n.strip() for n in re.split("[*×]", c)] if isinstance(c, str) else c for c in value]
-    for cross in crosses:
-        if (
-            not isinstance(cross, list | tuple)
-            or not 2 <= len(set(cross)) == len(cross) <= MAX_ORDER
-        ):
-            raise FsaucError(
-                f"Each of the crosses is two to five different columns, as in "
-                f"crosses=[('a', 'b')], not {cross!r}."
-            )
-    return list({frozenset(cross): _columns(cross) for cross in crosses}.values())
-
-
-def _shapes(value: Any) -> dict[str, int | str]:
-    """The command gives each as text: age=1."""
-    words: dict[Any, int | str] = {word: word for word in (1, -1, 0, "auto", "peak", "valley")}
-    problem = (
-        "monotone gives each column 1 or -1, or else 0, 'auto', 'peak' or 'valley', as in "
-        f"monotone={{'age': 1}}, not {value!r}."
-    )
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        pairs = (item.rpartition("=")[::2] for item in value)
-        value = {name: {"1": 1, "+1": 1, "-1": -1, "0": 0}.get(x, x) for name, x in pairs}
-    if not isinstance(value, Mapping) or not all(shape in [*words] for shape in value.values()):
-        raise FsaucError(problem)
-    return {str(name): words[shape] for name, shape in value.items()}
-
-
-def _by_column(option: str, value: Any, example: str) -> dict[str, list[Any]]:
-    """The command gives each as text, with a list in JSON or bare numbers: age=25,35."""
-    problem = FsaucError(
-        f"{option} gives each column a list, as in {option}={example}, not {value!r}."
-    )
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        pairs = [item.partition("=")[::2] for item in value]
-        try:
-            value = {n: json.loads(v if v.startswith("[") else f"[{v}]") for n, v in pairs}
-        except ValueError:
-            raise problem from None
-    if not isinstance(value, Mapping):
-        raise problem
-    lists = {str(n): [v] if isinstance(v, Real) else v for n, v in value.items()}
-    if not all(_is_list(items) and len(items) for items in lists.values()):
-        raise problem
-    return {name: list(items) for name, items in lists.items()}
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, Collection) and not isinstance(value, str | Mapping)
-
-
-def _ascending(option: str, name: str, values: list[Any]) -> list[float]:
-    if not all(isinstance(x, Real) and not math.isnan(x) for x in values):
-        raise FsaucError(f"{option} for {name!r} must be numbers, not {values!r}.")
-    return sorted({float(x) for x in values if math.isfinite(x)})
-
-
-def _special(value: Any) -> dict[str, list[float]]:
-    lists = _by_column("special", value, "{'bureau': [-9, 999]}")
-    return {name: _ascending("special", name, codes) for name, codes in lists.items()}
-
-
-def _bins(value: Any) -> dict[str, list[Any]]:
-    lists = _by_column("bins", value, "{'age': [25, 35], 'job': [['nurse', 'doctor'], ['clerk']]}")
-    return {
-        name: [[None if x is None else str(x) for x in group] for group in items]
-        if all(map(_is_list, items))
-        else _ascending("bins", name, items)
-        for name, items in lists.items()
-    }
-
-
-def _delay(value: Any) -> float | str:
-    """A number, or a duration as text."""
-    import pandas as pd
-
-    with suppress(TypeError, ValueError):
-        if not hasattr(value, "astype") and 0 <= float(value) < math.inf:
-            return float(value)
-    with suppress(TypeError, ValueError):
-        if (duration := pd.Timedelta(value)) >= pd.Timedelta(0):
-            return str(duration)
-    raise FsaucError(f"label_delay must be a duration such as '30D', or a number, not {value!r}.")
-
-
 _POSITIVE = float, lambda x: x > 0, "a number above 0"
 _RIDGE = float, lambda x: x >= 0, "a number of 0 or more"
 _RATE = float, lambda x: 0 < x <= 1, "a number above 0 and at most 1"
@@ -173,18 +78,20 @@ class ModelKeywords:
     """Those that decide the model."""
 
     positive: Any = _option(None, "VALUE", "The positive class. By default 1, true or yes.")
-    features: Names = _option(None, "A,B", "Use only these columns.", convert=_columns, shapes=True)
+    features: Names = _option(
+        None, "A,B", "Use only these columns.", convert=plain.columns, shapes=True
+    )
     exclude: Names = _option(
-        None, "A,B", "Do not use these columns.", convert=_columns, shapes=True
+        None, "A,B", "Do not use these columns.", convert=plain.columns, shapes=True
     )
     categorical: Names = _option(
-        None, "A,B", "Treat these as categories.", convert=_columns, shapes=True
+        None, "A,B", "Treat these as categories.", convert=plain.columns, shapes=True
     )
     weight: Any = _option(None, "COLUMN", "A column of row weights.")
     group: Any = _option(None, "COLUMN", "Rows with one value here stay on one side of a split.")
     time: Any = _option(None, "COLUMN", "When each row happened: a timestamp, date or number.")
     label_delay: Any = _option(
-        None, "DURATION", "How long a label takes to be known, such as 30D.", convert=_delay
+        None, "DURATION", "How long a label takes to be known, such as 30D.", convert=plain.delay
     )
     offset: Any = _option(None, "COLUMN", "A column of log-odds to add to the score.", shapes=True)
     terms: str = _option(
@@ -195,18 +102,18 @@ class ModelKeywords:
         shapes=True,
     )
     crosses: Sequence[Sequence[str]] | None = _option(
-        None, "A*B", "Tables to include.", convert=_crosses, shapes=True
+        None, "A*B", "Tables to include.", convert=plain.crosses, shapes=True
     )
     monotone: Mapping[str, int | str] | None = _option(
         None,
         "A=1",
         "Columns with which the score never falls (1) or rises (-1). "
         "For steps, also auto, peak, valley or 0.",
-        convert=_shapes,
+        convert=plain.shapes,
         shapes=True,
     )
     special: Mapping[str, Sequence[float]] | None = _option(
-        None, "COLUMN=CODES", "Codes that are not quantities.", convert=_special, shapes=True
+        None, "COLUMN=CODES", "Codes that are not quantities.", convert=plain.special, shapes=True
     )
     max_order: int | str = _option(
         "auto", "N", "The most columns in a chosen table.", "auto", _whole(1, MAX_ORDER)
@@ -218,7 +125,11 @@ class ModelKeywords:
         0.005, "SHARE", "The least share of the rows in a step.", "", _HALF, shapes=True
     )
     bins: Mapping[str, Sequence[Any]] | None = _option(
-        None, "COLUMN=EDGES", "Your own edges, or groups of levels.", convert=_bins, shapes=True
+        None,
+        "COLUMN=EDGES",
+        "Your own edges, or groups of levels.",
+        convert=plain.bins,
+        shapes=True,
     )
     shard_rows: int | str = _option(
         "auto", "N", "Rows kept on the workers for growing tables.", "auto", _whole(100, 2**40)
@@ -265,7 +176,7 @@ class ModelKeywords:
         1.0, "SHARE", "In an update, the weight left to the old rows.", "", _SHARE
     )
     frozen: Names = _option(
-        None, "A,B", "In an update, tables that stay as they are.", convert=_columns
+        None, "A,B", "In an update, tables that stay as they are.", convert=plain.columns
     )
     overlap: str = _option(
         "skip",
@@ -397,6 +308,11 @@ class Options(ModelKeywords):
         idle += ["max_bins", "min_bin"] * (self.terms != "steps")
         idle += ["max_order"] * (self.terms not in ("pairs", "tables"))
         return idle + ["step_size", "stages", "streams", "passes"] * (self.solver == "exact")
+
+    @property
+    def skips_learnt_rows(self) -> bool:
+        """In an update. With no decay it forgets them, and so may learn them again."""
+        return self.overlap == "skip" and self.decay > 0
 
     @property
     def partial(self) -> bool:

@@ -11,6 +11,7 @@ from hypothesis import settings
 
 from fsauc_dist.engines.dask import embedded_dask
 from fsauc_dist.engines.ray import embedded_ray
+from tests.exporting import Database, postgres_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -85,3 +86,16 @@ def s3():
         connection.request("POST", "/moto-api/reset")
         assert connection.getresponse().status == 200
     server.stop()
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with postgres_server() as address:
+        yield address
+
+
+@pytest.fixture(params=["duckdb", "sqlite", pytest.param("postgres", marks=pytest.mark.cluster)])
+def database(request):
+    address = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    with closing(Database(request.param, address)) as database:
+        yield database

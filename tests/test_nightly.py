@@ -96,10 +96,12 @@ def test_an_update_skips_the_times_that_it_has_learnt(model):
     assert fit(both, init=new, overlap="learn").training.rows == 120_000
 
 
-def test_without_times_an_update_skips_the_files_that_it_has_learnt(tmp_path):
-    numbers().to_parquet(tmp_path / "1.parquet")
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_without_times_an_update_skips_the_files_that_it_has_learnt(tmp_path, kind):
+    write = getattr(pd.DataFrame, f"to_{kind}")
+    write(numbers(), tmp_path / f"1.{kind}", index=False)
     model = fit(tmp_path)
-    numbers(1000, seed=1).to_parquet(tmp_path / "2.parquet")
+    write(numbers(1000, seed=1), tmp_path / f"2.{kind}", index=False)
     with pytest.warns(FsaucWarning, match="skips 1 of the files"):
         new = fit(tmp_path, init=model)
     assert new.lineage.rows.tolist() == [4000, 1000]

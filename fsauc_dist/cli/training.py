@@ -95,10 +95,8 @@ def fit(
 
         with flags.access(given) as access:
             return print(plan_of(given["data"], _keywords(given), **access))
-    path, start = (
-        flags.output_path(given["output"], "model.json", given["data"]),
-        time.perf_counter(),
-    )
+    path = flags.output_path(given["output"], "model.json", given["data"])
+    start = time.perf_counter()
     with flags.access(given) as access, warnings.catch_warnings():
         if strict:
             warnings.simplefilter("error", FsaucWarning)
@@ -147,10 +145,8 @@ def sweep(
     **given: Any,
 ) -> None:
     """Search options with Ray Tune, and refit the best. Options given here stay fixed."""
-    path, start = (
-        flags.output_path(given["output"], "model.json", given["data"]),
-        time.perf_counter(),
-    )
+    path = flags.output_path(given["output"], "model.json", given["data"])
+    start = time.perf_counter()
     require("ray", "A sweep", "ray", "optuna")
     from fsauc_dist.cli.space import space_of
 

@@ -51,10 +51,8 @@ def _derivatives(
     tail = np.exp(-np.abs(z))
     share = 1 / (1 + tail)
     loss = weight @ (np.maximum(z, 0) + np.log1p(tail) - target * z)
-    error, second = (
-        weight * (np.where(z > 0, share, tail * share) - target),
-        weight * tail * share**2,
-    )
+    error = weight * (np.where(z > 0, share, tail * share) - target)
+    second = weight * tail * share**2
     mixed = second @ x
     hessian = np.array([[second @ x**2, mixed], [mixed, second.sum()]])
     return loss, np.array([error @ x, error.sum()]), hessian

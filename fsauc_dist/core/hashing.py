@@ -29,11 +29,9 @@ def hash_text(offsets: Array, data: Array, by_value: bool) -> Array:
     """
     hashes, prime = np.empty(len(offsets) - 1, np.uint64), np.uint64(0x100000001B3)
     for i in range(len(hashes)):
-        h, start, stop = (
-            np.uint64(0xCBF29CE484222325),
-            np.int64(offsets[i]),
-            np.int64(offsets[i + 1]),
-        )
+        h = np.uint64(0xCBF29CE484222325)
+        start = np.int64(offsets[i])
+        stop = np.int64(offsets[i + 1])
         if by_value and stop > start and min(data[start], data[stop - 1]) <= _ZERO:
             start, stop, negative = _value(data, start, stop)
             h = (h ^ np.uint64(_MINUS)) * prime if negative else h

@@ -97,6 +97,11 @@ def column(chunks: Sequence[Chunk], name: str) -> Array:
     return np.concatenate([getattr(chunk, name) for chunk in chunks])
 
 
+def in_pieces(chunks: Iterable[Chunk], rows: int) -> list[Chunk]:
+    """Of at most so many rows each."""
+    return [chunk[k : k + rows] for chunk in chunks for k in range(0, len(chunk), rows)]
+
+
 def coalesced(batches: Iterable[Batch], place: str, rows: int = 4096) -> list[Batch]:
     """Runs of small batches with the same columns, as one."""
     joined = []

@@ -65,6 +65,7 @@ class Dialect:
     exponent: str = "e0"  # Without it, a fraction might be compared as a float32.
     greatest: str = "GREATEST"
     shares_joins: bool = False  # Whether equal joins share one broadcast, which saves much memory
+    maps: bool = False  # Whether tokens are looked up in a constant map, and not by a subquery
     underflows: bool = False  # Whether a product too small for a double is an error
     string: Callable[[str], str] = _standard
     identity: Callable[[str], object] = _ascii_lower  # Equal for names that the database confuses
@@ -163,6 +164,7 @@ DIALECTS = {
             "aggregate({x}, 0D, (fsauc_sum, {item}) -> fsauc_sum + {term})",
         ),
         shares_joins=True,
+        maps=True,
         string=_spark,
         identity=str.lower,
         forbidden=("\0", "${"),

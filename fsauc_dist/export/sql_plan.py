@@ -124,10 +124,9 @@ class Plan(_InSteps):
             level: x for level, x in zip(axis.levels, w.tolist(), strict=True) if level is not None
         }
         item, store = self.sql.as_text(self.sql.name(ITEM)), self.stored["tokens"]
-        if self.sql.shares_joins:
-            found = (
-                f"from_json({self.sql.string(json.dumps(weights))}, 'MAP<STRING, DOUBLE>')[{item}]"
-            )
+        if self.sql.maps:
+            text = self.sql.string(json.dumps(weights))
+            found = f"from_json({text}, 'MAP<STRING, DOUBLE>')[{item}]"
         else:
             part = store.add([*weights], [*weights.values()])
             table, test = self.sql.name(store.name), f"t.part = {part} AND t.code = {item}"

@@ -158,10 +158,8 @@ def _generated(plan: Plan, outputs: Outputs, source: str) -> str:
     queries, depth = [f"SELECT *, struct(*) AS fsauc_row FROM {source}"], 0
     for k, step in enumerate(plan.names.steps(outputs.values(), _STAGE_JOINS)):
         if (depth := depth + len(step.joins)) > _STAGE_JOINS:
-            queries[-1], depth = (
-                f"SELECT /*+ REPARTITION */ * FROM ({queries[-1]})",
-                len(step.joins),
-            )
+            queries[-1] = f"SELECT /*+ REPARTITION */ * FROM ({queries[-1]})"
+            depth = len(step.joins)
         select = f"SELECT s.*, inline(array(struct({step.items()})))"
         queries.append("\n".join([select, f"FROM fsauc_step{k} AS s", *step.joins]))
     return _last(queries, _items(outputs, "s.fsauc_row.*"))

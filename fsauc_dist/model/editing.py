@@ -98,10 +98,8 @@ def _distributions_within(model: Model, encoding: Encoding) -> dict[str, Any] | 
     before = {(axis.column, axis.name): axis for axis in Gauges(model.encoding).axes}
     columns = {name: stored["columns"][name] | {"bins": {}} for name in encoding.columns}
     for axis in Gauges(encoding).axes:
-        old, bins = (
-            before[axis.column, axis.name],
-            stored["columns"][axis.column]["bins"][axis.name],
-        )
+        old = before[axis.column, axis.name]
+        bins = stored["columns"][axis.column]["bins"][axis.name]
         if old != axis and not (is_number(old) and is_number(axis)):
             bins = {"edges": [], "counts": [sum(bins["counts"][:-1]), bins["counts"][-1]]}
         columns[axis.column]["bins"][axis.name] = bins
@@ -167,12 +165,10 @@ def edited(model: Model, edit: Edit) -> Model:
 
 def with_amounts(model: Model, changed: Mapping[str, Array]) -> Model:
     """The model that shows these amounts, as an `Edit` has them, with the same base."""
-    purified, w, pinned, intercept = (
-        model.purified,
-        model.w.copy(),
-        dict(model.pinned),
-        model.intercept,
-    )
+    purified = model.purified
+    w = model.w.copy()
+    pinned = dict(model.pinned)
+    intercept = model.intercept
     for name, amounts in changed.items():
         part = purified.parts[name]
         if part.axes[0].fixed:

@@ -237,10 +237,8 @@ def _counted(
 ) -> tuple[Binner, Counts]:
     model = served.model
     opened, engine = ScoredData.open([model], data, session, by), session.engine
-    grouping, names = (
-        Grouping.of(opened.source, opened.by, every, engine),
-        opened.source.schema.names,
-    )
+    grouping = Grouping.of(opened.source, opened.by, every, engine)
+    names = opened.source.schema.names
     known = [*names, SCORE, *(axis.name for axis in model.encoding.axes)]
     for name in sorted({*exclude} - {*known}):
         raise FsaucError(f"exclude names {name!r}, which is no column.{suggestion(name, known)}")

@@ -157,10 +157,8 @@ class _PairedVariances:
     total: Any = 0.0
 
     def add(self, chunk: Chunk) -> None:
-        scores, positive = (
-            [score(chunk.batch, Oddities()) for score in self.scorers],
-            chunk.positive,
-        )
+        scores = [score(chunk.batch, Oddities()) for score in self.scorers]
+        positive = chunk.positive
         one, other = (
             roc.placements(x, positive) - roc.auc for x, roc in zip(scores, self.rocs, strict=True)
         )

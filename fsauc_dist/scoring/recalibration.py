@@ -50,10 +50,8 @@ def _recalibrated(model: Model, data: LabelledData, rate: float | None) -> Model
     positive = np.repeat([False, True], sizes)
     if rate or any(axis.fixed for axis in model.encoding.axes):
         # An offset's weight must stay 1, and scaling only the rest would change the ranking.
-        slope, shift = (
-            1.0,
-            shift_to(scores, weight, rate or np.average(positive, weights=weight)),
-        )
+        slope = 1.0
+        shift = shift_to(scores, weight, rate or np.average(positive, weights=weight))
     else:
         # The fit shrinks the labels by one row's worth, so it must see about as many as there were.
         copies = min(found.oddities.rows, _MOST_ROWS) // len(scores)

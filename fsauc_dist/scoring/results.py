@@ -198,10 +198,8 @@ class Evaluation(_Result):
         In place of shares, `thresholds` are log-odds or, for a card, points.
         """
         if thresholds is not None:
-            given, scale = (
-                np.ravel(pd.to_numeric(np.ravel(thresholds), "coerce")),
-                self._ranking.scale,
-            )
+            given = np.ravel(pd.to_numeric(np.ravel(thresholds), "coerce"))
+            scale = self._ranking.scale
             if shares is not None or np.isnan(given).any():
                 raise FsaucError("Give either shares, or thresholds that are numbers.")
             return self._ranking.cutoffs((given - scale.shift) / scale.slope).set_index(given)
@@ -219,10 +217,8 @@ class Evaluation(_Result):
         edges = np.arange(ends[0] // width, ends[1] // width + 2) * width
         scores = np.nextafter((edges[1:-1] - scale.shift) / scale.slope, np.inf)
         below = np.array([0 * runs.total, *(runs.sums(x).sum(axis=0) for x in scores), runs.total])
-        (rows, positives, good, bad, expected, _), above = (
-            np.diff(below, axis=0).T,
-            (runs.total - below[:-1]).T,
-        )
+        (rows, positives, good, bad, expected, _) = np.diff(below, axis=0).T
+        above = (runs.total - below[:-1]).T
         weight, approved = np.where(rows, good + bad, np.nan), above[2] + above[3]
         columns = {
             "low": edges[:-1],

@@ -62,11 +62,9 @@ class Trainer:
     def __init__(self, run: Run) -> None:
         self.run, options = run, run.options
         self.prepared = prepared = Prepared.of(Reading.of(run))
-        self.shards, coder, start = (
-            prepared.reading.shards(prepared.coder),
-            prepared.coder,
-            prepared.start,
-        )
+        self.shards = prepared.reading.shards(prepared.coder)
+        coder = prepared.coder
+        start = prepared.start
         self.checks = self.shards.map(draws.check_rows)
         self.dated = prepared.dated
         self.draft = Draft.of(run.engine, coder, start.ladders, self.shards)

@@ -63,11 +63,9 @@ def gains_of_split(
     """
     size = _size(cells)
     sums, gains = np.zeros((size, 2 * FOLDS), np.float32), np.zeros(len(ridges))
-    ready, spare, waiting = (
-        np.empty((2 * FOLDS, _BATCH), np.float32),
-        np.empty((2, _BATCH), np.float32),
-        0,
-    )
+    ready = np.empty((2 * FOLDS, _BATCH), np.float32)
+    spare = np.empty((2, _BATCH), np.float32)
+    waiting = 0
     counts, met = np.zeros(size, np.int32), np.empty(size + 1, np.uint32)
     for k in range(len(bounds) - 1):
         found = 0

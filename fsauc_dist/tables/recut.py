@@ -12,10 +12,8 @@ from fsauc_dist.terms.steps import Steps
 
 
 def is_recut(model: Model, given: dict[str, Any]) -> bool:
-    options, bins = (
-        model.training.options,
-        DECLARED["bins"].checked("bins", given.get("bins") or None),
-    )
+    options = model.training.options
+    bins = DECLARED["bins"].checked("bins", given.get("bins") or None)
     return options.get("terms") == "steps" and bins not in (None, options.get("bins"))
 
 

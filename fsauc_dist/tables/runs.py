@@ -25,10 +25,8 @@ def best_runs(sums: Array, costs: Array, most: int, least_rows: float, ridge: fl
         for runs in range(1, most + 1):
             for start in range(starts):
                 if best[runs - 1, start] + gains[start] > best[runs, stop]:
-                    best[runs, stop], began[runs, stop] = (
-                        best[runs - 1, start] + gains[start],
-                        start,
-                    )
+                    best[runs, stop] = best[runs - 1, start] + gains[start]
+                    began[runs, stop] = start
     for runs in range(2, most + 1):
         chosen = runs if best[runs, count] > best[chosen, count] else chosen
     first, stop = np.zeros(count, np.bool_), count

@@ -185,10 +185,10 @@ class Stages:
         coder = replace(self._coder, stands_for=np.ones(2) / repeats)
         reader = WindowReader(coder.reader, self._block_rows)
         moderation = 0.0 if self._run.dataset.init else math.pi / 8
-        inputs, draws = (
-            engine.share(Inputs(reader, coder, self._counted, repeats, self._budget, moderation)),
-            list[CellDraw](),
+        inputs = engine.share(
+            Inputs(reader, coder, self._counted, repeats, self._budget, moderation)
         )
+        draws = list[CellDraw]()
         most, later = min(self._limit, params.CELL_DRAW_ROWS), len(windows) // 2
         samplers = [
             CellSampler(start or {}, coder.reader.seed + k, most, len(windows) - later)

@@ -165,10 +165,8 @@ class Stepper:
             for k, (name, one) in enumerate(self._own.items(), 1)
         ]
         for cut in self._candidates(rows):
-            iv, why = (
-                evidence(*self._by_step(self._alone(cut.axis.name)), *self._total)[1],
-                self._refusal(cut) or "better columns came first",
-            )
+            iv = evidence(*self._by_step(self._alone(cut.axis.name)), *self._total)[1]
+            why = self._refusal(cut) or "better columns came first"
             found.append(
                 {"column": cut.axis.name, "gain": max(cut.gain, 0.0), "iv": iv, "reason": why}
             )

@@ -107,10 +107,8 @@ class CodedTables:
 
     def fold_sums(self, shard: Shard, w: Array) -> Array:
         """(cells, 2 · FOLDS): G by fold and then H, for the tables that are `folded`."""
-        folded, sums = (
-            self._kernel[0].hats[: self.folded],
-            self._zeros(self.folded, 2 * FOLDS, np.float32),
-        )
+        folded = self._kernel[0].hats[: self.folded]
+        sums = self._zeros(self.folded, 2 * FOLDS, np.float32)
         fold, (g, h) = np.minimum(shard.fold, FOLDS - 1), np.empty((2, len(shard)), np.float32)
         for tile in self._tiles(shard, w):
             rows, where = tile.rows, (folded, tile.cells, tile.shares)

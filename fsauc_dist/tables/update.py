@@ -33,11 +33,7 @@ def update_tables(run: Run) -> Trained:
     init, options, reading = run.dataset.init, run.options, Reading.of(run)
     assert init is not None
     learnt = [entry["digest"] for entry in init.training.lineage if entry["action"] != "calibrate"]
-    if (
-        options.decay
-        and options.overlap == "skip"
-        and f"{reading.survey.fingerprint:016x}" in learnt
-    ):
+    if options.skips_learnt_rows and f"{reading.survey.fingerprint:016x}" in learnt:
         run.warn(["The model has already learnt these rows, so it is unchanged."])
         return reading.trained(init)
     prepared = Prepared.of(reading)
@@ -66,7 +62,8 @@ def update_tables(run: Run) -> Trained:
     draft = stages.fitted(draft, streamed)
     total = streamed.total + options.decay * init.purified.total
     fitted = finish.Fitted(draft, total, 1.0, streamed.all_scores, stages, streamed.forgotten)
-    draft.intercept = finish.calibrated_intercept(fitted) - _not_followed(reading, init)
+    expected, short = _not_followed(reading, init)
+    draft.intercept = finish.calibrated_intercept(fitted) - short
     prune.forget(draft, params.DEAD_ROWS * (options.decay < 1), most_levels(options))
     prune.simplify(draft, keep_knots=bool(options.knots))
     while prune.within_budget(draft, options.max_tables, options.max_cells):
@@ -74,7 +71,8 @@ def update_tables(run: Run) -> Trained:
     finish.centre(draft, total)
     row = {"tables": len(draft.ladders), "cells": sum(one.table.size for one in draft.ladders)}
     history = [reading.history_row(row) | {"seconds": sum(run.progress.seconds.values())}]
-    return reading.trained(finished_model(run, prepared, fitted, history))
+    model = finished_model(run, prepared, fitted, history)
+    return reading.trained(model)._replace(expected_rate=expected)
 
 
 def _stream(run: Run, stages: Stages, draft: Draft, streamed: Streamed, searched: bool) -> None:
@@ -138,8 +136,9 @@ def _decayed(posterior: Posterior, decay: float, most_ridge: float) -> Posterior
     return Posterior(table, Slices(posterior.slices.keys, cells), ridge, None)
 
 
-def _not_followed(reading: Reading, init: Model) -> float:
-    """The log-odds by which the intercept stops short of the new rows' base rate.
+def _not_followed(reading: Reading, init: Model) -> tuple[float, float]:
+    """The rate that the old model expects, and by what log-odds the intercept stops short of the
+    new rows' own.
 
     If all rows count alike, the rate goes the new rows' share of the way from what the old model
     expected of them. With `time` or a `decay`, it is also taken to wander, by as much as the change
@@ -147,7 +146,7 @@ def _not_followed(reading: Reading, init: Model) -> float:
     """
     options, counts, (totals, _) = reading.run.options, reading.counts, reading.survey.weights
     if not (reference := reading.reference):
-        return 0.0
+        return 0.0, 0.0
     scores = np.concatenate([init.scorer(chunk.batch, Oddities()) for chunk in reference])
     weight, rate = column(reference, "weight"), totals[1] / totals.sum()
     expected, move = np.average(expit(scores), weights=weight), shift_to(scores, weight, rate)
@@ -155,4 +154,5 @@ def _not_followed(reading: Reading, init: Model) -> float:
     variance = counts.sum() / new / max(options.decay * init.training.rows, 1e-9)
     if options.time or options.decay < 1:
         variance += max(move**2 - params.RATE_NOISE / new, 0)
-    return move - shift_to(scores, weight, rate + (expected - rate) / (1 + new * variance))
+    wanted = rate + (expected - rate) / (1 + new * variance)
+    return float(expected), move - shift_to(scores, weight, wanted)

@@ -8,6 +8,7 @@ from scipy import sparse as sp
 from scipy.special import expit
 
 from fsauc_dist.core.jit import Array
+from fsauc_dist.data.row_sample import in_pieces
 from fsauc_dist.model.model import Model
 from fsauc_dist.tables.reading import Reading
 
@@ -32,11 +33,11 @@ def with_record(
     spans = [part.spans[0][1] for part in parts.values()]
     errors, found = {}, {}
     if 0 < sum(span.stop - span.start for span in spans) <= _MOST_TERMS:
-        terms = np.r_[tuple(spans)]
-        hessian, products, noise = _moments(model, reading, terms)
+        terms, sandwich = np.r_[tuple(spans)], bool(reading.reader.weight) and not reading.counted
+        hessian, products, *noise = _moments(model, reading, terms, sandwich)
         covariance = np.linalg.inv(hessian + np.diag(np.r_[0, np.full(len(terms), ridge)]))
-        if reading.reader.weight and not reading.counted:
-            covariance = covariance @ noise @ covariance
+        if sandwich:
+            covariance = covariance @ noise[0] @ covariance
         ends = np.cumsum([1, *(span.stop - span.start for span in spans)])
         means, woes = products[0] / products[0, 0], {}
         for (name, part), first, stop in zip(parts.items(), ends, ends[1:], strict=False):
@@ -62,16 +63,20 @@ def with_record(
     return replace(model, training=replace(model.training, errors=errors, selection=rows))
 
 
-def _moments(model: Model, reading: Reading, terms: Array) -> Array:
-    """Σ xxᵀ times u·p(1 − p), u and u²(y − p)², for weights u, where x is 1 and these terms."""
-    sums, size = np.zeros((3, len(terms) + 1, len(terms) + 1)), model.encoding.batch_rows
-    for chunk in (c[k : k + size] for c in reading.sample for k in range(0, len(c), size)):
+def _moments(model: Model, reading: Reading, terms: Array, sandwich: bool) -> Array:
+    """Σ xxᵀ times u·p(1 − p), u and, for a `sandwich`, u²(y − p)².
+
+    u is a row's weight, and x is 1 and these terms.
+    """
+    sums, sparse = (
+        np.zeros((2 + sandwich, *[len(terms) + 1] * 2)),
+        terms - model.encoding.dense_terms,
+    )
+    for chunk in in_pieces(reading.sample, model.encoding.batch_rows):
         rows = model.encoding.encode(chunk.batch)
-        x = sp.hstack(
-            [np.ones((len(chunk), 1)), rows.sparse[:, terms - model.encoding.dense_terms]], "csr"
-        )
+        x = sp.hstack([np.ones((len(chunk), 1)), rows.sparse[:, sparse]], "csr")
         p = expit(model.scorer.scores(rows))
         weight = chunk.weight / reading.sampling.shown[chunk.positive * 1]
         factors = p * (1 - p), 1, chunk.weight * reading.weight_scale * (chunk.positive - p) ** 2
-        sums += [(x.T @ x.multiply((weight * u)[:, None])).toarray() for u in factors]
+        sums += [(x.T @ x.multiply((weight * u)[:, None])).toarray() for u in factors[: len(sums)]]
     return sums * model.purified.total / sums[1, 0, 0]

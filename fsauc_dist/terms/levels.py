@@ -58,10 +58,8 @@ class Levels(Axis):
             raise batch.error(
                 self.column, "holds lists", "Give each row one value, as in training."
             )
-        cells, missing = (
-            batch.map_text(self.column, values, self._matcher.places, self),
-            is_missing(values),
-        )
+        cells = batch.map_text(self.column, values, self._matcher.places, self)
+        missing = is_missing(values)
         mark(marks, self.column, "missing", missing, indptr)
         mark(marks, self.column, "unseen", (cells < 0) & ~missing, indptr)
         return indptr, cells

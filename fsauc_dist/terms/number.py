@@ -54,10 +54,8 @@ class Number(Numeric):
         return result
 
     def express(self, language: Language) -> Any:
-        x, fills = (
-            self.express_value(language),
-            dict.fromkeys(self.code_places(self.special), self.fill),
-        )
+        x = self.express_value(language)
+        fills = dict.fromkeys(self.code_places(self.special), self.fill)
         return language.if_missing(x, self.fill, language.if_among(x, fills, x))
 
 

@@ -24,6 +24,7 @@ from fsauc_dist.model.inputs import open_for
 from fsauc_dist.model.lineage import digested_columns
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import HOLDOUT, Options
+from fsauc_dist.training.overlap import without_learnt_rows
 from fsauc_dist.training.periods import Timeline
 
 
@@ -90,9 +91,10 @@ class Dataset:
         reader, selection, label = dataset.reader, dataset.selection, dataset.reader.label
         if options.time is not None:
             dataset = dataset.timed(session.engine, source.schema.field(options.time).type)
-            dataset = dataset._new_and_labelled(options, session.engine)
-        elif init and options.decay and options.overlap == "skip":
-            dataset = dataset._without_learnt_files(init)
+        if init and options.skips_learnt_rows:
+            dataset = without_learnt_rows(dataset, init, session.engine)
+        if dataset.timeline:
+            dataset = dataset._labelled(options.label_delay, session.engine)
         if validation is None or holdout:
             return dataset
         if label == "__label__":
@@ -162,47 +164,24 @@ class Dataset:
             reader = replace(reader, held_from=float(cuts[0]))
         return replace(self, reader=reader, timeline=timeline)
 
-    def _new_and_labelled(self, options: Options, engine: Engine) -> "Dataset":
-        """Without the rows of times that the old model has learnt, or whose labels are not due."""
-        every = self.timeline
-        assert every is not None
-        delay, start, own = every.length_of(options.label_delay), -np.inf, self
-        if self.init and options.decay and options.overlap == "skip":
-            entries = (e for e in self.init.training.lineage if e["time_end"] is not None)
-            ends = (e["time_end"] for e in entries if e["options"].get("time") == options.time)
-            start = max((t for t in map(every.time_of, ends) if t is not None), default=start)
-        if (every.times[:1] <= start).any():
-            own = own.between(np.nextafter(start, np.inf), np.inf).timed(engine, every.dtype)
-            assert own.timeline is not None
-            skipped = (
-                f"The update skips {every.rows.sum() - own.timeline.rows.sum():,.0f} rows, as the "
-                f"model has already learnt the rows up to {options.time} {every.text(start)}. "
-                "If they arrived late, pass overlap='learn'."
-            )
-            own = replace(own, skipped=[skipped])
-        if not delay or own.is_empty:
-            return own
-        own = replace(own, reader=replace(own.reader, gap=delay))._until(every.last, engine)
+    def _labelled(self, label_delay: str | float | None, engine: Engine) -> "Dataset":
+        """Without the rows whose labels are not yet due at the last time."""
+        assert self.timeline is not None
+        if not (delay := self.timeline.length_of(label_delay)) or self.is_empty:
+            return self
+        own = replace(self, reader=replace(self.reader, gap=delay))._until(
+            self.timeline.last, engine
+        )
         if own.is_empty:
             problem = (
                 f"label_delay leaves no rows to learn in {own.training.place}, whose last time is "
-                f"{every.text(every.last)}. Give earlier rows too, or pass label_delay=False."
+                f"{self.timeline.text(self.timeline.last)}. Give earlier rows too, or pass "
+                "label_delay=False."
             )
             if not self.init:
                 raise FsaucError(problem)
             own = replace(own, skipped=[*own.skipped, problem])
         return own
-
-    def _without_learnt_files(self, init: Model) -> "Dataset":
-        learnt = {file for entry in init.training.lineage for file in entry.get("files", ())}
-        if not (again := learnt.intersection(self.files)):
-            return self
-        kept = [own for part in self.training.partitions if (own := part.without(again))]
-        skipped = (
-            f"The update skips {len(again):,} of the files in {self.training.place}, as the model "
-            "has already learnt these rows. To learn them again, pass overlap='learn'."
-        )
-        return replace(self, training=replace(self.training, partitions=kept), skipped=[skipped])
 
     @property
     def files(self) -> list[str]:
@@ -213,10 +192,8 @@ class Dataset:
     def _until(self, last: float, engine: Engine) -> "Dataset":
         """With the rows whose labels are known at this time."""
         assert self.timeline is not None
-        start, stop = (
-            (self.reader.period or [-np.inf])[0],
-            np.nextafter(last - self.reader.gap, np.inf),
-        )
+        start = (self.reader.period or [-np.inf])[0]
+        stop = np.nextafter(last - self.reader.gap, np.inf)
         own = replace(self, reader=replace(self.reader, period=(start, stop)))
         return own.timed(engine, self.timeline.dtype)
 

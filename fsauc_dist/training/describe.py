@@ -11,10 +11,17 @@ from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch, Kind, kind_of
 from fsauc_dist.data.privacy import rounded
 from fsauc_dist.data.reader import Chunk, times_of
+from fsauc_dist.data.row_sample import in_pieces
 from fsauc_dist.model import distributions
-from fsauc_dist.model.distributions import Gauges, counted, is_number, level_bins, number_bins
+from fsauc_dist.model.distributions import (
+    Gauges,
+    carried,
+    counted,
+    is_number,
+    level_bins,
+    number_bins,
+)
 from fsauc_dist.model.model import Model
-from fsauc_dist.model.purify import purify
 from fsauc_dist.model.record import Effect
 from fsauc_dist.model.scorer import Oddities, in_empty_cell
 from fsauc_dist.terms.axis import Form, Marks
@@ -36,51 +43,67 @@ def described(
     """
     if not reference:
         return model
-    size, passing = model.encoding.batch_rows, passing or {}
-    pieces = [chunk[k : k + size] for chunk in reference for k in range(0, len(chunk), size)]
-    old = init.distributions if init and share else None
-    purified, oddities, share = purify(model), Oddities(), share if old else 0.0
-    sums, scores = np.zeros((2, len(purified.parts))), []
+    pieces = in_pieces(reference, model.encoding.batch_rows)
+    old = init if init and init.distributions and share else None
+    scores, spreads, oddities = _scored(model, pieces, old)
+    stored, ranges = _distributions(
+        model, [x.batch for x in pieces], scores, old, share * bool(old)
+    )
+    for name, own in stored["columns"].items():
+        for what in "missing", "unseen":
+            own[what] = oddities.counts[name, what] / oddities.rows
+            if old and old.distributions:
+                own[what] += share * (old.distributions["columns"][name][what] - own[what])
+            elif what == "unseen":
+                own[what] = max(own[what], (passing or {}).get(name, 0))
+    effects = [
+        Effect(name, spread, ranges.get(part.spans[0][0].name))
+        for (name, part), spread in zip(model.purified.parts.items(), spreads, strict=True)
+    ]
+    effects.sort(key=lambda effect: -effect.spread)
+    return replace(model, training=replace(model.training, effects=effects), distributions=stored)
+
+
+def _scored(
+    model: Model, pieces: list[Chunk], old: Model | None
+) -> tuple[Array, list[float], Oddities]:
+    """The rows' scores, the standard deviation of each table's part, and what is odd in them."""
+    oddities, sums, scores = Oddities(), np.zeros((2, len(model.purified.parts))), []
     total = sum(piece.weight.sum() for piece in pieces)
     mean_weight = total / sum(map(len, pieces))
     for piece in pieces:
         marks: Marks = {}
         rows = model.encoding.encode(piece.batch, marks)
         scores.append(rows.scores(model.w) + model.intercept)
-        if init and old:  # These rows were new to it, so they show how often a level is unseen.
-            init.scorer.encode(piece.batch, oddities)
+        if old:  # These rows were new to it, so they show how often a level is unseen.
+            old.scorer.encode(piece.batch, oddities)
         else:
-            oddities.add(
-                len(piece), marks | _lone_levels(model, piece.batch, piece.weight / mean_weight)
-            )
-        parts = purified.splitter(rows)
+            marks |= _lone_levels(model, piece.batch, piece.weight / mean_weight)
+            oddities.add(len(piece), marks)
+        parts = model.purified.splitter(rows)
         sums += piece.weight @ parts, np.einsum("i,ij,ij->j", piece.weight, parts, parts)
     mean, square = sums / total
-    spreads = np.sqrt(np.maximum(square - mean**2, 0)).tolist()
+    return np.concatenate(scores), np.sqrt(np.maximum(square - mean**2, 0)).tolist(), oddities
 
+
+def _distributions(
+    model: Model, batches: list[Batch], scores: Array, init: Model | None, share: float
+) -> tuple[dict[str, Any], dict[str, list[float] | None]]:
+    """The bins of the score and of each axis, as a model stores them, and each number's range."""
+    old, clock = init and init.distributions, _clock(model, batches[0])
     # As many rows of one uniform sample would be as precise as the two samples together.
-    count = round(1 / ((1 - share) ** 2 / oddities.rows + share**2 / (old["rows"] if old else 1)))
-    batches, clock = [piece.batch for piece in pieces], _clock(model, pieces[0].batch)
+    count = round(1 / ((1 - share) ** 2 / len(scores) + share**2 / (old["rows"] if old else 1)))
     days = np.concatenate([distributions.days_of(batch, clock) for batch in batches])
-    periods = _quarters(model, batches)
     columns: dict[str, Any] = {name: {"bins": {}} for name in model.encoding.columns}
-    for name, own in columns.items():
-        for what in "missing", "unseen":
-            new = oddities.counts[name, what] / oddities.rows
-            new = max(new, passing.get(name, 0) * (what == "unseen" and not old))
-            own[what] = new + share * (old["columns"][name][what] - new) if old else new
-
-    earlier = {(a.column, a.name): a for a in Gauges(init.encoding).axes} if init and old else {}
-    gauges, ranges = Gauges(model.encoding), {}
+    earlier = {(a.column, a.name): a for a in Gauges(init.encoding).axes} if init else {}
+    gauges, periods, ranges = Gauges(model.encoding), _quarters(model, batches), {}
     found: dict[int, list[Array]] = defaultdict(list)
     for axis, values in (pair for batch in batches for pair in gauges.read(batch)):
         found[id(axis)].append(values)
     for axis in gauges.axes:
         values, before = np.concatenate(found.pop(id(axis))), None
         if old and (was := earlier.get((axis.column, axis.name))):
-            before = distributions.carried(
-                old["columns"][axis.column]["bins"][axis.name], was, axis
-            )
+            before = carried(old["columns"][axis.column]["bins"][axis.name], was, axis)
         if axis.form is Form.POINT and not axis.smooth:
             bins = before or level_bins(values, periods)
         else:
@@ -88,20 +111,10 @@ def described(
         columns[axis.column]["bins"][axis.name] = counted(bins, values, days, before, share, count)
         if is_number(axis):
             ranges[axis.name] = _range(values)
-
-    effects = [
-        Effect(name, spread, ranges.get(part.spans[0][0].name))
-        for (name, part), spread in zip(purified.parts.items(), spreads, strict=True)
-    ]
-    effects.sort(key=lambda effect: -effect.spread)
-    values, move = np.concatenate(scores), purified.average - (init.purified.average if init else 0)
+    move = model.purified.average - (init.purified.average if init else 0)
     before = distributions.with_scores_moved(old, 1, move)["score"] if old else None
-    score = counted(before or number_bins(values), values, days, before, share, count)
-    return replace(
-        model,
-        training=replace(model.training, effects=effects),
-        distributions={"rows": count, "clock": clock, "score": score, "columns": columns},
-    )
+    score = counted(before or number_bins(scores), scores, days, before, share, count)
+    return {"rows": count, "clock": clock, "score": score, "columns": columns}, ranges
 
 
 def _clock(model: Model, batch: Batch) -> str | None:

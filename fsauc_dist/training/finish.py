@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.data.reader import fingerprinted
-from fsauc_dist.data.row_sample import column
+from fsauc_dist.data.row_sample import column, in_pieces
 from fsauc_dist.model import lineage
 from fsauc_dist.model.model import Model
-from fsauc_dist.model.scorer import Oddities
 from fsauc_dist.scoring.drift import SCORE, Drift
 from fsauc_dist.training.describe import described
 from fsauc_dist.training.run import Run, Trained
@@ -50,13 +48,9 @@ def _unlike_the_old_rows(run: Run, init: Model, trained: Trained, rows: int) -> 
         ):
             what = "The score" if name == SCORE else f"Column {name!r}"
             yield f"{what} has drifted in the new rows: {reason}. {remedy}"
-    rate = old.positives / old.rows
-    if not run.options.weight:  # The model knows which days and rows have fewer.
-        rate = np.concatenate([expit(init.scorer(batch, Oddities())) for batch in batches]).mean()
-    met, expected = (
-        trained.model.training.positives - run.options.decay * old.positives,
-        rate * rows,
-    )
+    rate = old.positives / old.rows if run.options.weight else trained.expected_rate
+    met = trained.model.training.positives - run.options.decay * old.positives
+    expected = rate * rows
     if met < min(expected / 2, expected - 4 * expected**0.5):
         yield (
             f"The new rows have {met:,.0f} positives, where the model expects {expected:,.0f}. "
@@ -66,9 +60,9 @@ def _unlike_the_old_rows(run: Run, init: Model, trained: Trained, rows: int) -> 
 
 def validated(trained: Trained, max_fpr: float) -> dict[str, Any]:
     """The model's metrics on its sample of the held-out rows."""
-    model, chunks, size = trained.model, trained.validation, trained.model.encoding.batch_rows
-    batches = (c[k : k + size].batch for c in chunks for k in range(0, len(c), size))
-    scores = np.concatenate([model.scorer.scores(model.encoding.encode(b)) for b in batches])
+    model, encode = trained.model, trained.model.encoding.encode
+    chunks = in_pieces(trained.validation, model.encoding.batch_rows)
+    scores = np.concatenate([model.scorer.scores(encode(chunk.batch)) for chunk in chunks])
     positive, weight = column(chunks, "positive"), column(chunks, "weight")
     roc, losses = roc_in_memory(scores, positive, weight, max_fpr), np.logaddexp(0, scores)
     loss = float(np.average(losses - positive * scores, weights=weight))

@@ -103,11 +103,9 @@ class Timeline:
 
 class _Builder:
     def __init__(self, reader: Reader) -> None:
-        self._reader, self._total, self._spans = (
-            reader,
-            Timeline(),
-            dict[int, tuple[float, float]](),
-        )
+        self._reader = reader
+        self._total = Timeline()
+        self._spans = dict[int, tuple[float, float]]()
 
     def add(self, chunk: Chunk) -> None:
         found = np.unique(self._reader.times(chunk.batch), return_counts=True)
