@@ -42,6 +42,10 @@ class LevelCounts:
     def __iter__(self) -> Iterator[str | None]:
         return iter(self.table["level"].to_pylist())
 
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        """For `pa.array`, which then needs no Python string for each level."""
+        return self.table["level"].combine_chunks()
+
     def merge(self, *others: "LevelCounts") -> "LevelCounts":
         """Four times `most` levels stay, as later rows may change which are the commonest."""
         parts = self, *others
@@ -78,7 +82,7 @@ class LevelCounts:
     @property
     def spelling(self) -> str:
         """What to hash: the "text" if two codes spell one value, as 1.1 and 1.10 do."""
-        levels = self.table["level"].combine_chunks()
+        levels = pa.array(self)
         values, texts = (len(pc.unique(hash_text(levels, by_value))) for by_value in (True, False))
         return "text" if values < texts else "value"
 

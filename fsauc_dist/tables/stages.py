@@ -64,6 +64,14 @@ class Streamed:
         """`scores`, scaled to the class rate of all the rows."""
         return self.scores * (self.classes / self.scores.sum(axis=1))[:, None]
 
+    @property
+    def growing(self) -> list[int]:
+        return [k for k, posterior in enumerate(self.posteriors) if grows(posterior.table)]
+
+    def stage(self, *rest: Any) -> Stage:
+        slices, ridges = [p.slices for p in self.posteriors], [p.ridge for p in self.posteriors]
+        return Stage(slices, ridges, self.growing, *rest)
+
     def record(self) -> dict[str, Any]:
         tables = Encoding([p.table for p in self.posteriors[1:]])
         own = [[p.slices.keys, p.slices.cells, p.ridge, p.first_ridge] for p in self.posteriors]
@@ -201,9 +209,7 @@ class Stages:
             growth = rows / max(streamed.rows + streamed.earlier, 1) * repeats
             axes = [[*map(draft.coded, x.table.axes)] for x in draft.ladders[draft.plain_count :]]
             blocks = sum(math.ceil(w.rows / self._block_rows) for w in windows[first:stop])
-            stage = engine.share(
-                Stage(streamed.posteriors, axes, blocks, growth, samplers if late else ())
-            )
+            stage = engine.share(streamed.stage(axes, blocks, growth, samplers if late else ()))
             calls = (
                 (inputs, stage, w, k, *(partitions[p] for p in dict.fromkeys(w.partitions)))
                 for k, w in enumerate(windows[first:stop], first)
@@ -232,8 +238,7 @@ class Stages:
         streamed.dispersions = found.clip(1).tolist()
         posteriors[:] = map(Posterior.tuned, posteriors, streamed.dispersions)
 
-        slices = [posterior.slices for posterior in posteriors]
-        growing = [k for k, posterior in enumerate(posteriors) if grows(posterior.table)]
+        slices, growing = [posterior.slices for posterior in posteriors], streamed.growing
         kept = within_budget(slices, growing, lambda k: posteriors[k].promise(), self._budget)
         for k in growing:
             posteriors[k] = replace(posteriors[k], slices=kept[k])

@@ -27,7 +27,7 @@ from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.engines.memory import release_memory
 from fsauc_dist.tables.coder import Coder
 from fsauc_dist.tables.lookup import CodedAxis, reached_slices
-from fsauc_dist.tables.posterior import CELL, Posterior, Slices, grows, within_budget
+from fsauc_dist.tables.posterior import CELL, Slices, within_budget
 from fsauc_dist.tables.shard import RECENCY, Shard
 from fsauc_dist.tables.whole_cells import CellDraw, CellSampler
 from fsauc_dist.training.plan import Window
@@ -58,9 +58,11 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Stage:
-    """What a stage's streams start from."""
+    """What a stage's streams start from. It has no tables, whose levels would be slow to send."""
 
-    posteriors: list[Posterior]  # The intercept's, the plain tables' and then the coded tables'
+    slices: list[Slices]  # The intercept's, the plain tables' and then the coded tables'
+    ridges: list[float]  # of each
+    growing: list[int]  # Those that any slice may join
     axes: list[list[CodedAxis]]  # of each coded table
     streams: int  # K
     growth: float  # The stage's rows over those of the stages before it
@@ -104,15 +106,15 @@ def run_stream(
 
 def _learn(rows: Shard, stage: Stage, inputs: Inputs, rng: np.random.Generator) -> Learnt:
     """Copy out the slices that these rows reach, step through the rows, and give what changed."""
-    plain = len(stage.posteriors) - len(stage.axes)
+    plain = len(stage.slices) - len(stage.axes)
     reached = [reached_slices(axes, rows.codes) for axes in stage.axes]
-    keys = [p.slices.keys for p in stage.posteriors[:plain]] + [keys for keys, _ in reached]
-    pairs = list(zip(stage.posteriors, keys, strict=True))
-    starts = np.cumsum([0, *(len(own) * p.slices.cells.shape[1] for p, own in pairs)])
+    keys = [known.keys for known in stage.slices[:plain]] + [keys for keys, _ in reached]
+    tables = list(zip(stage.slices, stage.ridges, keys, strict=True))
+    starts = np.cumsum([0, *(len(own) * known.cells.shape[1] for known, _, own in tables)])
     state, changes = np.zeros(starts[-1], _RUNNING), []
-    for (posterior, own), cells in zip(pairs, np.split(state, starts[1:-1]), strict=True):
-        known, cells = posterior.slices, cells.reshape(len(own), posterior.slices.cells.shape[1])
-        _load(known.keys, known.cells, posterior.ridge, stage.streams, stage.growth, own, cells)
+    for (known, ridge, own), cells in zip(tables, np.split(state, starts[1:-1]), strict=True):
+        cells = cells.reshape(len(own), known.cells.shape[1])
+        _load(known.keys, known.cells, ridge, stage.streams, stage.growth, own, cells)
         changes.append(Slices(own, cells.view(CELL)))
 
     user_weight = rows.weight / RECENCY[rows.period]
@@ -136,9 +138,8 @@ def _learn(rows: Shard, stage: Stage, inputs: Inputs, rng: np.random.Generator) 
     reached.clear()
     changes = [change.where(change.cells["count"].sum(axis=1) > 0) for change in changes]
     draws = [sampler.draw(replace(rows, score=scores), rng) for sampler in stage.samplers]
-    growing = [k for k, posterior in enumerate(stage.posteriors) if grows(posterior.table)]
     by_score = histograms(scores, rows.positive, rows.weight)
-    return Learnt(changes, by_score, draws, growing, inputs.budget)
+    return Learnt(changes, by_score, draws, stage.growing, inputs.budget)
 
 
 def _terms(

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import pyarrow as pa
@@ -48,8 +47,8 @@ class Levels(Axis):
         return Matcher(self.levels)
 
     def with_levels(self, levels: Iterable[str | None]) -> Axis:
-        ordered = in_order(levels)
-        fresh = [*compress(ordered, self._matcher.places(pa.array(ordered, pa.large_string())) < 0)]
+        text = pa.array(levels, pa.large_string())
+        fresh = text.filter(self._matcher.places(text) < 0).sort().to_pylist()
         return replace(self, levels=self.levels + fresh) if fresh else self
 
     def _cells(self, batch: Batch, marks: Marks) -> tuple[Array | None, Array]:

@@ -1,5 +1,6 @@
 """A set of Parquet files as one table."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -29,10 +30,10 @@ from fsauc_dist.data.sources.memory import stored_index
 from fsauc_dist.data.sources.names import folded, respelling
 from fsauc_dist.data.sources.parquet_file import RowGroups
 from fsauc_dist.data.sources.where import Filter, stamped
-from fsauc_dist.engines.base import Engine
+from fsauc_dist.engines.base import Engine, runs
 from fsauc_dist.errors import FsaucError
 
-_FILES_PER_TASK = 64
+_FILES_PER_TASK, _MOST_FOOTERS = 64, 512
 _KEPT_FOOTER_BYTES = 2 * 2**20  # in all. More would cost the driver more than it saves the workers.
 
 
@@ -223,9 +224,10 @@ def _known(constants: Keys, where: Filter) -> dict[str, pa.Array]:
 def _with_footers(
     listed: list[tuple[File, Keys]], engine: Engine, tested: set[str], declared: Declared | None
 ) -> list[_Entry]:
-    files, starts = [file for file, _ in listed], range(0, len(listed), _FILES_PER_TASK)
+    files, count = [file for file, _ in listed], len(listed)
+    tasks = max(min(math.ceil(count / _FILES_PER_TASK), engine.workers), count // _MOST_FOOTERS)
     carried = min(_KEPT_FOOTER_BYTES // len(files), 2**16)
-    calls = ((files[k : k + _FILES_PER_TASK], tested, declared, carried) for k in starts)
+    calls = ((files[k.start : k.stop], tested, declared, carried) for k in runs(count, tasks))
     footers = (footer for part in engine.map(read_footers, calls) for footer in part)
     entries = []
     known: list[pa.Schema] = []
