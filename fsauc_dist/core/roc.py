@@ -122,7 +122,7 @@ def sweep(chunks: Iterable[Array], totals: Array, max_fpr: float, above: Array) 
         # Keeping a crossing's neighbours stops a large tie from spreading when interpolated.
         crossing = np.flatnonzero(np.diff(np.floor((fpr + tpr) * _RESOLUTION)))
         near = np.concatenate([[0, len(score) - 1], crossing - 1, crossing, crossing + 1])
-        kept = np.unique(near.clip(0, len(score) - 1))
+        kept = np.flatnonzero(np.bincount(near.clip(0, len(score) - 1)))
         columns = score, fpr[1:], tpr[1:], mid_fpr, mid_tpr, expected[1:]
         table.append(np.column_stack([column[kept] for column in columns]))
 

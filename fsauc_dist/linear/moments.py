@@ -76,6 +76,7 @@ def _count(csr: Any, index: Array, weight: Array, totals: Any, slots: Array, use
         for k in range(np.uint64(indptr[index[i]]), np.uint64(indptr[index[i] + 1])):
             x, term = values[k], np.uint64(indices[k])
             if x == 1 and row_weight == 1:
+                prefetch(ones, indices[min(k + np.uint64(AHEAD), final)])
                 ones[term] += 1
             elif x != 0:
                 prefetch(slots, indices[min(k + np.uint64(2 * AHEAD), final)])

@@ -141,10 +141,9 @@ class StreamState:
     iterate: Iterate
     unseen: list[Any]  # `Unseen` rows of the last stage, scored by the stage before
 
-    def copy(self) -> "StreamState":
-        """For the kernel to change. A stage that has not begun has no point until now."""
+    def copy(self, point: Array) -> "StreamState":
+        """In this `point`, for the kernel to change. A stage has none until it begins."""
         old, anchor, scalars = self.iterate
-        point = pooled(2 * len(anchor), float).reshape(-1, 2)
         if len(old):
             point[:] = old
         else:
@@ -250,7 +249,8 @@ class Solver:
         self, state: StreamState, blocks: Iterable[tuple[Block, int, int]]
     ) -> tuple[StreamState, list[StageResult]]:
         """Step through each block's rows from one to another. A retry finds the state unchanged."""
-        state, ended = state.copy(), []
+        point = pooled(2 * len(state.iterate.anchor), float).reshape(-1, 2)
+        state, ended = state.copy(point), []
         for block, start, last in blocks:
             while start < last:
                 quota = self.quotas[state.stage]
@@ -263,7 +263,7 @@ class Solver:
                 state = replace(state, rows=state.rows + stop - start, positives=positives)
                 if state.rows == quota:
                     ended.append(self.result(state))
-                    state = self.following(ended[-1]).copy()
+                    state = self.following(ended[-1]).copy(point)
                 start = stop
             del block  # Or it would stay in memory while the next is built.
         return state, ended

@@ -102,6 +102,8 @@ def _fitted(job: Job, options: Options, share: float, path: Path) -> dict[str, A
     """A ridge is by the row, so a share needs a larger one to express the same prior."""
     datasets = job.datasets[share]
     scaled = replace(options, l2=options.l2 / share) if isinstance(options.l2, float) else options
+    if share < 1 and options.passes == "auto":  # All the rows are so many that they get one.
+        scaled = replace(scaled, passes=1)
     cluster = nullcontext(RayEngine(job.cpus * job.workers)) if job.workers > 1 else None
     with cluster or local_engine(job.cpus) as engine, one_blas_thread():
         try:

@@ -54,10 +54,7 @@ class RaySource(Source):
         dataset.context.raise_original_map_exception = True  # The user's error keeps its type.
         # After a shuffle the first rows cost as much as all of them, so all are kept.
         self._dataset = dataset = dataset.materialize() if shuffles(dataset) else dataset
-        tables = list(dataset.limit(1000).iter_batches(batch_size=1000, batch_format="pyarrow"))
-        if not tables:
-            raise FsaucError(f"There are no rows in {_PLACE}. Check its filters.")
-        types = {field.name: field.type for field in _plain(tables[0]).schema}
+        types = {field.name: field.type for field in _plain(_example(dataset)).schema}
         # A column that begins with missing values has no type until its first value.
         if untyped := [name for name, dtype in types.items() if dtype == pa.null()]:
             with _selecting():
@@ -89,6 +86,16 @@ class RaySource(Source):
         self.require(columns)
         selected = self._dataset.select_columns(view.stored(columns))
         return selected.map_batches(score, batch_format="pyarrow", batch_size=None)
+
+
+def _example(dataset: Any) -> pa.Table:
+    """A table with its columns. Reading even a few rows takes a second, unless Ray knows them."""
+    known = getattr(dataset.schema(fetch_if_missing=False), "base_schema", None)
+    if isinstance(known, pa.Schema) and known.names:
+        return known.empty_table()
+    for table in dataset.limit(1000).iter_batches(batch_size=1000, batch_format="pyarrow"):
+        return table
+    raise FsaucError(f"There are no rows in {_PLACE}. Check its filters.")
 
 
 @contextmanager
