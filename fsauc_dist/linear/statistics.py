@@ -136,12 +136,9 @@ class Measures:
         return {k: min(rows / max(int(counts[k]), 1), 1.0) for k in (0, 1)}
 
     def reader(self, reader: Reader) -> Reader:
-        """Dense rows are so quick to measure that they need longer batches to hide Python."""
-        encoding = self.encoding
-        rows = batch_rows(encoding.terms if self.all_dense else encoding.width)
-        return replace(
-            reader, features=self.columns, batch_rows=rows * (1 + (not encoding.nonzeros))
-        )
+        """These rows are so quick to measure that they need longer batches to hide Python."""
+        rows = batch_rows(self.encoding.terms if self.all_dense else self.encoding.width)
+        return replace(reader, features=self.columns, batch_rows=2 * rows)
 
 
 @stored_as("Statistics")
