@@ -16,9 +16,8 @@ from fsauc_dist.linear.problem import Problem
 from fsauc_dist.linear.solver import Solver
 
 D, P, SEEDS, SIZES, CHUNK = 50, 0.1, 5, [10**4, 10**5, 10**6, 10**7], 10**4
-ROOT = ortho_group.rvs(D, random_state=0) * np.geomspace(
-    1, 0.01, D
-)  # Σ's condition number is 10^4.
+# Σ's condition number is 10^4.
+ROOT = ortho_group.rvs(D, random_state=0) * np.geomspace(1, 0.01, D)
 Q = ROOT @ np.full(D, 1.5 / np.sqrt(D))
 HESSIAN = 2 * ROOT @ ROOT.T + np.outer(Q, Q)
 BEST = np.linalg.solve(HESSIAN, Q)
@@ -81,11 +80,10 @@ def one_run(n: int, seed: int) -> dict[str, np.ndarray]:
             block = BlockBuilder(CHUNK, RUN, rng, pre)
             block.add(rows, y, ones)
             whole = [(block.finish(), 0, CHUNK)]
-            state, own = solver.advance(state, whole)[0], paper.advance(own, whole)[0]
-            z, steps = (
-                (rows.dense.T - pre.centre) @ transform,
-                STEPS * (1 if method == "whiten" else 30),
-            )
+            state = solver.advance(state, whole)[0]
+            own = paper.advance(own, whole)[0] if method == "whiten" else own
+            z = (rows.dense.T - pre.centre) @ transform
+            steps = STEPS * (1 if method == "whiten" else 30)
             averaged_sgd(z, y, problem.p, steps, number * CHUNK, sgd)
         losses[f"FSAUC, {name}"] = [excess(pre.coefficients(solver.result(state).v[:-2]))]
         if method == "whiten":

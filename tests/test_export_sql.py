@@ -1,6 +1,7 @@
 """Exported SQL equals Python in real databases, or is refused."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -240,6 +241,20 @@ def test_a_row_with_no_offset_has_no_score(database, tmp_path):
     ):
         with pytest.raises(FsaucError, match=r"'prior'.* offset"):
             score(data)
+
+
+def test_spark_joins_only_the_largest_tables(monkeypatch):
+    monkeypatch.setattr("fsauc_dist.export.sql_plan._MOST_JOINED", 1)
+    a, b, c = (
+        Levels(x, [*map(str, range(n))], "text") for x, n in zip("abc", (30, 31, 32), strict=True)
+    )
+    kept = np.arange(0, 900, 7)
+    model = model_of(Table((a, b)).keeping(kept), Table((b, c)).keeping(np.arange(200)))
+    script = model.to_sql_script("t", "spark")
+    assert script.count("LEFT JOIN") == 1
+    buckets = json.loads(re.search(r"from_json\('(\[\{.*?)', 'ARRAY<MAP", script)[1])
+    found = [buckets[key % len(buckets)][str(key)][0] for key in kept]
+    assert np.ptp(found - model.w[: len(kept)]) < 1e-12  # The table's mean is taken out.
 
 
 def test_curves_need_no_joins_and_few_joins_share_a_step():

@@ -65,7 +65,7 @@ class Dialect:
     exponent: str = "e0"  # Without it, a fraction might be compared as a float32.
     greatest: str = "GREATEST"
     shares_joins: bool = False  # Whether equal joins share one broadcast, which saves much memory
-    maps: bool = False  # Whether tokens are looked up in a constant map, and not by a subquery
+    maps: bool = False  # Whether it has constant maps, which save joins and subqueries
     underflows: bool = False  # Whether a product too small for a double is an error
     string: Callable[[str], str] = _standard
     identity: Callable[[str], object] = _ascii_lower  # Equal for names that the database confuses

@@ -19,6 +19,9 @@ from fsauc_dist.terms.table import Table
 
 SMALL = 32  # Choices that a CASE makes sooner than a lookup would
 _LISTED = 1024  # Terms that are better in a constant list than behind a join
+_MOST_JOINED = (
+    40  # tables on Spark. It cannot plan hundreds of joins, so smaller ones are constants.
+)
 _TABLES = 100  # that are summed at a time
 
 
@@ -67,6 +70,7 @@ class Plan(_InSteps):
         super().__init__(dialect, "s.")
         self.stored, self._joined, self._lookups = stored, joined, 0
         self._plain = _InSteps(dialect, self.qualifier, self.names, self.checks)
+        self._largest: set[int] = set()
         self._positions: dict[int, str] = {}
         self._terms: dict[tuple[int, bytes, float], str] = {}
 
@@ -178,6 +182,9 @@ class Plan(_InSteps):
         lists = self.sql.lists
         if lists and table.kept is None and table.size * 2 ** len(fractions) <= _LISTED:
             found = between([_item(lists, w - mean, f"{key} + {k}") for k in corners(table)])
+        elif self.sql.maps and id(table) not in self._largest:
+            box = self.names(_hashed(self.names(key), *_boxes(table, w, mean)))
+            found = between([f"{box}[{k}]" for k in range(2 ** len(fractions))])
         else:
             store = self.stored[len(fractions)]
             value = between([f"@.{name}" for name in store.columns])
@@ -185,7 +192,8 @@ class Plan(_InSteps):
         return f"COALESCE({found}, {self.written(-mean)})"
 
     def score(self, formula: sql.Formula) -> str:
-        terms = [sql.base(formula, self)]
+        tables = sorted(formula.encoding.tables, key=lambda table: -table.size)
+        self._largest, terms = {*map(id, tables[:_MOST_JOINED])}, [sql.base(formula, self)]
         for k, term in enumerate(formula.terms):
             if k and not k % _TABLES:
                 terms = [self.names(total(terms))]
@@ -200,6 +208,15 @@ def _constant(lists: Lists, values: Sequence[float] | Array) -> str:
 
 def _item(lists: Lists, values: Sequence[float] | Array, k: str) -> str:
     return lists.item.format(list=_constant(lists, values), k=k)
+
+
+def _hashed(key: str, keys: list[int], *corners: list[float]) -> str:
+    """For Spark, the key's box from a constant. It searches a map in order, so each is short."""
+    buckets: list[dict[int, Any]] = [{} for _ in range(len(keys) // 8 | 1)]
+    for own, *box in zip(keys, *corners, strict=True):
+        buckets[own % len(buckets)][own] = box
+    text, kind = json.dumps(buckets, separators=(",", ":")), "ARRAY<MAP<STRING, ARRAY<DOUBLE>>>"
+    return f"from_json('{text}', '{kind}')[INT({key} % {len(buckets)})][STRING({key})]"
 
 
 def _boxes(table: Table, w: Array, mean: float) -> list[Any]:

@@ -16,7 +16,6 @@ from fsauc_dist.model.reasons import BETWEEN, LEAST, MISSING, step_names
 from fsauc_dist.model.served import Served
 
 Outputs = dict[str, str]  # The view's own columns, by their quoted names
-_STAGE_JOINS = 100  # on Spark. Twice as many overflow an executor's stack as it loads its task.
 _JOINS = 4  # in one step. The search for the best order of many would take most of the time.
 
 
@@ -152,14 +151,10 @@ def _without(names: list[str]) -> str:
 def _generated(plan: Plan, outputs: Outputs, source: str) -> str:
     """Spark would write each value out in full to trace a join's key, but stops at a generator.
 
-    It has no EXCLUDE, so the source's own columns are packed into a struct. A long chain of joins
-    is cut into stages by shuffles.
+    It has no EXCLUDE, so the source's own columns are packed into a struct.
     """
-    queries, depth = [f"SELECT *, struct(*) AS fsauc_row FROM {source}"], 0
-    for k, step in enumerate(plan.names.steps(outputs.values(), _STAGE_JOINS)):
-        if (depth := depth + len(step.joins)) > _STAGE_JOINS:
-            queries[-1] = f"SELECT /*+ REPARTITION */ * FROM ({queries[-1]})"
-            depth = len(step.joins)
+    queries = [f"SELECT *, struct(*) AS fsauc_row FROM {source}"]
+    for k, step in enumerate(plan.names.steps(outputs.values(), most_joins=1000)):
         select = f"SELECT s.*, inline(array(struct({step.items()})))"
         queries.append("\n".join([select, f"FROM fsauc_step{k} AS s", *step.joins]))
     return _last(queries, _items(outputs, "s.fsauc_row.*"))

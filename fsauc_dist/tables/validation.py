@@ -68,10 +68,8 @@ def _moments(model: Model, reading: Reading, terms: Array, sandwich: bool) -> Ar
 
     u is a row's weight, and x is 1 and these terms.
     """
-    sums, sparse = (
-        np.zeros((2 + sandwich, *[len(terms) + 1] * 2)),
-        terms - model.encoding.dense_terms,
-    )
+    sums = np.zeros((2 + sandwich, *[len(terms) + 1] * 2))
+    sparse = terms - model.encoding.dense_terms
     for chunk in in_pieces(reading.sample, model.encoding.batch_rows):
         rows = model.encoding.encode(chunk.batch)
         x = sp.hstack([np.ones((len(chunk), 1)), rows.sparse[:, sparse]], "csr")
