@@ -253,8 +253,8 @@ def test_spark_joins_only_the_largest_tables(monkeypatch):
     script = model.to_sql_script("t", "spark")
     assert script.count("LEFT JOIN") == 1
     buckets = json.loads(re.search(r"from_json\('(\[\{.*?)', 'ARRAY<MAP", script)[1])
-    found = [buckets[key % len(buckets)][str(key)][0] for key in kept]
-    assert np.ptp(found - model.w[: len(kept)]) < 1e-12  # The table's mean is taken out.
+    found = [buckets[key % len(buckets)].get(str(key), [0])[0] for key in kept]
+    assert found == model.w[: len(kept)].tolist()
 
 
 def test_curves_need_no_joins_and_few_joins_share_a_step():

@@ -242,3 +242,44 @@ def test_the_flags_for_a_scheduled_job(tmp_path, monkeypatch, capsys):
         for pair in ("a.json b.json", "b.json a.json")
     ]
     assert codes == [3, 0]
+
+
+@pytest.mark.parametrize("terms", ["tables", "steps"])
+def test_an_update_does_not_overshoot_a_fall_in_the_rate(terms):
+    model = fit(days(0, 14, base=-0.8, rows=600), "clicked", terms=terms, time="ts")
+    model, tomorrow = fit(days(14, base=-3.0), init=model, decay=0.9), days(15, base=-3.0)
+    assert model.predict_proba(tomorrow).mean() == pytest.approx(tomorrow.clicked.mean(), rel=0.15)
+
+
+@pytest.mark.parametrize(("terms", "table"), [("steps", "b"), ("tables", "a × b")])
+def test_a_jump_in_the_rate_hides_no_effect(terms, table):
+    rng, time = np.random.default_rng(0), np.arange(6000)
+    a, b, c = rng.normal(size=(3, len(time)))
+    odds = c + 0.4 * b + 0.5 * a * np.sign(b) - 1.5 + 2.0 * (time > 3600)
+    frame = labelled(pd.DataFrame({"t": time, "a": a, "b": b, "c": c}), odds)
+    assert table in fit(frame, terms=terms, time="t").tables
+
+
+def test_labels_that_are_not_due_may_be_missing():
+    known = days(0, 12, rows=400)
+    late = known.ts > known.ts.max() - pd.Timedelta("1D")
+    frame = known.assign(clicked=known.clicked.astype("boolean").mask(late))
+    options = {"terms": "curves", "time": "ts", "label_delay": "2D"}
+    assert np.array_equal(*(fit(x, "clicked", **options).w for x in (frame, known)))
+    found, expected = (backtest(x, "clicked", periods=2, **options) for x in (frame, known))
+    assert found.auc.tolist() == expected.auc.tolist()
+    with pytest.raises(FsaucError, match="is missing in"):
+        fit(frame, "clicked", time="ts")
+
+
+@pytest.mark.parametrize("terms", ["linear", "curves"])
+def test_a_token_that_leaks_is_named(terms):
+    frame, rng = numbers(rate=0.1), np.random.default_rng(1)
+    tags = [[f"t{k}" for k in rng.integers(20, size=3)] for _ in frame.y]
+    assert not fit(frame.assign(tags=tags), terms=terms).training.warnings
+    leaking = [
+        own + ["refund"] * (y and k % 2)
+        for k, (own, y) in enumerate(zip(tags, frame.y, strict=True))
+    ]
+    with pytest.warns(FsaucWarning, match="column 'tags' .* leaks"):
+        fit(frame.assign(tags=leaking), terms=terms)

@@ -250,3 +250,30 @@ def test_drift_in_points_covers_a_cross():
     expected = scored.contributions(rows).mean() - scored.contributions(employed()).mean()
     assert abs(expected["age × job"]) > 0.1
     assert shifts.to_dict() == pytest.approx(expected.drop("base").to_dict(), abs=1e-6)
+
+
+def test_a_weighted_card_has_not_drifted_from_its_own_rows():
+    rows = loans().assign(w=lambda x: np.where(x.age < 35, 10.0, 1.0))
+    bins = fsauc_dist.drift(card(rows, weight="w").scorecard(), rows, bins=True).dropna()
+    assert len(bins) > 10 and bins[["psi", "points"]].abs().max().max() < 1e-4
+
+
+def test_a_code_that_training_never_met_follows_the_policy():
+    model, row = card(special={"bureau": [998, 999]}), loans(1).assign(bureau=998.0)
+    worst = model.scorecard(unseen="worst")
+    assert worst.contributions(row).bureau.item() == pytest.approx(worst["bureau"].points.min())
+    with pytest.raises(FsaucError, match="'bureau'"):
+        model.scorecard(unseen="error").score(row)
+
+
+def test_new_bins_undo_edits_and_may_be_of_a_part_of_a_date(tmp_path):
+    seconds = np.random.default_rng(3).integers(60 * 86400, size=8000)
+    rows = loans().assign(at=pd.to_datetime(seconds, unit="s"))
+    model = card(rows)
+    edited = model.edit({"job": model.tables["job"].assign(effect=0.0)})
+    with pytest.warns(FsaucWarning, match="undoes the edits"):
+        again = fit(rows, init=edited, bins={"at.hour": [6, 12]})
+    assert "at.hour" not in model.tables and "at.hour" in again.tables
+    for own, listed in (edited, True), (again, False):
+        fsauc_dist.write_report(own.scorecard(), rows, tmp_path / "report.html")
+        assert ("<h2>Edits</h2>" in (tmp_path / "report.html").read_text()) == listed

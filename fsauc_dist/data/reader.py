@@ -95,14 +95,12 @@ class Reader:
             key = position = np.arange(start, start + len(batch), dtype=np.uint64)
             start += len(batch)
             positive = held_out = np.zeros(len(batch), bool)
-            if self.labels:
-                positive = self.labels.is_positive(batch)
             if self.group is not None:
                 key = batch.map_text(
                     self.group, bytes_as_text(batch.table[self.group]), _group_hashes
                 )
                 key = np.where(key == 0, position, key)  # A row with no group stands alone.
-            weight = self._weights(batch)
+            weight = np.ones(len(batch)) if self.weight is None else weights_of(batch, self.weight)
             if self.held_from is not None:
                 held_out = (times := self.times(batch)) >= self.held_from
                 weight[(times >= self.held_from - self.gap) & ~held_out] = 0
@@ -112,8 +110,9 @@ class Reader:
                 times = self.times(batch)
                 weight[(times < self.period[0]) | (times >= self.period[1])] = 0
             chunk = Chunk(batch, positive, weight, position, key, held_out, digests)[weight > 0]
-            if len(chunk):
-                yield chunk
+            if len(chunk):  # The other rows' labels may not be known yet.
+                positive = self.labels.is_positive(chunk.batch) if self.labels else chunk.positive
+                yield replace(chunk, positive=positive)
 
     def draw(self, keys: Array, purpose: str) -> Array:
         """A number in [0, 1) for each key, fixed by the seed and independent between purposes."""
@@ -123,20 +122,19 @@ class Reader:
         assert self.time is not None
         return times_of(batch, self.time)
 
-    def _weights(self, batch: Batch) -> Array:
-        if self.weight is None:
-            return np.ones(len(batch))
-        weight = batch.numbers([self.weight])[0].astype(float)
-        for bad, what in (
-            (np.isnan(weight), "missing"),
-            (np.isinf(weight), "infinite"),
-            (weight < 0, "negative"),
-            ((weight > 1e100) | ((weight > 0) & (weight < 1e-100)), "extreme"),
-        ):
-            if bad.any():
-                remedy = "Give every row a weight of zero, or of 1e-100 to 1e100."
-                raise batch.error(self.weight, f"has {what} weights", remedy)
-        return weight
+
+def weights_of(batch: Batch, column: str) -> Array:
+    weight = batch.numbers([column])[0].astype(float)
+    for bad, what in (
+        (np.isnan(weight), "missing"),
+        (np.isinf(weight), "infinite"),
+        (weight < 0, "negative"),
+        ((weight > 1e100) | ((weight > 0) & (weight < 1e-100)), "extreme"),
+    ):
+        if bad.any():
+            remedy = "Give every row a weight of zero, or of 1e-100 to 1e100."
+            raise batch.error(column, f"has {what} weights", remedy)
+    return weight
 
 
 def times_of(batch: Batch, column: str) -> Array:

@@ -6,6 +6,7 @@ Entries hold no clock time, so that identical runs give identical files.
 import datetime
 import os
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,12 @@ def entry(
 def digested_columns(lineage: Sequence[Entry]) -> list[str]:
     """Those that the digest of the last fit or update covers."""
     return next((entry["digested"] for entry in reversed(lineage) if "digested" in entry), [])
+
+
+def edits_in_force(lineage: Sequence[Entry]) -> list[Entry]:
+    """Those since the last fit, the oldest first."""
+    later = takewhile(lambda entry: entry["action"] != "fit", reversed(lineage))
+    return [entry for entry in later if entry["action"] == "edit"][::-1]
 
 
 def as_frame(lineage: Sequence[Entry]) -> pd.DataFrame:

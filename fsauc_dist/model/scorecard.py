@@ -145,15 +145,12 @@ def _checked_codes(model: Model, codes: Any) -> dict[str, list[str]]:
 
 
 def _with_policy(card: Model, policy: str) -> Model:
-    """For each column's missing and unlisted values, where no training row had one."""
+    """For each column's missing, special and unlisted values, where no training row had one."""
     changed, refused = {}, []
     for name, part in card.purified.parts.items() if policy != "neutral" else ():
-        table = part.spans[-1][0]
-        if (
-            (table.kept is not None and part.axes[1:])
-            or part.axes[0].fixed
-            or table.form is Form.BAG
-        ):
+        table, span = part.spans[-1]
+        sparse = table.form is Form.BAG or (table.kept is not None and part.axes[1:])
+        if sparse or part.axes[0].fixed:
             continue
         if part.spans[1:] or not part.step_axes or not card.support:
             raise FsaucError(
@@ -162,11 +159,12 @@ def _with_policy(card: Model, policy: str) -> Model:
             )
         lines = lines_of(card.purified, part)
         unmet = np.r_[np.zeros(len(lines.rows), bool), lines.unseen is not None]
-        for axis, labels in zip(part.axes, lines.labels, strict=True):
-            cells = [-1] * can_miss(Table((axis,)))
-            if (missing := pd.isna(labels)).any() and not lines.rows[missing].any():
-                unmet[:-1] |= missing
-                cells.append(0 if axis.smooth else [*axis.labels()].index(None))
+        for axis, places in zip(part.axes, table.cells(lines.terms - span.start), strict=True):
+            cells, apart = [-1] * can_miss(Table((axis,))), len(getattr(axis, "apart", ()))
+            for cell in (k for k, label in enumerate(axis.labels()) if k < apart or label is None):
+                if not lines.rows[own := places == cell].any():
+                    unmet[:-1] |= own
+                    cells.append(cell)
             refused += [(axis, cells)] * bool(cells)
         changed[name] = np.where(unmet, lines.effect[lines.rows > 0].min(), np.nan)
     if policy == "error":

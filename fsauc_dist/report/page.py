@@ -5,6 +5,7 @@ from typing import Any
 
 from fsauc_dist import storage
 from fsauc_dist.errors import require
+from fsauc_dist.model.lineage import edits_in_force
 from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.model.record import Effect
 from fsauc_dist.model.scorecard import Scorecard
@@ -104,7 +105,7 @@ def write_report(
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fsauc_dist.report", "."), autoescape=True
     )
-    environment.filters["as"] = _formatted
+    environment.filters |= {"as": _formatted, "edits_in_force": edits_in_force}
     environment.globals |= {"shown_segments": shown_segments, "colours": plots.COLOURS}
     page = environment.get_template("page.html").render(
         model=model,

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.columns import Batch
+from fsauc_dist.data.reader import weights_of
 from fsauc_dist.data.sources.base import Partition
 from fsauc_dist.model.distributions import WEEK, Bins, Gauges, bin_of, days_of
 from fsauc_dist.model.model import Model
@@ -21,7 +22,7 @@ from fsauc_dist.model.served import Served
 from fsauc_dist.model.tables import lines_of, step_texts
 from fsauc_dist.scoring.grouping import Grouping
 from fsauc_dist.terms.axis import Axis, Marks
-from fsauc_dist.terms.calendar import CYCLES
+from fsauc_dist.terms.calendar import CYCLES, Weekday
 from fsauc_dist.terms.table import Table
 
 DAYS, SCORES = ("days",), ("scores",)
@@ -57,7 +58,7 @@ class _Lines(Axis):
 def _steps(card: Model) -> Iterator[tuple[Axis, Bins]]:
     """The bins of each table of steps, which also have their `points`."""
     for part in card.purified.parts.values():
-        if part.step_axes and all(map(is_stepped, part.step_axes)):
+        if part.step_axes and all(is_stepped(a) or isinstance(a, Weekday) for a in part.step_axes):
             (axis, *others), (table, span) = part.step_axes, part.spans[-1]
             lines = lines_of(card.purified, part)
             missing, other = pd.isna(lines.labels[0]) & (not others), lines.unseen or 0.0
@@ -102,6 +103,7 @@ class Binner:
     grouping: Grouping | None
     clock: str | None  # The column whose weekdays are counted
     steps: Sequence[tuple[Axis, Bins]] = ()  # A card's own, in place of the stored bins
+    weight: str | None = None  # A column that weighs the rows of those, as it did in training
 
     @classmethod
     def of(cls, served: Served, grouping: Grouping | None, names: list[str]) -> "Binner":
@@ -109,7 +111,9 @@ class Binner:
         model, stored = served.model, served.model.distributions
         assert stored is not None
         clock, steps = stored.get("clock"), [*_steps(served.scaled)] if served is not model else []
-        return cls(model.scorer, stored, grouping, clock if clock in names else None, steps)
+        weight = model.training.options["weight"] if steps else None
+        clock, weight = (name if name in names else None for name in (clock, weight))
+        return cls(model.scorer, stored, grouping, clock, steps, weight)
 
     @cached_property
     def timestamps(self) -> list[str]:
@@ -118,9 +122,8 @@ class Binner:
     @property
     def columns(self) -> list[str]:
         keys = self.grouping.columns if self.grouping else []
-        return list(
-            dict.fromkeys([*self.scorer.encoding.columns, *keys, *filter(None, [self.clock])])
-        )
+        roles = filter(None, [self.clock, self.weight])
+        return list(dict.fromkeys([*self.scorer.encoding.columns, *keys, *roles]))
 
     @cached_property
     def gauges(self) -> Gauges:
@@ -157,16 +160,18 @@ class Binner:
             segments, places = self.grouping.number([*map(self.grouping.read, batches)])
         shape = 1 if segments is None else len(segments), max(s.stop for s in self.spans.values())
         ends = np.full((shape[0], len(self.timestamps), 2), np.nan)
-        return Counts(np.zeros(shape, int), ends, self.grouping, segments), places
+        return Counts(
+            np.zeros(shape, float if self.weight else int), ends, self.grouping, segments
+        ), places
 
     def _count(self, batch: Batch) -> Counts:
         counts, places = self._zeros([batch])
+        weights = weights_of(batch, self.weight) if self.weight else None
 
         def add(key: Key, segments: Array, bins: Array | int = 0) -> None:
             own = counts.values[:, self.spans[key]]
-            own += np.bincount(segments * own.shape[1] + bins, minlength=own.size).reshape(
-                own.shape
-            )
+            weight = weights if "points" in self.bins.get(key, ()) else None
+            own += np.bincount(segments * own.shape[1] + bins, weight, own.size).reshape(own.shape)
 
         marks: Marks = {}
         scores = self.scorer.scores(self.scorer.encoding.encode(batch, marks))

@@ -14,7 +14,7 @@ from fsauc_dist.errors import FsaucError
 from fsauc_dist.options import Options
 from fsauc_dist.tables.gains import FOLDS, held_out_gains
 from fsauc_dist.tables.ladder import Shape, shaped, shapes_of
-from fsauc_dist.tables.ridges import usual_dispersion
+from fsauc_dist.tables.ridges import beyond_fold_rates, usual_dispersion
 from fsauc_dist.tables.runs import best_runs
 from fsauc_dist.terms.axis import Axis
 from fsauc_dist.terms.binning import Binning, NumberBinning
@@ -74,7 +74,7 @@ class StepColumn:
         name, options, own = self.binning.name, self.options, self._own
         g, h = (x.sum(axis=1, dtype=float) for x in np.hsplit(by_fold, [FOLDS]))
         g -= h * g.sum() / (h.sum() + RIDGE)
-        dispersion, charge = usual_dispersion(by_fold), 0.0
+        dispersion, charge = usual_dispersion(beyond_fold_rates(by_fold)), 0.0
         g /= math.sqrt(dispersion) if dispersion > _DISPERSED else 1
         if not self.ordered:  # The freedom to choose an order has its price.
             own = own[np.argsort(g[own] / (h[own] + 5), kind="stable")]

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from fsauc_dist.errors import FsaucError
+from fsauc_dist.errors import FsaucError, warn
+from fsauc_dist.model.lineage import edits_in_force
 from fsauc_dist.model.model import Model
 from fsauc_dist.options import DECLARED
 from fsauc_dist.terms.calendar import DAYS, Weekday
+from fsauc_dist.terms.dates import DATE_PARTS
 from fsauc_dist.terms.groups import OTHER, Groups
 from fsauc_dist.terms.steps import Steps
 
@@ -28,18 +30,16 @@ def recut_options(model: Model, given: dict[str, Any], bins: Any) -> dict[str, A
             kept[axis.name] = axis.edges or [float("inf")]
             special |= {axis.name: axis.special} if axis.special else {}
         elif not others and isinstance(axis, Groups | Weekday):
-            levels = (
-                zip([*axis.levels, OTHER], axis.cells, strict=True)
-                if isinstance(axis, Groups)
-                else zip(DAYS, axis.groups, strict=False)
-            )
+            levels: Any = zip(DAYS, axis.groups, strict=False)
+            if isinstance(axis, Groups):
+                levels = zip([*axis.levels, OTHER], axis.cells, strict=True)
             groups: dict[int, list[str]] = {}
             for level, cell in levels:
                 if level is not None and cell >= 0:
                     groups.setdefault(cell, []).append(level)
             kept[axis.name] = [groups[cell] for cell in sorted(groups)]
     named = {axis.name for axis in model.encoding.axes}
-    added = [name for name in new if name not in named]
+    added = [_column_of(name, model) for name in new if name not in named]
     columns = [name for name in model.encoding.columns if name != given.get("offset")]
     return given | {
         "bins": kept | new,
@@ -55,8 +55,15 @@ def recut_options(model: Model, given: dict[str, Any], bins: Any) -> dict[str, A
     }
 
 
+def _column_of(name: str, model: Model) -> str:
+    column, _, part = name.rpartition(".")
+    return column if part in DATE_PARTS and name not in model.training.left_out else name
+
+
 def after_recut(old: Model, new: Model) -> Model:
     """With the old model's lineage, and its record of why each column was taken or left."""
+    if any(entry["options"]["changed"] for entry in edits_in_force(old.training.lineage)):
+        warn("New bins refit every table, which undoes the edits. Make them again.")
     rows = {row["column"]: row for row in old.training.selection}
     for row in new.training.selection:
         before = rows.get(row["column"], {})

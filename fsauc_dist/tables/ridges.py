@@ -26,6 +26,12 @@ def fold_noise(g: Array, h: Array) -> tuple[Array, Array, Array]:
     return np.sum((g - shares * g.sum(axis=1)[:, None]) ** 2, axis=1), hessian * crossing, crossing
 
 
+def beyond_fold_rates(by_fold: Array) -> Array:
+    """One table's sums, as if each fold had an intercept. Periods differ in their base rates."""
+    g, h = by_fold[:, :FOLDS], by_fold[:, FOLDS:]
+    return np.hstack([g - h * g.sum(axis=0) / (h.sum(axis=0) + 1e-30), h])
+
+
 def usual_dispersion(by_fold: Array) -> float:
     """φ over these cells together."""
     apart, expected, _ = fold_noise(by_fold[:, :FOLDS], by_fold[:, FOLDS:])

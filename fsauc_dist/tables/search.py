@@ -246,15 +246,16 @@ def first_cells(binning: Binning, rng: np.random.Generator) -> Array:
 
 
 def _beyond_the_rate(rows: Shard) -> tuple[Array, Array]:
-    """G and H as if the intercept fitted these rows, so that no table has credit for their rate."""
+    """G and H as if each period had an intercept, so that its rate is neither credit nor noise."""
     scores = rows.score
     assert scores is not None
-    for _ in range(10):  # In an update, the old rows may hold it far from theirs.
+    for _ in range(10):
         _, g, h = logistic(scores, rows.positive, rows.weight)
-        if abs(shift := g.sum() / (h.sum() + 1)) < 0.1:
+        shifts = (np.bincount(rows.period, g) / (np.bincount(rows.period, h) + 1)).astype(g.dtype)
+        if np.abs(shifts).max(initial=0) < 0.1:
             break
-        scores = scores + shift.clip(-1, 1)
-    return g - h * shift, h
+        scores = scores + shifts.clip(-1, 1)[rows.period]
+    return g - h * shifts[rows.period], h
 
 
 def _own_cells(binning: Binning) -> Array:

@@ -20,7 +20,7 @@ from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.grow import Grower, max_order
 from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.tables.model import finished_model
-from fsauc_dist.tables.posterior import Posterior, Slices
+from fsauc_dist.tables.posterior import FIXED, Posterior, Slices
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.reading import Reading, most_levels
 from fsauc_dist.tables.stages import Stages, Streamed
@@ -43,7 +43,8 @@ def update_tables(run: Run) -> Trained:
     reading.release()
     rare_rows = float((reading.survey.weights[0] * coder.class_scales).min())
     size = 2 * rare_rows * float(reading.counts.max() / reading.counts.sum())
-    draft = Draft(run.engine, coder, start.ladders, start.intercept, rare_rows, size)
+    expected, move, short = _base_rate(reading, init)
+    draft = Draft(run.engine, coder, start.ladders, start.intercept + move, rare_rows, size)
     draft.ridge = None if options.l2 == "auto" else max(float(options.l2) * rare_rows, 1e-3)
 
     # An earlier format's update was by another method, so it starts again.
@@ -62,7 +63,6 @@ def update_tables(run: Run) -> Trained:
     draft = stages.fitted(draft, streamed)
     total = streamed.total + options.decay * init.purified.total
     fitted = finish.Fitted(draft, total, 1.0, streamed.all_scores, stages, streamed.forgotten)
-    expected, short = _not_followed(reading, init)
     draft.intercept = finish.calibrated_intercept(fitted) - short
     prune.forget(draft, params.DEAD_ROWS * (options.decay < 1), most_levels(options))
     prune.simplify(draft, keep_knots=bool(options.knots))
@@ -107,7 +107,10 @@ def _old_hessian(run: Run) -> float:
 
 
 def _start(run: Run, stages: Stages, draft: Draft) -> Streamed:
-    """The intercept is left nearly free, so that no table takes up a change in the base rate."""
+    """The intercept is held at the new base rate, so that no table takes up its change.
+
+    If it moved, the rows' scores before they were learnt could not calibrate its last value.
+    """
     assert run.dataset.init is not None
     draft.arranged()
     streamed, decay = stages.start(draft), run.options.decay
@@ -115,7 +118,7 @@ def _start(run: Run, stages: Stages, draft: Draft) -> Streamed:
     share = (draft.size + 2 * _old_hessian(run)) / params.SIZE_A_RIDGE
     # A ridge that was chosen on few rows may be far too large for those still to come.
     most = max(share, float(np.clip(10 * share * bool(decay), 1, params.UPDATE_RIDGE)))
-    own = [replace(intercept, ridge=params.UPDATE_RIDGE)]
+    own = [replace(intercept, ridge=FIXED)]
     for posterior, ladder in zip(posteriors, draft.ladders, strict=True):
         is_new = len(ladder.table.axes) > 1 and not ladder.curvature.any()
         own.append(posterior if is_new else _decayed(posterior, decay, most))
@@ -136,9 +139,9 @@ def _decayed(posterior: Posterior, decay: float, most_ridge: float) -> Posterior
     return Posterior(table, Slices(posterior.slices.keys, cells), ridge, None)
 
 
-def _not_followed(reading: Reading, init: Model) -> tuple[float, float]:
-    """The rate that the old model expects, and by what log-odds the intercept stops short of the
-    new rows' own.
+def _base_rate(reading: Reading, init: Model) -> tuple[float, float, float]:
+    """The rate that the old model expects, the log-odds from there to the new rows' own, and those
+    by which the final intercept stops short of that.
 
     If all rows count alike, the rate goes the new rows' share of the way from what the old model
     expected of them. With `time` or a `decay`, it is also taken to wander, by as much as the change
@@ -146,7 +149,7 @@ def _not_followed(reading: Reading, init: Model) -> tuple[float, float]:
     """
     options, counts, (totals, _) = reading.run.options, reading.counts, reading.survey.weights
     if not (reference := reading.reference):
-        return 0.0, 0.0
+        return 0.0, 0.0, 0.0
     scores = np.concatenate([init.scorer(chunk.batch, Oddities()) for chunk in reference])
     weight, rate = column(reference, "weight"), totals[1] / totals.sum()
     expected, move = np.average(expit(scores), weights=weight), shift_to(scores, weight, rate)
@@ -155,4 +158,4 @@ def _not_followed(reading: Reading, init: Model) -> tuple[float, float]:
     if options.time or options.decay < 1:
         variance += max(move**2 - params.RATE_NOISE / new, 0)
     wanted = rate + (expected - rate) / (1 + new * variance)
-    return float(expected), move - shift_to(scores, weight, wanted)
+    return float(expected), move, move - shift_to(scores, weight, wanted)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from fsauc_dist.core.jit import Array
 from fsauc_dist.core.roc import roc_in_memory
-from fsauc_dist.data.columns import Batch, is_missing
+from fsauc_dist.data.columns import Batch, bytes_as_text, is_missing
 from fsauc_dist.data.levels import MOST_COPIES
 from fsauc_dist.data.matching import hash_text
 from fsauc_dist.data.privacy import is_shared
@@ -81,7 +81,9 @@ def inspect_columns(
         elif name in selection.times:
             x = np.concatenate([batch.seconds(name) for batch in batches])
             check(name, False, x, np.isnan(x), np.isnan(x))
-        elif selection.categories[name] != "tokens":
+        elif selection.categories[name] == "tokens":
+            check(name, False, None, *_telling_token(name, batches, rare, weight))
+        else:
             hashes = [batch.map_text(name, batch.table[name], hash_text) for batch in batches]
             levels = pd.factorize(np.concatenate(hashes))[0]
             missing = np.concatenate([is_missing(batch.table[name]) for batch in batches])
@@ -146,6 +148,18 @@ def _leaks(
                 f"Where column {name!r} {state}, {share:.0%} of the rows are of the rarer "
                 f"class, against {usual:.1%} of all. {_LEAKS}"
             )
+
+
+def _telling_token(
+    name: str, batches: list[Batch], rare: Array, weight: Array
+) -> tuple[Array, Array]:
+    """Whether each row's list is empty, and whether it has the token most like the rarer class."""
+    flat = [batch.flat(name) for batch in batches]
+    lengths = np.concatenate([np.diff(np.asarray(starts)) for starts, _ in flat])
+    hashes = (batches[0].map_text(name, bytes_as_text(items), hash_text) for _, items in flat)
+    tokens, rows = pd.factorize(np.concatenate([*hashes]))[0], np.arange(len(rare)).repeat(lengths)
+    best = np.bincount(tokens, np.where(rare, weight, -weight)[rows], 1).argmax()
+    return lengths == 0, np.bincount(rows[tokens == best], minlength=len(rare)) > 0
 
 
 def _contradicted(name: str, sign: int, x: Array, y: Array, options: Options) -> Iterator[str]:
