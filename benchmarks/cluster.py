@@ -146,7 +146,7 @@ def plans() -> None:
                 data, {"label": label, "terms": terms}, engine="dask", storage_options=None
             )
             reads = fsauc_dist.fit(data, label, terms=terms).training.reads
-        planned = re.findall(r"about ([\d.]+)", plan)
+        planned = re.findall(r"about ([\d.]+)", str(plan))
         print_row(
             f"{name}, {terms}", planned[0], f"{reads:.2g}", planned[1], f"{peak['child'] / 1e3:.1f}"
         )

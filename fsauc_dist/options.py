@@ -309,6 +309,11 @@ class Options(ModelKeywords):
         idle += ["max_order"] * (self.terms not in ("pairs", "tables"))
         return idle + ["step_size", "stages", "streams", "passes"] * (self.solver == "exact")
 
+    def idle_warnings(self, names: list[str], model: str) -> list[str]:
+        """Of those of these options that were given, though they do not change such a model."""
+        given = {name: getattr(self, name) for name in names if getattr(self, name) != "auto"}
+        return [f"{name}={x!r} does not change {model}. Leave it out." for name, x in given.items()]
+
     @property
     def skips_learnt_rows(self) -> bool:
         """In an update. With no decay it forgets them, and so may learn them again."""

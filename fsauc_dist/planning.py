@@ -16,7 +16,7 @@ from fsauc_dist.engines.session import open_session
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.linear import settings
 from fsauc_dist.linear.holding import PILOT_BYTES
-from fsauc_dist.model.summary import Facts, as_text
+from fsauc_dist.model.summary import Facts
 from fsauc_dist.options import MODEL_DEFAULTS, Options
 from fsauc_dist.tables import params
 from fsauc_dist.tables.reading import shard_rows
@@ -54,13 +54,13 @@ def _sampled(partition: Partition, dataset: Dataset) -> _Sample:
     return _Sample((rare + 1) / (rows + 2), size / max(rows, 1), max(rows, 1), levels)
 
 
-def plan_of(paths: list[str], keywords: dict[str, Any], **access: Any) -> str:
+def plan_of(paths: list[str], keywords: dict[str, Any], **access: Any) -> Facts:
     """`keywords` are those of `fit`, and `access` is what opens a session."""
     given = {"label": None} | {k: v for k, v in keywords.items() if k in (*MODEL_DEFAULTS, "label")}
     data, given, init = resolved(paths, given, keywords.get("init"), access["storage_options"])
     with open_session(**access) as session:
         dataset = Dataset.untimed(data, 0.0, options := Options.of(**given), session, init)[0]
-        return as_text(_planned(dataset, options, session.engine))
+        return _planned(dataset, options, session.engine)
 
 
 def _planned(dataset: Dataset, options: Options, engine: Engine) -> Facts:
@@ -95,9 +95,17 @@ def _linear(
     window = chosen.row_bytes * max(
         min(rows, chosen.block_rows), min(sizes.max(), 2**29 / chosen.row_bytes)
     )
-    reads = 1 if rows * sample.row_bytes <= PILOT_BYTES else chosen.passes
-    phases = f"pilot, {chosen.stages} stages, refinement, calibration"
-    return phases, reads, chosen.streams, 2 * window + _A_TERM * terms
+    exact, evaluations = (
+        options.solver == "exact",
+        0 if options.refine == "auto" else int(options.refine),
+    )
+    # The pilot's rows are read once. An evaluation of a refinement reads the others twice.
+    held = min(PILOT_BYTES / (rows * sample.row_bytes), 1)
+    scans = (1 if exact else chosen.passes + (options.l2 == "cv")) + 2 * evaluations
+    phases = ["pilot", "the exact solution" if exact else f"{chosen.stages} stages"]
+    phases += ["refinement"] * (options.refine != 0) + ["calibration"]
+    reads = held + (1 - held) * scans
+    return ", ".join(phases), reads, 1 if exact else chosen.streams, 2 * window + _A_TERM * terms
 
 
 def _tables(

@@ -1,5 +1,6 @@
 """What passes through the driver must grow with the model and the stages, and not with the rows."""
 
+import json
 import logging
 import pickle
 import re
@@ -151,7 +152,15 @@ def test_the_plan_reads_a_sample_and_foresees_the_stages(tmp_path, monkeypatch, 
     code, out, _ = run_command(monkeypatch, capsys, "fit", data, "--passes", 2, "--plan")
     assert code == 0 and not list(tmp_path.glob("*.json")) and "400,000" in out
     assert f"{len(training.stages)} stages" in out and "about 2, and" in out
+
+    def plan(*flags):
+        return json.loads(
+            run_command(monkeypatch, capsys, "fit", data, *flags, "--plan", "--json")[1]
+        )
+
+    assert "Memory a worker" in plan("--terms", "tables")
     assert (
-        "Memory a worker"
-        in run_command(monkeypatch, capsys, "fit", data, "--terms", "tables", "--plan")[1]
+        plan("--solver", "exact", "--refine", 0)["Phases"]
+        == "pilot, the exact solution, calibration"
     )
+    assert plan("--passes", 1, "--refine", 2)["Reads of the data"].startswith("about 4.9,")

@@ -70,12 +70,17 @@ def test_steps_that_do_not_converge_are_warned_of(columns):
         fit(x, x[:, 0] > 0, refine=0, passes=1, step_size=1e-9)
 
 
-@pytest.mark.parametrize("rows", [30_000, 1_000_000])
-def test_an_id_of_noise_does_not_drown_a_heavy_tail(rows):
+@pytest.mark.parametrize(("rows", "levels"), [(30_000, 12), (30_000, 10**5), (1_000_000, 10**5)])
+def test_an_id_of_noise_does_not_drown_a_heavy_tail(rows, levels):
     rng = np.random.default_rng(0)
     y = rng.random(rows + 50_000) < 0.02
-    amount, user = np.exp(2.5 * (rng.normal(size=len(y)) + y)), rng.zipf(1.2, len(y)) % 10**5
+    amount, user = np.exp(2.5 * (rng.normal(size=len(y)) + y)), rng.zipf(1.2, len(y)) % levels
     frame = pd.DataFrame({"amount": amount, "user": user.astype(str), "y": y})
     model, test = fit(frame[:rows]), frame[rows:]
     assert fsauc_dist.evaluate(model, test).auc > roc_auc_score(test.y, test.amount) - 0.02
     assert re.search(r"knots=16.*'amount'", str(model)) and "knots" not in str(fit(numbers()))
+
+
+def test_the_exact_solver_says_that_it_has_no_stages():
+    with pytest.warns(fsauc_dist.FsaucWarning, match="stages=3 does not change the exact"):
+        assert not fit(numbers(), solver="exact", stages=3).training.stages

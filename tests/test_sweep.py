@@ -367,3 +367,18 @@ def test_the_command_takes_a_space_beside_the_options_of_a_card(one_cpu, tmp_pat
         data, terms="steps", bins={"u": [-1, 0, 1]}, crosses=[("x", "u")], **options
     )
     assert_identical(fsauc_dist.load(path), expected)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"scheduler": "pbt"},
+        {"searcher": "optunaa"},
+        {"callbacks": [len]},
+        {"time_budget_s": "60"},
+        {"max_concurrent_trials": -1},
+    ],
+)
+def test_what_tune_cannot_take_is_refused_by_name(given):
+    with pytest.raises(fsauc_dist.FsaucError, match=next(iter(given))):
+        fsauc_dist.sweep(numbers(), **given)

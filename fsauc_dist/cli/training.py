@@ -91,10 +91,12 @@ def fit(
 ) -> None:
     """Train a model."""
     if plan:
+        from fsauc_dist.model.summary import as_text
         from fsauc_dist.planning import plan_of
 
         with flags.access(given) as access:
-            return print(plan_of(given["data"], _keywords(given), **access))
+            facts = plan_of(given["data"], _keywords(given), **access)
+        return print(json.dumps(dict(facts)) if as_json else as_text(facts))
     path = flags.output_path(given["output"], "model.json", given["data"])
     start = time.perf_counter()
     with flags.access(given) as access, warnings.catch_warnings():

@@ -25,17 +25,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.linear import settings
 from fsauc_dist.linear.convergence import exact_if_held_back, gap_warnings, stage_records
 from fsauc_dist.linear.fitting import Fitting, State
 from fsauc_dist.linear.holding import Holding, hold
 from fsauc_dist.linear.log_odds import as_log_odds, with_every_level
-from fsauc_dist.linear.outliers import outlier_warnings
+from fsauc_dist.linear.outliers import has_heavy_tail, outlier_warnings
 from fsauc_dist.linear.pairwise import CentredScore, Labelled, Scored
 from fsauc_dist.linear.pilot import Pilot, take_pilot
 from fsauc_dist.linear.refine import Refined, refined
-from fsauc_dist.linear.shrinkage import Unseen, judged_factors
+from fsauc_dist.linear.shrinkage import JUDGING_ROWS, Unseen, judged_factors
 from fsauc_dist.linear.stages import run_stages
 from fsauc_dist.linear.statistics import TooFewRows
 from fsauc_dist.model.model import Model
@@ -46,6 +47,9 @@ from fsauc_dist.training.run import Run, Trained
 def fit_linear(run: Run) -> Trained:
     if run.options.knots and not run.dataset.selection.numbers:
         run.warn(["knots has no effect: it bends number columns, not categories or sparse rows."])
+    if run.options.solver == "exact":
+        steps = ["step_size", "stages", "streams", "passes"]
+        run.warn(run.options.idle_warnings(steps, "the exact solution"))
 
     # 1. A pilot of a few partitions fixes the terms, and estimates p, μ₊, μ₋ and the covariance.
     run.progress.phase("pilot")
@@ -142,20 +146,31 @@ def _judged(fit: Fitting, ranking: Refined) -> tuple[Refined, Scored | None]:
     """The weights times their tables' factors, and unseen scores if calibration needs them."""
     problem, options, w = fit.pilot.problem, fit.run.options, ranking.w
     overfits = settings.may_overfit(problem)
-    shrinks = len(problem.live) and problem.rare_rows >= 50 and not options.partial
+    # Rare levels' weights may hold their own rows' labels, unless refinement has shrunk them.
+    by_heart = overfits or (len(problem.live) and not ranking.moved)
+    shrinks = (by_heart and len(problem.live)) or has_heavy_tail(problem, fit.pilot.samples)
+    shrinks = shrinks and problem.rare_rows >= 50 and not options.partial
     shrinks = shrinks and (options.refine, options.radius, options.l2) == ("auto",) * 3
-    shrinks = shrinks and (overfits or not ranking.moved)
     unseen = None
     if shrinks or (overfits and not fit.pilot.validation):
-        unseen = _last_stage(fit, ranking) or _refits(fit, ranking)
+        unseen = (
+            (_last_stage(fit, ranking) or _refits(fit, ranking)) if by_heart else _sample(fit, w)
+        )
         unseen = unseen and unseen.for_model(w, fit.clipped[0], fit.part_of_terms())
     factors = np.ones(unseen.parts.shape[1] if unseen else 0)
     if shrinks and unseen and ((factors := judged_factors(unseen, options.seed)) != 1).any():
-        w, note = w * factors[fit.part_of_terms()], "; some tables were rescaled on unseen rows"
+        w, note = w * factors[fit.part_of_terms()], "; some tables were then rescaled"
         ranking = replace(ranking, w=w, note=ranking.note + note)
     if overfits and fit.pilot.validation:
         return ranking, Labelled.scored(fit.validation(), CentredScore.of(w, fit.clipped[0]))
     return ranking, Scored(unseen.parts @ factors, *unseen[1:]) if overfits and unseen else None
+
+
+def _sample(fit: Fitting, w: Array) -> Unseen:
+    """To a model of few terms, its own rows are as good as unseen."""
+    (problem, samples), part_of = fit.clipped, fit.part_of_terms()
+    parts = Labelled.standing_for_all([own.thinned(JUDGING_ROWS) for own in samples], problem)
+    return Unseen.joined([Unseen.of(x, w, problem, part_of, int(part_of[-1]) + 1) for x in parts])
 
 
 def _last_stage(fit: Fitting, ranking: Refined) -> Unseen | None:

@@ -34,12 +34,20 @@ def outlier_warnings(encoding: Encoding, problem: Problem, samples: list[Sample]
     ]
 
 
+def has_heavy_tail(problem: Problem, samples: list[Sample]) -> bool:
+    """Whether some number's standard deviation is over twice the range of its middle 80%."""
+    low, high = np.quantile(_numbers(problem, samples), [0.1, 0.9], axis=1).reshape(2, -1)
+    return bool(np.any((high > low) & (problem.unit[: problem.numbers] > 2 * (high - low))))
+
+
+def _numbers(problem: Problem, samples: list[Sample]) -> Array:
+    return np.hstack([sample.thinned(500).rows.dense[: problem.numbers] for sample in samples])
+
+
 def _outlier_dominated(problem: Problem, samples: list[Sample]) -> tuple[Array, Array]:
     """The numbers whose spread is nearly all in a few values, and bounds that clip only those."""
-    k = problem.numbers
-    values = np.concatenate([sample.thinned(500).rows.dense[:k] for sample in samples], axis=1)
-    low, high = bounds = near_bounds(values)
-    far = problem.unit[:k] > (high - low) * FAR / (2 * FAR + 1)
+    low, high = bounds = near_bounds(_numbers(problem, samples))
+    far = problem.unit[: problem.numbers] > (high - low) * FAR / (2 * FAR + 1)
     return np.flatnonzero(far), np.where(far, bounds, [[-np.inf], [np.inf]])
 
 

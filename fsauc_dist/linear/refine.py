@@ -67,7 +67,8 @@ def _refined(job: Refinement, w: Array) -> Refined:
     if not cut:
         better = _refine_on(job, job.sample, w, _ridge(job, w))
         return Refined(better, "refined on all rows, which fit in memory", True)
-    if any(20 * len(w) > len(sample) and sample.threshold < 0.25 for sample in cut):
+    share = job.fit.run.dataset.share  # A trial does as the fit of all the rows will.
+    if any(20 * len(w) > len(sample) and sample.threshold * share < 0.25 for sample in cut):
         return Refined(w, f"the solver's own: the sample is too small to refine {len(w):,} terms")
 
     kept, held = _split(job)

@@ -12,11 +12,8 @@ from fsauc_dist.terms.encoding import Encoding
 
 def idle_options(options: Options, update: bool) -> list[str]:
     """Warnings of the options that were given, but that only FSAUC's steps would use."""
-    found = [
-        f"{name}={getattr(options, name)!r} does not change a model made of tables. Leave it out."
-        for name in ("step_size", "stages", "streams", "refine")
-        if getattr(options, name) != "auto"
-    ]
+    steps = ["step_size", "stages", "streams", "refine"]
+    found = options.idle_warnings(steps, "a model made of tables")
     if options.partial and not update:  # An update inherits it.
         found.append(
             "max_fpr does not change a model made of tables. It only sets the rate up to which "

@@ -77,7 +77,7 @@ ENOUGH = 2e-4  # Two steps of L-BFGS that gain less than this end a fit.
 LEAST_GAIN, LEAST_DATED_GAIN = 8e-5, 2e-5  # of a cross. Periods are sterner folds than random ones.
 
 # Updates
-UPDATE_RIDGE = 10.0  # at most, of the change to a curve
+UPDATE_RIDGE = 10.0  # of the change to the intercept, and at most of that to a curve
 SIZE_A_RIDGE = 2000  # Few rows cannot justify a large ridge, which would lose new rows for good.
 DEAD_ROWS = 1.5  # A level or a slice is forgotten once its rows, as they decay, are fewer.
 RATE_NOISE = 2.0  # The variance of the new rows' base rate, over that of independent rows

@@ -109,6 +109,11 @@ class Reading:
         return self.census.counts.sum(axis=0)
 
     @property
+    def rate(self) -> float:
+        """The positives' share of the weight."""
+        return float(self.survey.weights[0, 1] / self.survey.weights[0].sum())
+
+    @property
     def ratio(self) -> float:
         """How many times noisier the shards' sums of gradients are than those of all the rows.
 

@@ -12,15 +12,15 @@ import numpy as np
 from scipy.special import expit
 
 from fsauc_dist.core.calibration import shift_to
-from fsauc_dist.data.row_sample import column
+from fsauc_dist.core.jit import Array
+from fsauc_dist.data.row_sample import column, in_pieces
 from fsauc_dist.model.model import Model
-from fsauc_dist.model.scorer import Oddities
 from fsauc_dist.tables import draws, finish, params, prune
 from fsauc_dist.tables.draft import Draft
 from fsauc_dist.tables.grow import Grower, max_order
 from fsauc_dist.tables.ladder import Ladder
 from fsauc_dist.tables.model import finished_model
-from fsauc_dist.tables.posterior import FIXED, Posterior, Slices
+from fsauc_dist.tables.posterior import Posterior, Slices
 from fsauc_dist.tables.prepared import Prepared
 from fsauc_dist.tables.reading import Reading, most_levels
 from fsauc_dist.tables.stages import Stages, Streamed
@@ -43,8 +43,9 @@ def update_tables(run: Run) -> Trained:
     reading.release()
     rare_rows = float((reading.survey.weights[0] * coder.class_scales).min())
     size = 2 * rare_rows * float(reading.counts.max() / reading.counts.sum())
-    expected, move, short = _base_rate(reading, init)
-    draft = Draft(run.engine, coder, start.ladders, start.intercept + move, rare_rows, size)
+    expected, move = _against_the_rate(reading, _unseen_scores(reading, init, False), reading.rate)
+    intercept = start.intercept + move * bool(options.decay)
+    draft = Draft(run.engine, coder, start.ladders, intercept, rare_rows, size)
     draft.ridge = None if options.l2 == "auto" else max(float(options.l2) * rare_rows, 1e-3)
 
     # An earlier format's update was by another method, so it starts again.
@@ -63,7 +64,6 @@ def update_tables(run: Run) -> Trained:
     draft = stages.fitted(draft, streamed)
     total = streamed.total + options.decay * init.purified.total
     fitted = finish.Fitted(draft, total, 1.0, streamed.all_scores, stages, streamed.forgotten)
-    draft.intercept = finish.calibrated_intercept(fitted) - short
     prune.forget(draft, params.DEAD_ROWS * (options.decay < 1), most_levels(options))
     prune.simplify(draft, keep_knots=bool(options.knots))
     while prune.within_budget(draft, options.max_tables, options.max_cells):
@@ -72,6 +72,9 @@ def update_tables(run: Run) -> Trained:
     row = {"tables": len(draft.ladders), "cells": sum(one.table.size for one in draft.ladders)}
     history = [reading.history_row(row) | {"seconds": sum(run.progress.seconds.values())}]
     model = finished_model(run, prepared, fitted, history)
+    rate = _followed_rate(reading, init, expected, move)
+    shift = _against_the_rate(reading, _unseen_scores(reading, model, learnt=True), rate)[1]
+    model = replace(model, intercept=model.intercept + shift)
     return reading.trained(model)._replace(expected_rate=expected)
 
 
@@ -107,10 +110,7 @@ def _old_hessian(run: Run) -> float:
 
 
 def _start(run: Run, stages: Stages, draft: Draft) -> Streamed:
-    """The intercept is held at the new base rate, so that no table takes up its change.
-
-    If it moved, the rows' scores before they were learnt could not calibrate its last value.
-    """
+    """The intercept is left nearly free, so that no table takes up a change in the base rate."""
     assert run.dataset.init is not None
     draft.arranged()
     streamed, decay = stages.start(draft), run.options.decay
@@ -118,7 +118,7 @@ def _start(run: Run, stages: Stages, draft: Draft) -> Streamed:
     share = (draft.size + 2 * _old_hessian(run)) / params.SIZE_A_RIDGE
     # A ridge that was chosen on few rows may be far too large for those still to come.
     most = max(share, float(np.clip(10 * share * bool(decay), 1, params.UPDATE_RIDGE)))
-    own = [replace(intercept, ridge=FIXED)]
+    own = [replace(intercept, ridge=params.UPDATE_RIDGE)]
     for posterior, ladder in zip(posteriors, draft.ladders, strict=True):
         is_new = len(ladder.table.axes) > 1 and not ladder.curvature.any()
         own.append(posterior if is_new else _decayed(posterior, decay, most))
@@ -139,23 +139,46 @@ def _decayed(posterior: Posterior, decay: float, most_ridge: float) -> Posterior
     return Posterior(table, Slices(posterior.slices.keys, cells), ridge, None)
 
 
-def _base_rate(reading: Reading, init: Model) -> tuple[float, float, float]:
-    """The rate that the old model expects, the log-odds from there to the new rows' own, and those
-    by which the final intercept stops short of that.
+def _against_the_rate(reading: Reading, scores: Array, rate: float) -> tuple[float, float]:
+    """The mean probability of these scores of the sample, and the shift that makes it `rate`."""
+    rows = reading.sample
+    weight = column(rows, "weight") / reading.sampling.shown[column(rows, "positive") * 1]
+    return float(np.average(expit(scores), weights=weight)), shift_to(scores, weight, rate)
+
+
+def _unseen_scores(reading: Reading, model: Model, learnt: bool) -> Array:
+    """The sample's log-odds, each without what the model has `learnt` from that row itself.
+
+    A row moved its own score by r·(y − p) / (1 + r·p(1 − p)), where p was its probability before,
+    and r is its weight times Σ x²/P over its cells: see `stream.py`. That is solved by iteration.
+    """
+    encoding, support, found = model.encoding, model.support, []
+    assert support is not None
+    precision = support.curvature.astype(float)
+    for (table, span), rungs in zip(encoding.spans(), support.rungs, strict=True):
+        precision[span] += rungs[-1][1] * (not table.shared)
+    variances = 1 / precision[encoding.dense_terms :]
+    for chunk in in_pieces(reading.sample, encoding.batch_rows):
+        before = after = model.scorer.scores(rows := encoding.encode(chunk.batch))
+        if learnt:
+            reach = chunk.weight * reading.weight_scale * (rows.sparse.power(2) @ variances)
+            for _ in range(5):
+                p = expit(before)
+                before = after - reach * (chunk.positive - p) / (1 + reach * p * (1 - p))
+        found.append(before)
+    return np.concatenate(found)
+
+
+def _followed_rate(reading: Reading, init: Model, expected: float, move: float) -> float:
+    """The mean probability that the new model should give the new rows.
 
     If all rows count alike, the rate goes the new rows' share of the way from what the old model
-    expected of them. With `time` or a `decay`, it is also taken to wander, by as much as the change
-    shows beyond its own noise.
+    `expected` of them to their own, which is `move` log-odds away. With `time` or a `decay`, it is
+    also taken to wander, by as much as the change shows beyond its own noise.
     """
-    options, counts, (totals, _) = reading.run.options, reading.counts, reading.survey.weights
-    if not (reference := reading.reference):
-        return 0.0, 0.0, 0.0
-    scores = np.concatenate([init.scorer(chunk.batch, Oddities()) for chunk in reference])
-    weight, rate = column(reference, "weight"), totals[1] / totals.sum()
-    expected, move = np.average(expit(scores), weights=weight), shift_to(scores, weight, rate)
+    options, counts = reading.run.options, reading.counts
     new = 1 / np.sum(1 / counts)  # The precision of their log-odds
     variance = counts.sum() / new / max(options.decay * init.training.rows, 1e-9)
     if options.time or options.decay < 1:
         variance += max(move**2 - params.RATE_NOISE / new, 0)
-    wanted = rate + (expected - rate) / (1 + new * variance)
-    return float(expected), move, move - shift_to(scores, weight, wanted)
+    return reading.rate + (expected - reading.rate) / (1 + new * variance)

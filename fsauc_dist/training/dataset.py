@@ -73,6 +73,7 @@ class Dataset:
     validation: Partitioned | None
     init: Model | None = None  # The model that these rows update
     timeline: Timeline | None = None
+    share: float = 1.0  # In a sweep's trial, of the rows that the winner will be fitted to
     skipped: Sequence[str] = ()  # Warnings of the rows that an update leaves out
 
     @classmethod

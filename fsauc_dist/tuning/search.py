@@ -5,15 +5,15 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler
-from ray.tune.search import SearchAlgorithm
+from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+from ray.tune.search import SearchAlgorithm, Searcher
 
 from fsauc_dist.errors import FsaucError, listing, warn
 from fsauc_dist.training.progress import Progress
@@ -62,8 +62,8 @@ class Search:
         ended = [entry for entry in earlier if entry["status"] in ("finished", "stopped")]
         cut_off = [entry["point"] for entry in earlier if entry not in ended]
         large = self.key.sizes.rows * SHARES[-2] >= _ENOUGH_ROWS and job.shares[0] < job.shares[-2]
-        last = SHARES.index(SHARES[-2]) + 1 if large else REPORTS + 1
-        scheduler = self.scheduler or ASHAScheduler("progress", max_t=last, reduction_factor=4)
+        last, factor = (SHARES.index(SHARES[-2]) + 1, 8) if large else (REPORTS + 1, 4)
+        scheduler = self.scheduler or ASHAScheduler("progress", max_t=last, reduction_factor=factor)
         goal = {"metric": self.metric, "mode": METRICS[self.metric]}
         # Tune refuses a goal if the scheduler has one already.
         goal = {} if getattr(scheduler, "metric", None) else goal
@@ -100,7 +100,6 @@ class Search:
     def _sources(self, trainable: Any, ledger: Ledger) -> tuple[Any, list[Point], int | None]:
         """Any searcher that learns, a point for each trial, and any limit on those at once."""
         searcher = self.searcher or proposals.default_searcher(self.space, self.seed, self.metric)
-        searcher = tune.create_searcher(searcher) if isinstance(searcher, str) else searcher
         if isinstance(searcher, SearchAlgorithm):
             plan = {"config": self.space, "num_samples": self.samples, "storage_path": ledger.work}
             points = proposals.generated(
@@ -113,6 +112,21 @@ class Search:
             raise FsaucError("The searcher has a space already. Make a new one, without a space.")
         points = proposals.drawn(self.space, self.first, self.samples, self.seed, self.key)
         return searcher, points, None
+
+
+def checked_parts(searcher: Any, scheduler: Any, callbacks: Any) -> tuple[Any, Any, list[Any]]:
+    """As Tune's objects. It also knows a searcher or a scheduler by its name."""
+    callbacks = [*callbacks] if isinstance(callbacks, Sequence) else [callbacks] * bool(callbacks)
+    parts: list[Any] = [("searcher", searcher, (Searcher, SearchAlgorithm))] * bool(searcher)
+    parts += [("scheduler", scheduler, (TrialScheduler,))] * bool(scheduler)
+    made = {}
+    for name, part, kinds in (*parts, *(("callbacks", own, (tune.Callback,)) for own in callbacks)):
+        with suppress(ValueError, tune.TuneError):
+            part = getattr(tune, f"create_{name}", str)(part) if isinstance(part, str) else part
+        if not isinstance(part, kinds):
+            raise FsaucError(f"{name} cannot use {part!r}. Pass a {kinds[0].__name__} of Ray Tune.")
+        made[name] = part
+    return made.get("searcher"), made.get("scheduler"), callbacks
 
 
 def checked_metric(metric: str | None, default: str, searcher: Any, scheduler: Any) -> str:

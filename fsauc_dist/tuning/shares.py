@@ -45,7 +45,7 @@ def with_shares(dataset: Dataset, shares: list[float]) -> dict[float, Dataset]:
             parts = [_Thinned(part, k, *drawing) for k, part in enumerate(parts)]
             parts = _stored(parts) if ray.is_initialized() else parts
         training = replace(dataset.training, partitions=parts, computed=False)
-        found[share] = replace(dataset, training=training)
+        found[share] = replace(dataset, training=training, share=share)
     return found
 
 

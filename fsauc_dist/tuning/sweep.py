@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 import pandas as pd
@@ -89,15 +90,20 @@ def sweep(
     from ray.tune import logger
 
     from fsauc_dist.engines.ray import RayEngine, embedded_ray
-    from fsauc_dist.tuning.search import Search, checked_metric
+    from fsauc_dist.tuning.search import Search, checked_metric, checked_parts
     from fsauc_dist.tuning.space import FitKey, check_space, default_space, describe, variants
     from fsauc_dist.tuning.trial import Ledger
 
-    if not isinstance(num_samples, int) or num_samples < 1:
-        raise FsaucError(f"num_samples must be a whole number of 1 or more, not {num_samples!r}.")
+    counts = {"num_samples": num_samples, "max_concurrent_trials": max_concurrent_trials or 1}
+    for name, count in counts.items():
+        if not isinstance(count, int) or count < 1:
+            raise FsaucError(f"{name} must be a whole number of 1 or more, not {count!r}.")
+    if not isinstance(time_budget_s, int | float | timedelta | None):
+        raise FsaucError(f"time_budget_s must be seconds or a timedelta, not {time_budget_s!r}.")
+    searcher, scheduler, callbacks = checked_parts(searcher, scheduler, callbacks)
     check_space(space or {}, options, init is not None)
     writers = logger.CSVLoggerCallback, logger.JsonLoggerCallback, logger.TBXLoggerCallback
-    for name in (type(c).__name__ for c in callbacks or () if isinstance(c, writers)):
+    for name in (type(c).__name__ for c in callbacks if isinstance(c, writers)):
         if storage_path is None:
             raise FsaucError(f"{name} writes into the sweep's folder. Pass a storage_path.")
     if "checkpoint" in options:
@@ -149,7 +155,7 @@ def sweep(
             space, first = default_space(datasets.of(base), sizes, base, fixed)
         if not space:
             raise FsaucError("There is nothing to search. Pass a space, or fix fewer options.")
-        settings = {"callbacks": callbacks or [], "time_budget_s": time_budget_s}
+        settings = {"callbacks": callbacks, "time_budget_s": time_budget_s}
         settings |= {"max_concurrent_trials": max_concurrent_trials}
         choosing = num_samples, base.seed, metric, searcher, scheduler, settings
         search, earlier = Search(space, first, FitKey(fixed, sizes), *choosing), ledger.open()
