@@ -62,8 +62,8 @@ class Search:
         ended = [entry for entry in earlier if entry["status"] in ("finished", "stopped")]
         cut_off = [entry["point"] for entry in earlier if entry not in ended]
         large = self.key.sizes.rows * SHARES[-2] >= _ENOUGH_ROWS and job.shares[0] < job.shares[-2]
-        last, factor = (SHARES.index(SHARES[-2]) + 1, 8) if large else (REPORTS + 1, 4)
-        scheduler = self.scheduler or ASHAScheduler("progress", max_t=last, reduction_factor=factor)
+        last = SHARES.index(SHARES[-2]) + 1 if large else REPORTS + 1
+        scheduler = self.scheduler or ASHAScheduler("progress", max_t=last, reduction_factor=4)
         goal = {"metric": self.metric, "mode": METRICS[self.metric]}
         # Tune refuses a goal if the scheduler has one already.
         goal = {} if getattr(scheduler, "metric", None) else goal
