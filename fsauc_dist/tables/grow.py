@@ -197,7 +197,7 @@ class Grower:
         for ladder, worth in worths.items():
             for axis in ladder.table.axes:
                 totals[self.draft.columns[axis.name]] += worth / len(ladder.table.axes)
-        return self.crossable * np.sqrt(totals + totals.mean() / 100 + 1)
+        return self.crossable * np.sqrt(totals + totals.sum() / max(len(totals), 1) / 100 + 1)
 
 
 class _Cells(NamedTuple):
