@@ -28,16 +28,16 @@ VERSION = 4
 
 def dumps(model: Model, card: dict[str, Any] | None = None) -> bytes:
     document = _document(model) | ({"card": card} if card else {})
-    return (
-        json.dumps(document | {"checksum": _checksum(document)}, allow_nan=False) + "\n"
-    ).encode()
+    text = json.dumps(document, allow_nan=False)
+    return f'{text[:-1]}, "checksum": "{_checksum(_values(text))}"}}\n'.encode()
 
 
 def digest(model: Model) -> str:
     """Identifies all of a model but its times, which differ between identical fits."""
     document = _document(model)
     del document["training"]["seconds"]
-    return _checksum(document | {"training": document["training"] | {"history": None}})
+    document["training"]["history"] = None
+    return _checksum(_values(json.dumps(document)))
 
 
 def _document(model: Model) -> dict[str, Any]:
@@ -89,16 +89,17 @@ def _terms(scoring: dict[str, Any]) -> tuple[Encoding, Array, Support | None]:
     return encoding, by_term(scoring["coefficients"], "<f8"), support
 
 
-def _checksum(document: dict[str, Any]) -> str:
-    """Of the values and not the text, so that reformatting the file does no harm.
+def _values(text: str | bytes) -> dict[str, Any]:
+    """What a checksum covers: the values and not the text, so that reformatting does no harm.
 
     Every number counts as a double, since other languages write 1.0 back as 1.
     """
-    covered = document["scoring"]  # Versions up to 3 covered only this, as Python wrote it.
-    if document["version"] > 3:
-        text = json.dumps({key: value for key, value in document.items() if key != "checksum"})
-        covered = json.loads(text, parse_int=float, parse_float=lambda digits: float(digits) + 0.0)
-    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
+    values = json.loads(text, parse_int=float, parse_float=lambda digits: float(digits) + 0.0)
+    return {key: value for key, value in values.items() if key != "checksum"}
+
+
+def _checksum(values: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def loads(content: bytes, place: str) -> tuple[tuple[Any, ...], dict[str, Any] | None]:
@@ -112,7 +113,9 @@ def loads(content: bytes, place: str) -> tuple[tuple[Any, ...], dict[str, Any] |
                 f"The model {place} has format version {document['version']}, and this release "
                 f"reads up to {VERSION}. Upgrade fsauc_dist."
             )
-        if document["checksum"] != _checksum(document):
+        # Versions up to 3 covered only the scoring part, as Python wrote it.
+        covered = _values(content) if document["version"] > 3 else document["scoring"]
+        if document["checksum"] != _checksum(covered):
             raise ValueError("its checksum does not match")
         document = upgraded(document)
         scoring, training = document["scoring"], document["training"]
