@@ -277,3 +277,25 @@ def test_new_bins_undo_edits_and_may_be_of_a_part_of_a_date(tmp_path):
     for own, listed in (edited, True), (again, False):
         fsauc_dist.write_report(own.scorecard(), rows, tmp_path / "report.html")
         assert ("<h2>Edits</h2>" in (tmp_path / "report.html").read_text()) == listed
+
+
+@pytest.mark.parametrize("change", [0.02, -0.02, 0.3])
+def test_an_edit_to_a_card_of_tied_scores_is_no_drift(change, tmp_path):
+    frame = loans(8000).assign(day=pd.date_range("2026-01-01", periods=8000, freq="10min"))
+    small = card(frame, max_tables=2, max_bins=3)
+    name = small.training.effects[-1].column
+    table = small.tables[name].copy()
+    table.loc[table.rows[table.rows > 0].idxmin(), "effect"] += change
+    edited = small.edit({name: table})
+    found = fsauc_dist.drift(edited, frame)
+    assert not found.flagged.any()
+    assert np.isnan(found.psi["score"])
+    riskiest = frame[edited.decision_function(frame) >= np.median(edited.decision_function(frame))]
+    assert fsauc_dist.drift(edited, riskiest, reference=frame).flagged["score"]
+    fsauc_dist.write_report(edited.scorecard(), frame, tmp_path / "r.html", by="day", every="month")
+    assert ">nan<" not in (tmp_path / "r.html").read_text()
+
+
+def test_an_update_to_a_card_of_tied_scores_is_no_drift():
+    updated = fit(loans(4000, seed=1), init=card(loans(8000), max_tables=2, max_bins=3))
+    assert fsauc_dist.drift(updated, loans(8000, seed=2)).psi["score"] < 0.02

@@ -5,7 +5,8 @@
 
 Bins have `counts`, and either a number's `edges` or a category's common `cells`. The last count is
 of missing values, and a category's last but one is of all its other levels. With a clock,
-`by_day` has the same counts for each day of the week.
+`by_day` has the same counts for each day of the week. The score's bins also have `ties`, the chance
+that two rows score the same, and may be `outdated`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,7 @@ Bins = dict[str, Any]
 WEEK, DAY_ROWS = 7, 100  # A weekday of fewer rows has no distribution of its own.
 _COMMON_LEVELS = 30
 _COMMON_SHARE = 0.005
+_MANY_TIES = 0.005  # as if one score had 7% of the rows
 _LONGEST_AGE = (
     1e5  # days. No other part of a date is as large, and a plain number is read as it is.
 )
@@ -206,3 +208,12 @@ def carried(bins: Bins, old: Axis, new: Axis) -> Bins | None:
 def with_scores_moved(stored: dict[str, Any], slope: float, shift: float) -> dict[str, Any]:
     edges = [slope * edge + shift for edge in stored["score"]["edges"]]
     return stored | {"score": stored["score"] | {"edges": edges}}
+
+
+def with_other_weights(stored: dict[str, Any], shift: float) -> dict[str, Any]:
+    """Without the training rows, their scores can be moved only by the `shift` in their mean.
+
+    That will not do where many scores tie, since the least change takes them all across an edge.
+    """
+    score = with_scores_moved(stored, 1.0, shift)["score"]
+    return stored | {"score": score | {"outdated": score.get("ties", 0) > _MANY_TIES}}

@@ -13,7 +13,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.model import lineage
-from fsauc_dist.model.distributions import Gauges, is_number, with_scores_moved
+from fsauc_dist.model.distributions import Gauges, is_number, with_other_weights, with_scores_moved
 from fsauc_dist.model.parts import BASE, named_spans
 from fsauc_dist.model.purify import Part, Purified
 from fsauc_dist.model.reasons import OTHER
@@ -158,8 +158,9 @@ def edited(model: Model, edit: Edit) -> Model:
     )
     new = replace(new, training=training)
     new = without(new, dropped) if dropped else new
-    # Without the training rows, their scores can be moved only by the change in their mean.
     shift, stored = new.purified.average - purified.average, new.distributions
+    if stored and (changed or dropped):
+        return replace(new, distributions=with_other_weights(stored, shift))
     return replace(new, distributions=stored and with_scores_moved(stored, 1.0, shift))
 
 

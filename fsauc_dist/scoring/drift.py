@@ -148,9 +148,8 @@ class Drift:
         return {key: counts[spans[key]].sum() / counts[spans[DAYS]].sum() for key in usual}
 
     def by_column(self) -> pd.DataFrame:
-        shifts: dict[str | None, list[_Shift]] = {
-            c: [] for c in self.binner.scorer.encoding.columns if _row_name(c) not in self.excluded
-        }
+        every = *self.binner.scorer.encoding.columns, None
+        shifts = {c: list[_Shift]() for c in every if _row_name(c) not in self.excluded}
         for shift in self._shifts():
             shifts.setdefault(shift.column, []).append(shift)
         lines = [self._lines(column, own) for column, own in shifts.items()]
@@ -177,7 +176,8 @@ class Drift:
     def _shifts(self) -> Iterator["_Shift"]:
         """The score's is last."""
         axes: dict[Key, Any] = {(a.column, "bins", a.name): a for a in self.binner.gauges.axes}
-        axes[SCORES] = None
+        if self.reference or not self.binner.bins[SCORES].get("outdated"):
+            axes[SCORES] = None
         for key, axis in axes.items():
             if {_row_name(axis and axis.column), axis and axis.name}.isdisjoint(self.excluded):
                 then, now = self._expected(key), self._counts(key)
@@ -200,9 +200,9 @@ class Drift:
             for k in np.flatnonzero(shares[what] > then).tolist():
                 if Oddities(rows[k], Counter({key: counts[k]})).excessive(usual):
                     reasons[k].append(f"{shares[what][k]:.0%} {what}, against {then:.0%} expected")
-        psi, moved = np.zeros(len(rows)), [list[str]() for _ in rows]
+        psi, moved = np.full(len(rows), np.nan), [list[str]() for _ in rows]
         for shift in shifts:
-            psi = np.maximum(psi, shift.psi.sum(axis=1))
+            psi = np.fmax(psi, shift.psi.sum(axis=1))
             for k, reason, bins in shift.findings(self.limit):
                 reasons[k] += [reason] * bool(reason)
                 moved[k].append(bins if shift.name == column else f"{shift.name} {bins}")

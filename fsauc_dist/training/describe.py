@@ -112,8 +112,10 @@ def _distributions(
         if is_number(axis):
             ranges[axis.name] = _range(values)
     move = model.purified.average - (init.purified.average if init else 0)
-    before = distributions.with_scores_moved(old, 1, move)["score"] if old else None
+    before = distributions.with_other_weights(old, move)["score"] if old else None
+    before = None if before and before["outdated"] else before
     score = counted(before or number_bins(scores), scores, days, before, share, count)
+    score["ties"] = float(np.sum((np.unique(scores, return_counts=True)[1] / len(scores)) ** 2))
     return {"rows": count, "clock": clock, "score": score, "columns": columns}, ranges
 
 
