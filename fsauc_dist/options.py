@@ -15,6 +15,8 @@ from fsauc_dist import option_values as plain
 from fsauc_dist.errors import FsaucError, UnknownOption, suggestion
 from fsauc_dist.option_values import MAX_ORDER
 
+IN_CROSS = "\0"  # A recut keeps a cross's steps as `bins`, keyed by its name, this and an axis's.
+
 Location = str | os.PathLike[str]
 
 
@@ -244,6 +246,12 @@ class Options(ModelKeywords):
     def uses_tables(self) -> bool:
         """Whether the model is trained as a sum of tables, even if most of them are lines."""
         return self.terms != "linear" or any(getattr(self, name) for name in _FOR_TABLES)
+
+    @property
+    def cuts(self) -> list[tuple[str, Sequence[Any]]]:
+        """Each of `bins`, with the name of the column, or part of a date, that it cuts."""
+        pairs = (self.bins or {}).items()
+        return [(key.partition(IN_CROSS)[2] or key, bins) for key, bins in pairs]
 
     @property
     def signs(self) -> dict[str, int]:

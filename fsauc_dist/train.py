@@ -17,7 +17,7 @@ from fsauc_dist.old_checkpoints.records import records
 from fsauc_dist.options import DECLARED, MODEL_DEFAULTS, Keywords, Location, Options, check_names
 from fsauc_dist.storage import StorageOptions, join
 from fsauc_dist.tables.fit import fit_tables
-from fsauc_dist.tables.recut import after_recut, is_recut, recut_options
+from fsauc_dist.tables.recut import CUTTING, after_recut, is_recut, recut_options
 from fsauc_dist.training.checkpoint import Checkpoint
 from fsauc_dist.training.dataset import Dataset
 from fsauc_dist.training.finish import finished
@@ -41,8 +41,8 @@ def resolved(
     data, columns = with_columns(data, **roles)
     given = given | columns
     if init and is_recut(init, given):
-        bins = given.pop("bins")
-        return data, recut_options(init, _inherited(init, given), bins), None
+        cutting = {name: given.pop(name, None) for name in CUTTING}
+        return data, recut_options(init, _inherited(init, given), cutting), None
     if init:
         given = _inherited(init, given)
         Options.of(**given).check_for_tables("init")

@@ -299,3 +299,62 @@ def test_an_edit_to_a_card_of_tied_scores_is_no_drift(change, tmp_path):
 def test_an_update_to_a_card_of_tied_scores_is_no_drift():
     updated = fit(loans(4000, seed=1), init=card(loans(8000), max_tables=2, max_bins=3))
     assert fsauc_dist.drift(updated, loans(8000, seed=2)).psi["score"] < 0.02
+
+
+@pytest.mark.parametrize("change", ["columns", "noise"])
+def test_a_card_of_partly_repeated_rows_does_not_depend_on(change):
+    frame = employed(3000)
+    frame = pd.concat([frame, *[frame[:300]] * 8], ignore_index=True)
+    other = frame[frame.columns[::-1]]
+    if change == "noise":
+        other = frame.assign(a=np.random.default_rng(5).random(len(frame)))
+    np.testing.assert_allclose(
+        card(other).decision_function(other), card(frame).decision_function(frame), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("spelt", [float, "FY{}".format])
+def test_a_year_with_gaps_does_not_enter(spelt):
+    frame = loans().assign(year=lambda x: x.day // 80)
+    frame["y"] |= np.random.default_rng(1).random(8000) < 0.06 * frame.year
+    frame["year"] = frame.year.map(spelt).where(frame.index % 20 > 0)
+    assert "year" in card(frame).tables
+    assert "year" not in card(frame, exclude=None, time="day").tables
+
+
+@pytest.mark.parametrize("policy", ["worst", "error"])
+def test_an_edited_line_keeps_its_points_under_a_policy(model, policy):
+    before = model.scorecard(whole=True, unseen=policy)
+    table = before["income"].copy()
+    table.loc[table.income.isna(), "points"] = 7
+    after, row = before.edit({"income": table}), employed(1).assign(income=np.nan)
+    assert after.contributions(row).income.tolist() == [7]
+    (_, _, old, _), *_ = after.model.training.lineage[-1]["lines"]
+    assert old * before.scale.slope == pytest.approx(before["income"].points.iloc[0])
+
+
+def test_the_report_lists_only_the_edits_that_stand(model, tmp_path):
+    def edits(model):
+        fsauc_dist.write_report(model.scorecard(), employed(500), tmp_path / "r.html")
+        page = (tmp_path / "r.html").read_text().partition("<h2>Edits")[2].partition("<h2>")[0]
+        return "<td>age</td>" in page, "Dropped: job" in page
+
+    table = model.tables["age"].copy()
+    table.loc[2, "effect"] += 1
+    edited, new = model.edit({"age": table, "job": None}), employed(seed=1)
+    assert edits(fit(new, init=edited, frozen=["age"])) == (True, True)
+    with pytest.warns(FsaucWarning, match="moved the edited 'age'"):
+        assert edits(fit(new, init=edited)) == (False, True)
+    with pytest.warns(FsaucWarning, match="undoes the edits"):
+        assert edits(fit(new, init=edited, bins={"income": [4e4]})) == (False, True)
+
+
+def test_new_bins_keep_a_cross_and_take_a_sign_and_codes():
+    old = card(crosses=[("income", "job")])
+    cutting = {"bins": {"age": [30, 50]}, "monotone": {"age": -1}, "special": {"age": [18]}}
+    new = fit(loans(5000, seed=3), init=old, **cutting)
+    lines = (own.tables["income × job"][["income", "job"]] for own in (old, new))
+    pd.testing.assert_frame_equal(*lines)
+    assert 18 in new.encoding.axes[[a.name for a in new.encoding.axes].index("age")].special
+    assert "999" in map(str, new.tables["bureau"].bureau)
+    assert ranges(new, "age").effect.round(6).is_monotonic_decreasing

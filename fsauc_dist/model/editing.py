@@ -120,8 +120,11 @@ class Edit:
         return Edit(changed, self.dropped, slope * self.base + shift)
 
 
-def edited(model: Model, edit: Edit) -> Model:
-    """Each row's score moves by just what its lines do. A column's crosses are dropped with it."""
+def edited(model: Model, edit: Edit, shown: Model | None = None) -> Model:
+    """Each row's score moves by just what its lines do. A column's crosses are dropped with it.
+
+    The lineage takes its old values from what the user was `shown`, if that was a card.
+    """
     changed = {name: x for name, x in edit.changed.items() if not np.isnan(x).all()}
     names, purified = [*changed, *[BASE] * (not math.isnan(edit.base))], model.purified
     dropped = [
@@ -138,8 +141,9 @@ def edited(model: Model, edit: Edit) -> Model:
         "edit", digest=None, rows=None, times=None, options={"changed": names, "dropped": dropped}
     )
     lines = [[BASE, "", base, edit.base]] * (BASE in names)
+    seen = (shown or model).purified
     for name, amounts in changed.items():
-        before = lines_of(purified, purified.parts[name])
+        before = lines_of(seen, seen.parts[name])
         every = zip(
             [*step_texts(before.labels), OTHER],
             [*before.effect, before.unseen],

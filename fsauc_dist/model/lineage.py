@@ -6,7 +6,6 @@ Entries hold no clock time, so that identical runs give identical files.
 import datetime
 import os
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -40,9 +39,29 @@ def digested_columns(lineage: Sequence[Entry]) -> list[str]:
 
 
 def edits_in_force(lineage: Sequence[Entry]) -> list[Entry]:
-    """Those since the last fit, the oldest first."""
-    later = takewhile(lambda entry: entry["action"] != "fit", reversed(lineage))
-    return [entry for entry in later if entry["action"] == "edit"][::-1]
+    """The oldest first, as far as they stand. Training again changes every table but the frozen."""
+    edits: list[Entry] = []
+    for entry in lineage:
+        if entry["action"] == "edit":
+            edits.append({"lines": []} | entry)
+        elif entry["action"] != "calibrate":
+            edits = [_within(edit, entry["options"].get("frozen") or ()) for edit in edits]
+    return [edit for edit in edits if any(edit["options"].values())]
+
+
+def _within(edit: Entry, tables: Sequence[str]) -> Entry:
+    changed = [name for name in edit["options"]["changed"] if name in tables]
+    lines = [line for line in edit["lines"] if line[0] in tables]
+    return edit | {"options": edit["options"] | {"changed": changed}, "lines": lines}
+
+
+def undone_edits(before: Sequence[Entry], after: Sequence[Entry]) -> list[str]:
+    """The tables whose edits stood in one lineage, and not in a later one."""
+    old, new = (
+        {name for edit in edits_in_force(own) for name in edit["options"]["changed"]}
+        for own in (before, after)
+    )
+    return sorted(old - new)
 
 
 def as_frame(lineage: Sequence[Entry]) -> pd.DataFrame:

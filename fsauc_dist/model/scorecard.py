@@ -17,10 +17,12 @@ from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.model import model_file
 from fsauc_dist.model.editing import Edit, edited, with_amounts
 from fsauc_dist.model.frames import Tables
+from fsauc_dist.model.lineage import edits_in_force
 from fsauc_dist.model.parts import can_miss
+from fsauc_dist.model.reasons import OTHER
 from fsauc_dist.model.scorer import Scale
 from fsauc_dist.model.served import Served
-from fsauc_dist.model.tables import carries_constant, lines_of
+from fsauc_dist.model.tables import carries_constant, lines_of, step_texts
 from fsauc_dist.terms.axis import Form
 from fsauc_dist.terms.table import Table
 
@@ -125,7 +127,8 @@ class Scorecard(Tables, Served):
     def edited(self, edit: Edit) -> Model:
         """The model after an edit in points. Lines that it leaves alone are not rounded."""
         slope, shift = self.scale.slope, self.scale.shift
-        return edited(self.model, edit.scaled(1 / slope, -shift / slope))
+        back = 1 / slope, -shift / slope
+        return edited(self.model, edit.scaled(*back), self.scaled.rescaled(*back))
 
     def _typed(self, points: Any) -> Any:
         """A Ray Dataset cannot be cast, and holds its whole points as doubles."""
@@ -145,8 +148,13 @@ def _checked_codes(model: Model, codes: Any) -> dict[str, list[str]]:
 
 
 def _with_policy(card: Model, policy: str) -> Model:
-    """For each column's missing, special and unlisted values, where no training row had one."""
+    """For each column's missing, special and unlisted values, where no training row had one.
+
+    A line that an edit has set keeps its points.
+    """
     changed, refused = {}, []
+    edits = edits_in_force(card.training.lineage)
+    typed = {(name, step) for edit in edits for name, step, *_ in edit["lines"]}
     for name, part in card.purified.parts.items() if policy != "neutral" else ():
         table, span = part.spans[-1]
         sparse = table.form is Form.BAG or (table.kept is not None and part.axes[1:])
@@ -158,15 +166,19 @@ def _with_policy(card: Model, policy: str) -> Model:
                 "cannot apply. Train with terms='steps'."
             )
         lines = lines_of(card.purified, part)
+        free = np.array([(name, step) not in typed for step in (*step_texts(lines.labels), OTHER)])
         unmet = np.r_[np.zeros(len(lines.rows), bool), lines.unseen is not None]
         for axis, places in zip(part.axes, table.cells(lines.terms - span.start), strict=True):
-            cells, apart = [-1] * can_miss(Table((axis,))), len(getattr(axis, "apart", ()))
+            cells, apart = (
+                [-1] * int(can_miss(Table((axis,))) and free[-1]),
+                len(getattr(axis, "apart", ())),
+            )
             for cell in (k for k, label in enumerate(axis.labels()) if k < apart or label is None):
-                if not lines.rows[own := places == cell].any():
+                if not lines.rows[own := places == cell].any() and free[:-1][own].all():
                     unmet[:-1] |= own
                     cells.append(cell)
             refused += [(axis, cells)] * bool(cells)
-        changed[name] = np.where(unmet, lines.effect[lines.rows > 0].min(), np.nan)
+        changed[name] = np.where(unmet & free, lines.effect[lines.rows > 0].min(), np.nan)
     if policy == "error":
         return replace(card, encoding=replace(card.encoding, refused=refused))
     return with_amounts(card, changed) if changed else card

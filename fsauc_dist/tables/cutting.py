@@ -11,7 +11,7 @@ import pandas as pd
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.matching import Matcher
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.options import Options
+from fsauc_dist.options import IN_CROSS, Options
 from fsauc_dist.tables.gains import FOLDS, held_out_gains
 from fsauc_dist.tables.ladder import Shape, shaped, shapes_of
 from fsauc_dist.tables.ridges import beyond_fold_rates, usual_dispersion
@@ -50,9 +50,10 @@ class StepColumn:
     options: Options
     ordered: bool
     digit_cost: float
+    dispersion: float | None  # None if the folds are groups or periods, and so can show it
 
     @cached_property
-    def _own(self) -> Array:
+    def ordinary_codes(self) -> Array:
         """The codes that steps are made of. Each of the others is a cell by itself."""
         binning = self.binning
         if isinstance(binning, NumberBinning):
@@ -64,27 +65,28 @@ class StepColumn:
     @cached_property
     def _costs(self) -> Array:
         if not isinstance(self.binning, NumberBinning):
-            return np.full(len(self._own), _A_STEP)
+            return np.full(len(self.ordinary_codes), _A_STEP)
         digits = np.array([_roundness(edge) for edge in self.binning.axis.edges])
         roundest = np.max(digits, where=np.isfinite(digits), initial=-400)
         return _A_STEP + self.digit_cost * np.r_[0, (roundest - digits).clip(0, 8)]
 
-    def steps(self, by_fold: Array, evenly: bool = False) -> Cut:
-        """The steps that gain most. `evenly` asks for some even if none gains."""
-        name, options, own = self.binning.name, self.options, self._own
+    def steps(self, by_fold: Array, cross: str = "") -> Cut:
+        """The steps that gain most. For an axis of a named `cross`, some even if none gains."""
+        name, options, own = self.binning.name, self.options, self.ordinary_codes
         g, h = (x.sum(axis=1, dtype=float) for x in np.hsplit(by_fold, [FOLDS]))
         g -= h * g.sum() / (h.sum() + RIDGE)
-        dispersion, charge = usual_dispersion(beyond_fold_rates(by_fold)), 0.0
+        dispersion, charge = self.dispersion or usual_dispersion(beyond_fold_rates(by_fold)), 0.0
         g /= math.sqrt(dispersion) if dispersion > _DISPERSED else 1
         if not self.ordered:  # The freedom to choose an order has its price.
             own = own[np.argsort(g[own] / (h[own] + 5), kind="stable")]
             charge = np.sum(h / (h + 5)) / 4
         cells, along = np.full(len(g), -1), np.array([g[own], h[own], self.rows[own]])
-        if (given := (options.bins or {}).get(name)) is not None:
-            cells[self._own] = self._given(given)
+        bins = options.bins or {}
+        if (given := bins.get(f"{cross}{IN_CROSS}{name}", bins.get(name))) is not None:
+            cells[self.ordinary_codes] = self._given(given)
         else:
             starts = self._starts(along)
-            if evenly and starts.sum() < 3:
+            if cross and starts.sum() < 3:
                 middles = (np.cumsum(along[2]) - along[2] / 2) / along[2].sum()
                 starts = np.diff(middles * min(4, options.max_bins) // 1, prepend=-1) > 0
             cells[own] = np.cumsum(starts) - 1
@@ -150,11 +152,11 @@ class StepColumn:
             for k, group in enumerate(bins)
             for x in group
         }
-        cells = np.array([groups.get(code, len(bins)) for code in self._own])
+        cells = np.array([groups.get(code, len(bins)) for code in self.ordinary_codes])
         if not self.ordered:
             return cells
         cells = pd.factorize(cells)[0]  # The steps take the levels' order.
-        turns_back = (np.diff(cells[self.rows[self._own] > 0]) < 0).any()
+        turns_back = (np.diff(cells[self.rows[self.ordinary_codes] > 0]) < 0).any()
         if turns_back and name in self.options.signs:
             raise FsaucError(
                 f"{name!r} is monotone, so each group of its bins must be a run of neighbouring "

@@ -113,13 +113,13 @@ class Trainer:
     def _draw(self, last: bool = False, periods: bool = False) -> ShardStore:
         """A sample of the shards for one round. The `last` has the check rows too.
 
-        After the first round, the folds of dated rows are `periods`.
+        After the first round, and for a card, the folds of dated rows are `periods`.
         """
         draft, number = self.draft, self.at.rounds
         most = max(self.prepared.reading.limit / 4, 200_000)
         rate = min(self.rate, most / max(draft.size, 1e-9))
         seed = [self.run.options.seed, number + last]
-        periods |= self.dated and number > 0
+        periods |= self.dated and (number > 0 or self.cutting)
         if self.cutting:  # A card takes every row, so that no luck decides its steps.
             return self.shards.map(draws.by_period) if periods else self.shards
         return self.shards.map(draws.draw, *draft.current(), rate, seed, last, periods)

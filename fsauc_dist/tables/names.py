@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from fsauc_dist.data.selection import Selection
 from fsauc_dist.errors import FsaucError, listing, suggestion
-from fsauc_dist.options import Options
+from fsauc_dist.options import IN_CROSS, Options
 from fsauc_dist.terms.calendar import DAYS
 from fsauc_dist.terms.dates import DATE_PARTS
 from fsauc_dist.terms.encoding import Encoding
@@ -49,7 +49,7 @@ def check_before_reading(selection: Selection, options: Options) -> None:
                 "Rename it, or exclude it."
             )
     check_named(selection, options, crossable, crossable)
-    for name, bins in (options.bins or {}).items():
+    for name, bins in options.cuts:
         levels = (
             [level for group in bins for level in group]
             if bins[:1] and isinstance(bins[0], list)
@@ -66,7 +66,7 @@ def check_before_reading(selection: Selection, options: Options) -> None:
                 f"The bins of {name!r} must name each level once, in groups that are not empty. "
                 "Missing values have a step of their own: leave None out."
             )
-    asked = len(crosses) + len(options.bins or ())
+    asked = len(crosses) + sum(IN_CROSS not in key for key in options.bins or ())
     if options.max_tables is not None and asked > options.max_tables:
         raise FsaucError(f"crosses and bins name {asked} tables. Raise max_tables to that.")
 
@@ -80,7 +80,7 @@ def check_named(
     unused = {*selection.unused, *selection.left_out}  # One list of codes serves any shortlist.
     for option, names, choices in (
         ("crosses", [name for cross in options.crosses or () for name in cross], usable),
-        ("bins", options.bins or (), usable),
+        ("bins", dict(options.cuts), usable),
         ("monotone", options.monotone or (), ordered),
         ("special", [n for n in options.special or () if n not in unused], selection.numbers),
     ):

@@ -143,7 +143,7 @@ def _number(
 ) -> Binning:
     options = reading.run.options
     most = _CODES_FOR_STEPS if options.terms == "steps" else _CODES
-    edges = [*edges, *(options.bins or {}).get(axis.name, ())]
+    edges = [*edges, *(x for name, bins in options.cuts if name == axis.name for x in bins)]
     if find_codes:
         codes = shared_far_codes(x, reading.owners, axis.special)
         axis = replace(axis, special=sorted([*axis.special, *codes]))
@@ -182,7 +182,8 @@ def _category(
     listed = reading.levels[name].commonest(SHARD_LEVELS)
     rows = dict(zip(listed, listed.table["rows"].to_pylist(), strict=True))
     known = Matcher(rows)
-    grouped = [x for group in (options.bins or {}).get(name, ()) for x in group if x != OTHER]
+    groups = [group for own, bins in options.cuts if own == name for group in bins]
+    grouped = [x for group in groups for x in group if x != OTHER]
     if unmet := [level for level in grouped if known.find(level) < 0]:
         reading.run.warn(
             [f"The bins of {name!r} name {listing(unmet)}, which few or no rows have."]

@@ -35,6 +35,8 @@ class Stepper:
         self._counts = {b.name: own for b, own in zip(binnings, by_code, strict=False)}
         size = 2 * reading.counts.prod(dtype=float) / reading.counts.sum()
         digit_cost = _A_DIGIT * max(size / reading.ratio / 10_000, 1)
+        # Other folds come from a hash of the whole row, which every column and spelling would move.
+        by_folds = prepared.dated or self._options.group
         self._columns = {
             b.name: StepColumn(
                 b,
@@ -42,6 +44,7 @@ class Stepper:
                 self._options,
                 isinstance(b, NumberBinning) or b.name in prepared.start.ordered,
                 digit_cost,
+                None if by_folds else reading.survey.copies.usual,
             )
             for b in binnings
         }
@@ -73,7 +76,7 @@ class Stepper:
         draft, options = self._draft, self._options
         found = self._sums(rows) if options.crosses else {}
         for cross in options.crosses or ():
-            axes = (self._columns[name].steps(found[name], evenly=True).axis for name in cross)
+            axes = (self._columns[x].steps(found[x], " × ".join(cross)).axis for x in cross)
             draft.ladders.append(Ladder.of(Table(tuple(axes)), RIDGE, named=True))
         draft.solve(rows, 4, enough)
         while (room := (options.max_tables or math.inf) - len(draft.ladders)) > 0:
@@ -95,7 +98,8 @@ class Stepper:
         """The columns that have no table: those that `bins` names, and then the best first."""
         given, own = self._options.bins or {}, self._own
         found = [self._columns[n].steps(x) for n, x in self._sums(rows).items() if n not in own]
-        return sorted(found, key=lambda cut: (cut.axis.name not in given, -cut.gain, cut.axis.name))
+        found.sort(key=lambda cut: cut.axis.name)  # Twins' gains differ only by rounding.
+        return sorted(found, key=lambda cut: (cut.axis.name not in given, -round(cut.gain, 1)))
 
     def _add_best(self, rows: ShardStore, count: int, enough: float) -> bool:
         draft, found, added = self._draft, self._candidates(rows), 0
@@ -105,8 +109,7 @@ class Stepper:
                 self._enter(cut)
         if not draft.ladders and found:
             self._enter(found[0])
-        if found:
-            draft.solve(rows, 4, enough)
+        draft.solve(rows, 4, enough)
         return bool(added)
 
     def _enter(self, cut: Cut) -> None:
@@ -147,10 +150,12 @@ class Stepper:
 
     def _tells_the_time(self, name: str) -> bool:
         """Whether each of its values has one stretch of time, or it rises or falls with time."""
-        if self._times is None or not np.ptp(codes := self._codes[name]):
+        known = np.isin(self._codes[name], self._columns[name].ordinary_codes)
+        if self._times is None or len({*(codes := self._codes[name][known])}) < 2:
             return False
-        changes = np.count_nonzero(np.diff(codes[np.lexsort([codes, self._times])].astype(int)))
-        trend = pd.Series(codes).corr(pd.Series(self._times), "spearman")
+        times = self._times[known]
+        changes = np.count_nonzero(np.diff(codes[np.lexsort([codes, times])].astype(int)))
+        trend = pd.Series(codes).corr(pd.Series(times), "spearman")
         return int(changes) < len({*codes}) or (self._columns[name].ordered and abs(trend) > 0.9)
 
     def selection(self, rows: ShardStore) -> list[dict[str, Any]]:

@@ -262,9 +262,7 @@ def _select(
         features, exclude = [n for n in init.encoding.columns if n != options.offset], []
         categorical = [axis.column for axis in init.encoding.axes if axis.known is not None]
     else:
-        grouped = [
-            n for n, bins in (options.bins or {}).items() if bins[:1] and isinstance(bins[0], list)
-        ]
+        grouped = [n for n, bins in options.cuts if bins[:1] and isinstance(bins[0], list)]
         named += [*categorical, *(features or ()), *exclude, *(options.monotone or ())]
         levels = dict.fromkeys([*categorical, *grouped], ())
         source = open_source(data, session, Expected((), named, levels))

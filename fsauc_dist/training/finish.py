@@ -9,8 +9,10 @@ import numpy as np
 from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.data.reader import fingerprinted
 from fsauc_dist.data.row_sample import column, in_pieces
+from fsauc_dist.errors import listing
 from fsauc_dist.model import lineage
 from fsauc_dist.model.model import Model
+from fsauc_dist.model.parts import BASE
 from fsauc_dist.scoring.drift import SCORE, Drift
 from fsauc_dist.training.describe import described
 from fsauc_dist.training.run import Run, Trained
@@ -27,6 +29,11 @@ def finished(run: Run, trained: Trained) -> Model:
     if init and run.options.decay and trained.reference:
         run.warn([*_unlike_the_old_rows(run, init, trained, new_rows)])
     held_out, entries = _held_out(run, trained, new_rows), _lineage(run, trained, new_rows)
+    undone = init and lineage.undone_edits(init.training.lineage, entries)
+    if undone := [name for name in undone or () if name != BASE]:
+        run.warn(
+            [f"The update has moved the edited {listing(undone)}. To keep edits, pass frozen=."]
+        )
     training = replace(model.training, warnings=run.said, held_out=held_out, lineage=entries)
     if trained.validation:
         found = validated(trained, run.options.max_fpr or 1)
