@@ -169,7 +169,7 @@ def fit_dataset(
 def _resumed(run: Run, session: Session, checkpoint: Location | None) -> Model:
     if checkpoint is None:
         return train(run)
-    journal = Checkpoint(checkpoint, session.storage_options, run, records)
+    journal = Checkpoint(checkpoint, session, run, records)
     if (model := journal.finished_model()) is None:
         model = train(replace(run, journal=journal))
         journal.finish(model)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.terms.axis import Axis, Form, NotExportable
+from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
 from fsauc_dist.terms.vector import Vector
 
@@ -52,6 +53,10 @@ def refusing(target: str, column: str) -> Iterator[None]:
 def is_list(axis: Axis) -> bool:
     """Whether it is a list that can be exported: of listed tokens, or a dense vector."""
     return isinstance(axis, Vector) or (axis.form is Form.BAG and axis.listed)
+
+
+def vector_lengths(encoding: Encoding) -> dict[str, int]:
+    return {axis.column: axis.size for axis in encoding.axes if isinstance(axis, Vector)}
 
 
 def corners(table: Table) -> list[int]:

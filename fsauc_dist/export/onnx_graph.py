@@ -10,10 +10,11 @@ from onnx import TensorProto, helper, numpy_helper
 from fsauc_dist.core.jit import Array
 from fsauc_dist.data.zones import transitions
 from fsauc_dist.errors import FsaucError
-from fsauc_dist.export.language import Operand, blend, corners, is_list, refusing
+from fsauc_dist.export.language import Operand, blend, corners, is_list, refusing, vector_lengths
 from fsauc_dist.export.spellings import Spellings
 from fsauc_dist.model.served import Served
 from fsauc_dist.terms.axis import Form, NotExportable
+from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
 
 _OPSETS = {"": 19, "ai.onnx.ml": 4}  # The first in which a LabelEncoder takes doubles
@@ -27,7 +28,7 @@ def to_onnx(served: Served) -> bytes:
     operators = {output: "Identity"} | ({"probability": "Sigmoid"} if output == "score" else {})
     if served.scale.unseen == "error":
         raise FsaucError("An ONNX graph cannot raise an error. Pass unseen='worst' or 'neutral'.")
-    graph, positions = _Graph(encoding.columns, [*operators]), {}
+    graph, positions = _Graph(encoding, [*operators]), {}
     for axis in encoding.axes:
         with refusing("ONNX", axis.column):
             positions[id(axis)] = graph.items(axis) if is_list(axis) else axis.express(graph)
@@ -60,8 +61,8 @@ def to_onnx(served: Served) -> bytes:
 class _Graph:
     """The language. Python's numbers become doubles, and NumPy's keep their type."""
 
-    def __init__(self, columns: list[str], outputs: list[str]) -> None:
-        self._outputs = outputs
+    def __init__(self, encoding: Encoding, outputs: list[str]) -> None:
+        self._outputs, self._vectors, columns = outputs, vector_lengths(encoding), encoding.columns
         self.inputs: dict[str, int] = {}
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
@@ -118,7 +119,12 @@ class _Graph:
         return self._double(self._operand(name))
 
     def number(self, column: str, kind: str) -> Any:
-        return self._input(column, TensorProto.DOUBLE)
+        """A vector is read as its sum, which is missing if any part is."""
+        x = self._input(column, TensorProto.DOUBLE)
+        return self._row_sums(x) if column in self._vectors else x
+
+    def _row_sums(self, x: Any) -> Any:
+        return self._node("ReduceSum", x, np.array([1], "i8"), keepdims=0)
 
     def seconds(self, column: str, zone: str | None) -> Any:
         micros, million = self._input(column, TensorProto.INT64), np.int64(10**6)
@@ -194,8 +200,10 @@ class _Graph:
     def items(self, axis: Any) -> Any:
         """(rows, items): a vector's values, or each token's cell. Empty text pads a list."""
         if axis.known is None:
-            x = self.number(axis.column, "number")
+            x = self._input(axis.column, TensorProto.DOUBLE)
             return self.if_missing(x, np.array(axis.fills, float), x)
+        if "" in axis.levels:
+            raise NotExportable("has empty text as a token", "Remove those, and train again.")
         cells = {x: k for k, x in enumerate(axis.levels) if x} | {"": -1}
         x = self._input(axis.column, TensorProto.STRING)
         return self._integer(self._mapped(x, np.array([*cells], object), [*cells.values()]))
@@ -204,7 +212,7 @@ class _Graph:
         if is_list(axis := table.axes[0]):
             x = positions[id(axis)]
             terms = x * w if axis.known is None else self._node("Gather", np.r_[w, 0], x)
-            return self._node("ReduceSum", terms, np.array([1], "i8"), keepdims=0)
+            return self._row_sums(terms)
         if table.form is Form.DENSE:
             return positions[id(table.axes[0])] * float(w[0])
         if not table.size:

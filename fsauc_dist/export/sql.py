@@ -10,7 +10,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.errors import FsaucError
 from fsauc_dist.export.dialects import dialect_named
-from fsauc_dist.export.language import is_list
+from fsauc_dist.export.language import is_list, vector_lengths
 from fsauc_dist.export.sql_language import SqlLanguage
 from fsauc_dist.export.sql_text import Value, finished, literal, subquery, total
 from fsauc_dist.model.served import Served
@@ -40,7 +40,8 @@ class Formula:
 
 
 def to_sql(served: Served, dialect: str) -> str:
-    formula, language = Formula.of(served), SqlLanguage(dialect_named(dialect))
+    formula = Formula.of(served)
+    language = SqlLanguage(dialect_named(dialect), vector_lengths(formula.encoding))
     language.sql.check_distinct(formula.encoding.columns)
     positions = {id(axis): language.position(axis) for axis in formula.encoding.axes}
     _check_size(formula)

@@ -63,6 +63,7 @@ class Match:
 @dataclass
 class SqlLanguage:
     sql: Dialect
+    vectors: Mapping[str, int] = field(default_factory=dict)  # Each such column's length
     qualifier: str = ""  # before each column's name
     names: Names = field(default_factory=Names)
     checks: list[str] = field(default_factory=list)  # Terms of the score that are 0, or fail
@@ -88,8 +89,7 @@ class SqlLanguage:
         """A vector's sum of products, or the sum of the weights of a row's tokens."""
         x, lists = self.column(axis.column), self.sql.require_lists()
         if axis.known is None:
-            items = (self.sql.as_number(lists.element.format(x=x, k=k + 1)) for k in range(len(w)))
-            terms = zip(w.tolist(), items, axis.fills, strict=True)
+            terms = zip(w.tolist(), self._elements(x, len(w)), axis.fills, strict=True)
             products = [f"{literal(a)} * COALESCE({item}, {literal(b)})" for a, item, b in terms]
             return f"({total(products)})"
         found = lists.total.format(x=x, item=self.sql.name(ITEM), term=self.token(axis, w))
@@ -104,8 +104,15 @@ class SqlLanguage:
     def column(self, column: str) -> str:
         return self.qualifier + self.sql.name(column)
 
+    def _elements(self, x: str, length: int) -> list[str]:
+        element = self.sql.require_lists().element
+        return [self.sql.as_number(element.format(x=x, k=k + 1)) for k in range(length)]
+
     def number(self, column: str, kind: str) -> Any:
+        """A vector is read as its sum, which is missing if any part is."""
         x = self.column(column)
+        if column in self.vectors:
+            return operand(f"({total(self._elements(x, self.vectors[column]))})")
         if kind == "duration":
             return operand(self.sql.require_times("durations").days.format(x=x))
         read = operand(self.sql.as_number(x))

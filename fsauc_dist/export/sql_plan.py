@@ -10,7 +10,7 @@ import numpy as np
 from fsauc_dist.core.jit import Array
 from fsauc_dist.export import sql
 from fsauc_dist.export.dialects import Dialect, Lists
-from fsauc_dist.export.language import blend, corners, is_list
+from fsauc_dist.export.language import blend, corners, is_list, vector_lengths
 from fsauc_dist.export.sql_language import ITEM, Along, SqlLanguage, fraction
 from fsauc_dist.export.sql_text import literal, operand, total
 from fsauc_dist.terms.axis import Axis, Form
@@ -66,10 +66,12 @@ class _InSteps(SqlLanguage):
 class Plan(_InSteps):
     """Its lookups are joins or else subqueries. The source's alias is `s`."""
 
-    def __init__(self, dialect: Dialect, stored: dict[object, LookupTable], joined: bool) -> None:
-        super().__init__(dialect, "s.")
+    def __init__(
+        self, dialect: Dialect, encoding: Encoding, stored: dict[object, LookupTable], joined: bool
+    ) -> None:
+        super().__init__(dialect, vector_lengths(encoding), "s.")
         self.stored, self._joined, self._lookups = stored, joined, 0
-        self._plain = _InSteps(dialect, self.qualifier, self.names, self.checks)
+        self._plain = _InSteps(dialect, self.vectors, self.qualifier, self.names, self.checks)
         self._largest: set[int] = set()
         self._positions: dict[int, str] = {}
         self._terms: dict[tuple[int, bytes, float], str] = {}

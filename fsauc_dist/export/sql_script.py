@@ -51,7 +51,7 @@ def to_sql_script(
     sql.check_distinct(formula.encoding.columns)
     path = [quoted.replace('""', '"') or plain for quoted, plain in _NAME.findall(source)] or [""]
     stored, (joined, shaped) = stores(sql, f"fsauc_{view}"), QUERIES[dialect]
-    plan = Plan(sql, stored, joined)
+    plan = Plan(sql, formula.encoding, stored, joined)
     score, others = plan.score(formula), {}
     if reasons:
         score = plan.names(score)

@@ -75,7 +75,11 @@ class Draft:
         for own in record["ladders"]:
             own.pop("memory", None)  # Format 3 had it for updates.
         pairs = zip(record["tables"].tables, record["ladders"], strict=True)
-        self.ladders = [Ladder(**own | {"table": table}) for table, own in pairs]
+        saved = [Ladder(**own | {"table": table}) for table, own in pairs]
+        for k, table in enumerate(one.table for one in self.ladders[: self.plain_count]):
+            if table.kept is not None and saved[k].table.kept is None:  # Format 3 had every bucket.
+                saved[k] = saved[k].within(table, table.kept)
+        self.ladders = saved
         self.intercept, self.size, self.dispersion, self.scale = record["numbers"]
         self.straight.theta, self.straight.ridge = record.get(
             "straight", (self.straight.theta, 3.0)

@@ -303,4 +303,7 @@ class Trainer:
         if self.at.searches is not None:
             self.draft = replace(self.draft, coder=self.prepared.wide_coder)
         self.draft.restore(saved["draft"])
+        cells = 1 + sum(one.table.size for one in self.draft.ladders)
+        if self.at.support is not None and self.at.support.shape[1] != cells:
+            self.at.settled = False  # Format 3 summed a hashed table's empty buckets too.
         self.streamed = saved.get("streamed") and Streamed.restored(saved["streamed"])

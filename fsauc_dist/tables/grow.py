@@ -149,7 +149,8 @@ class Grower:
     ) -> list[Proposal]:
         """Each call is what its task looks for, and then its rows."""
         draft, engine = self.draft, self.draft.engine
-        limits = self.max_order, self.least_gain, self.dated, draft.ridge, draft.dispersion
+        stern = self.dated and draft.size >= params.STERN_SIZE
+        limits = self.max_order, self.least_gain, stern, draft.ridge, draft.dispersion
         brief = Brief(self._chances(self._worths()), *limits)
         binnings = engine.share(draft.coder.binnings)
         handles = [

@@ -144,6 +144,12 @@ def shapes_of(options: Options, name: str, cells: int) -> list[Shape]:
     return [(sign, turn) for sign in signs for turn in range(1, cells + 1)]
 
 
+def turns(values: Array) -> int:
+    """How often they change direction."""
+    moves = np.diff(values)
+    return int(np.count_nonzero(np.diff(np.sign(moves[np.abs(moves) > 1e-6]))))
+
+
 def ordered_cells(table: Table) -> Array:
     """Those of a one-column table that a monotone effect runs along."""
     axis: Any = table.axes[0]

@@ -126,7 +126,7 @@ def _in_users_units(
     nonzeros = coder.plain.nonzeros + sum(2 ** len(one.table.smooth) for one in ladders[plain:])
     curvature, mass, positives = by_term[1:].clip(0).astype(np.float32)
     support = Support(mass, curvature, rungs, positives)
-    return Encoding(tables, nonzeros), by_term[0].copy(), float(intercept), support
+    return Encoding(tables, nonzeros), by_term[0].astype(float), float(intercept), support
 
 
 def _with_every_bucket(

@@ -17,6 +17,7 @@ FIRST_RIDGE = 3.0  # A weight of about ±0.6, until the rows say otherwise
 LEAST_RIDGE, MOST_RIDGE = 0.1, 1e7
 MOST_FIRST_RIDGE = 1000.0  # in the streams. The shards are too small to justify more.
 RIDGE_SPREAD = 3.0  # The factor, as a power of e, by which the shards' ridge may well be wrong
+RIDGE_FALL, RIDGE_RISE = 3.0, 2.0  # The most, as factors, for a table of levels in one stage
 RIDGE_CELLS = 20_000  # from which the streams choose a table's ridge
 LINE_RIDGE = 10.0  # at first, of a curve's straight line
 POOLED = 0.1  # parameters by which each other curve speaks for the ridge that they would share
@@ -40,6 +41,7 @@ MORE_DRAWN_ROWS = 100_000  # on top of that rate, so that small data is taken ne
 # Rounds
 ROUNDS = 4  # on the shards, or one fewer if the streams search. The first fits each column's table.
 SMALL_SIZE = 30_000  # Below this size, rounds are cheap, so they have more chains and evaluations.
+STERN_SIZE = 10_000  # Below this, a few rare rows can agree across the periods by luck.
 STREAMED_ROUNDS = 2
 SEARCHED_RATIO = 8.0  # They run if the shards' gradients are so many times noisier than all rows'.
 SEARCHED_VALUES, SEARCHED_SHARE = 2**26, 1 / 16  # Each reads this much of the data, if it is more.

@@ -122,13 +122,19 @@ class Posterior:
         return float(np.sum(cells["base"] * slopes, dtype=float))
 
     def tuned(self, dispersion: float) -> "Posterior":
-        """With the ridge of most evidence. Where there is little, it stays near the first."""
+        """With the ridge of most evidence. Where there is little, it stays near the first.
+
+        Tables of nested ids explain the same rows, and each is tuned as if the others stood still.
+        Together they would overshoot from stage to stage, so their ridges move in short steps.
+        """
         if self.first_ridge is None:
             return self
         ridges = (self.first_ridge * _RIDGE_FACTORS).clip(dispersion * params.LEAST_RIDGE)
         distance = np.log(ridges / (dispersion * self.first_ridge)) / params.RIDGE_SPREAD
-        best = np.argmax(self.evidence(ridges, dispersion) - distance**2 / 2)
-        return replace(self, ridge=float(ridges[best]))
+        best = ridges[np.argmax(self.evidence(ridges, dispersion) - distance**2 / 2)]
+        if any(axis.known for axis in self.table.axes):
+            best = best.clip(self.ridge / params.RIDGE_FALL, self.ridge * params.RIDGE_RISE)
+        return replace(self, ridge=float(best))
 
     def promise(self) -> Array:
         """By slice, its worth now, H·w², and a little for what more rows may show."""

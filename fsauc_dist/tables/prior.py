@@ -14,7 +14,7 @@ from fsauc_dist.errors import FsaucError, listing, suggestion
 from fsauc_dist.model.model import Model
 from fsauc_dist.tables.bases import diagonal, hats, identity
 from fsauc_dist.tables.coder import Standardiser
-from fsauc_dist.tables.ladder import Ladder, ordered_cells, shapes_of
+from fsauc_dist.tables.ladder import Ladder, ordered_cells, shapes_of, turns
 from fsauc_dist.tables.lookup import MAX_SMOOTH
 from fsauc_dist.tables.reading import Reading, most_levels
 from fsauc_dist.tables.start import Start, binning_of, sampled
@@ -84,12 +84,9 @@ def updated_start(reading: Reading, model: Model) -> Start:
         ordered = len(table.axes) == 1 and (table.form is Form.POINT or table.axes[0].measured)
         sign = signs.get(table.name, 0) * (ordered and not still[k])
         own = {"base": w, "curvature": hessian, "earlier": np.column_stack(counts), "sign": sign}
-        if (
-            ordered
-            and not still[k]
-            and isinstance(table.axes[0], Steps)
-            and table.name not in signs
-        ):
+        free = ordered and not still[k] and table.name not in signs
+        # Steps that an edit or an earlier release let turn more often stay free.
+        if free and isinstance(table.axes[0], Steps) and turns(w[ordered_cells(table)]) < 2:
             own["shapes"] = shapes_of(options, table.axes[0].name, len(ordered_cells(table)))
         made[id(table)] = Ladder.of(table, ridge, named=table.name in named, **own)
     start.ladders = [made[id(t)] for t in plain if not t.shared]

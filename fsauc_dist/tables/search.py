@@ -41,7 +41,7 @@ class Brief:
     chances: Array  # By column, of its being tried: the root of its worth, or 0 if never crossed
     max_order: int
     least_gain: float
-    dated: bool  # Whether the folds are periods: a stern test, which needs no further caution
+    stern: bool  # Whether the folds are well-filled periods, which need no further caution
     ridge: float | None  # if the user has fixed it
     dispersion: float  # G and H are divided by it, so that gains are those of separate facts.
 
@@ -160,7 +160,7 @@ class _Searcher:
             step(parent.order, parent.bounds, sums, self._sums, ridge, params.CHAIN_STEP)
 
     def _proposal(self, table: Table, gain: float, ridge: float) -> Proposal:
-        ridge *= 1 if self._brief.dated else params.RAISED_RIDGE
+        ridge *= 1 if self._brief.stern else params.RAISED_RIDGE
         return Proposal(table, gain, ridge * self._brief.dispersion)
 
     def _children(self, parent: _Parent, sums: Array, partners: list[int]) -> Iterator[_Child]:
@@ -191,7 +191,7 @@ class _Searcher:
 
     def _cost(self, columns: set[int]) -> float:
         """Among so many candidates some gain by luck, most often those of idle columns."""
-        if self._brief.dated:
+        if self._brief.stern:
             return 0.0
         chances = self._brief.chances
         best = max(chances.max(), params.STRONG_CHANCE)

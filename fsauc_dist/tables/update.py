@@ -75,7 +75,8 @@ def update_tables(run: Run) -> Trained:
     rate = _followed_rate(reading, init, expected, move)
     shift = _against_the_rate(reading, _unseen_scores(reading, model, learnt=True), rate)[1]
     model = replace(model, intercept=model.intercept + shift)
-    return reading.trained(model)._replace(expected_rate=expected)
+    positives = reading.counts[1] * expected / reading.rate
+    return reading.trained(model)._replace(expected_positives=positives)
 
 
 def _stream(run: Run, stages: Stages, draft: Draft, streamed: Streamed, searched: bool) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from scipy import sparse as sp
 
@@ -67,7 +68,10 @@ class Levels(Axis):
         return self._cells(batch, marks)[1]
 
     def bags(self, batch: Batch, marks: Marks) -> sp.csr_array:
-        return counted(*self._cells(batch, marks), self.size)
+        indptr, cells = self._cells(batch, marks)
+        if indptr is None:  # A column of nothing but missing lists has no type.
+            cells = np.where(is_missing(batch.table[self.column]), -1, cells)
+        return counted(indptr, cells, self.size)
 
     def express(self, language: Language) -> Any:
         if self.form is Form.BAG:

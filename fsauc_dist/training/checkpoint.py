@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fsauc_dist import storage
+from fsauc_dist.engines.session import Session
 from fsauc_dist.errors import FsaucError, PathNotFound
 from fsauc_dist.model import model_file
 from fsauc_dist.model.model import Model
@@ -105,13 +106,14 @@ class Checkpoint(Journal):
     def __init__(
         self,
         folder: storage.Location,
-        options: storage.StorageOptions,
+        session: Session,
         run: Run,
         read_old: Callable[[bytes, bytes | None, Run], dict[str, Any]],
     ) -> None:
         """`read_old` turns the two files of format 1 or 2 into today's records."""
         identity = run.options.to_dict() | {"label": run.dataset.reader.label}
-        store = self._store = Store(folder, options, identity | run.dataset.identity(run.engine))
+        identity |= run.dataset.identity(run.engine)
+        store = self._store = Store(folder, session.storage_options, identity)
         self._names, self._next_write = {"statistics"}, 0.0
         self._records: dict[str, Any] = {}  # Those that are not to be read from their files
         files = {name: found for name in ("statistics", "journal") if (found := store.read(name))}
@@ -119,6 +121,8 @@ class Checkpoint(Journal):
         for name, (header, _) in files.items():
             with store.parsing(name):
                 saved = header["identity"]
+                if header["version"] < 4 and run.dataset.validation and session.where:
+                    saved["validation"] = store.identity["validation"]  # It was filtered then.
                 store.check(
                     name,
                     _identity_of_old_file(saved, store.identity, run) if name in older else saved,

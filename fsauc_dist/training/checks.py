@@ -23,6 +23,7 @@ from fsauc_dist.errors import listing
 from fsauc_dist.options import Options
 
 SAMPLE_ROWS = 10_000  # of each class are plenty
+_MUCH = 0.3  # of the rarer class. A good column has some extreme values or levels by right.
 _LEAK_AUC = 0.99
 _LEAKS = "If it is known only after the outcome, it leaks the label: exclude it."
 _ID_NAME = re.compile(r"(^|[^A-Za-z])(?i:id|key|index)$|[a-z]I[dD]$")
@@ -63,7 +64,8 @@ def inspect_columns(
                 f"Column {name!r} looks like an id: no value repeats. Exclude it."
             )
         if counts.min() >= 20:
-            found.warnings += [*_leaks(name, ranking, few, missing, levels, rare, weight)][:1]
+            x = ranking if name in selection.numbers else None
+            found.warnings += [*_leaks(name, ranking, few, missing, levels, rare, weight, x)][:1]
 
     for name in selection.columns:
         if name in selection.left_out or name in selection.vectors:
@@ -120,6 +122,7 @@ def _leaks(
     values: Array,
     rare: Array,
     weight: Array,
+    numbers: Array | None,
 ) -> Iterator[str]:
     """A column leaks if it ranks nearly perfectly, or if some of its `values` give a class away."""
     if ranking is not None:
@@ -133,12 +136,20 @@ def _leaks(
     bar, least = min(0.75 + usual, 0.98), max(20, 0.05 * rare.sum())
     levels = pd.factorize(values, use_na_sentinel=False)[0]
     sizes, caught = np.bincount(levels, weight), np.bincount(levels, rare)
-    purest = np.argmax(caught * (np.bincount(levels, weight * rare) >= bar * sizes))
+    weights = np.bincount(levels, weight * rare)
+    purest = np.argmax(caught * (weights >= bar * sizes))
+    # The sample may have missed a small level's common rows, so each is given one more.
+    pure = (caught >= 5) & (weights >= bar * (sizes + weight[~rare].sum() / max((~rare).sum(), 1)))
+    beyond = np.zeros(len(rare), bool)
+    if numbers is not None and len(common := numbers[~rare & ~missing]):
+        beyond = (numbers < common.min()) | (numbers > common.max())
     for rows, state in (
         (~missing, "has a value"),
         (missing, "is missing"),
         (levels != sizes.argmax(), "lacks its usual value"),
         (levels == purest, "has one of its values"),
+        (pure[levels] & (pure @ caught > _MUCH * rare.sum()), "has some of its values"),
+        (beyond & (beyond.sum() > _MUCH * rare.sum()), "is very high or low"),
     ):
         if (
             np.count_nonzero(rows & rare) >= least

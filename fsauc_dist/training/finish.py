@@ -55,9 +55,10 @@ def _unlike_the_old_rows(run: Run, init: Model, trained: Trained, rows: int) -> 
         ):
             what = "The score" if name == SCORE else f"Column {name!r}"
             yield f"{what} has drifted in the new rows: {reason}. {remedy}"
-    rate = old.positives / old.rows if run.options.weight else trained.expected_rate
     met = trained.model.training.positives - run.options.decay * old.positives
-    expected = rate * rows
+    expected = trained.expected_positives
+    if run.options.weight:  # A few heavy rows could move that, so the plain count must agree.
+        expected = min(expected, rows * old.positives / old.rows)
     if met < min(expected / 2, expected - 4 * expected**0.5):
         yield (
             f"The new rows have {met:,.0f} positives, where the model expects {expected:,.0f}. "

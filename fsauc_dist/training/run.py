@@ -58,4 +58,4 @@ class Trained(NamedTuple):
     fingerprint: int  # of every row read, held out or not: see `reader.fingerprint`
     # By category, the share of the rows whose level came and went. New rows are unseen as often.
     passing: Mapping[str, float] | None = None
-    expected_rate: float = 0.0  # In an update, the old model's mean probability on the new rows
+    expected_positives: float = 0.0  # In an update, among the new rows, by the old model
