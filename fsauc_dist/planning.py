@@ -1,6 +1,5 @@
 """What a fit will take, projected from the files' footers and one sample of rows."""
 
-import math
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ from fsauc_dist.model.summary import Facts
 from fsauc_dist.options import MODEL_DEFAULTS, Options
 from fsauc_dist.tables import params
 from fsauc_dist.tables.reading import shard_rows
-from fsauc_dist.tables.stages import stage_bounds
+from fsauc_dist.tables.stages import reads_of, stage_bounds, stream_windows
 from fsauc_dist.train import resolved
 from fsauc_dist.training.dataset import Dataset
 
@@ -35,6 +34,10 @@ class _Sample(NamedTuple):
     row_bytes: float  # decoded
     rows: int
     levels: dict[str, LevelCounts]
+
+    def counts(self, sizes: Array) -> Array:
+        """(partitions, 2): the rows of each class."""
+        return np.outer(sizes, [1 - self.rare, self.rare]).round().astype(int)
 
     def distinct(self, rows: float) -> Array:
         """Each category's levels in so many rows. They grow as rows^β, for a share β seen once."""
@@ -90,8 +93,7 @@ def _linear(
     hashed = levels > settings.max_levels(options)
     terms = numbers * max(options.knots, 1) + levels[~hashed].sum()
     terms += 2 ** settings.hash_bits(options, rows, hashed.sum()) if hashed.any() else 0
-    counts = np.outer(sizes, [1 - sample.rare, sample.rare]).round().astype(int)
-    chosen = settings.Schedule.of(options, counts, numbers, len(levels), int(terms))
+    chosen = settings.Schedule.of(options, sample.counts(sizes), numbers, len(levels), int(terms))
     window = chosen.row_bytes * max(
         min(rows, chosen.block_rows), min(sizes.max(), 2**29 / chosen.row_bytes)
     )
@@ -117,10 +119,15 @@ def _tables(
     phases = "reading, coding, growing tables on the shards"
     if kept == rows and levels.max(initial=0) <= params.SHARD_LEVELS:
         return phases, 1, 1, shards + _A_CELL * min(rows / 2, params.MOST_CELLS)
-    windows = max(min(len(sizes), math.ceil(rows * (width + 12) / params.BLOCK_VALUES)), 8)
-    bounds, searching = stage_bounds(windows), rows / kept >= params.SEARCHED_RATIO
+    counts, passes = sample.counts(sizes), 1 if options.passes == "auto" else int(options.passes)
+    windows = stream_windows(
+        counts, params.BLOCK_VALUES // (width + 12) + 1, passes, not dataset.init
+    )
+    bounds, searching = stage_bounds(len(windows)), rows / kept >= params.SEARCHED_RATIO
     share = min(max(params.SEARCHED_VALUES / (width + 12) / rows, params.SEARCHED_SHARE), 1)
-    reads = 2 + searching * params.STREAMED_ROUNDS * share
+    reads = 1 + reads_of(windows, counts) * (
+        1 + searching * params.STREAMED_ROUNDS * share / passes
+    )
     model = _A_LEVEL * min(levels.sum(), 2 * params.MOST_LEVELS)
     model += _A_CELL * min(levels.sum() + rows / 20, params.MOST_CELLS)
     phases += f", {'searching, ' * searching}{len(bounds)} stages over all the rows"

@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -196,3 +197,18 @@ def test_the_mlflow_example(tmp_path):
     result = python("-c", code, cwd=tmp_path, env=environment)
     assert result.returncode == 0, result.stderr
     np.testing.assert_array_equal(np.load(tmp_path / "found.npy"), model.predict_proba(frame))
+
+
+def test_a_missing_list_is_not_an_empty_token(tmp_path):
+    model = model_of(Levels("tags", ["", "a"], "tokens"))
+    assert model.score_one({"tags": None}) == model.score_one({"tags": []})
+    assert model.score_one({"tags": None}) != model.score_one({"tags": [""]})
+    with pytest.raises(FsaucError, match="empty text as a token"):
+        model.to_onnx(tmp_path / "model.onnx")
+
+
+def test_an_updated_list_model_loads_in_onnx(tmp_path):
+    frame = mixed(2000)[["y"]].assign(tags=[["a", "b", "c"][: k % 4] for k in range(2000)])
+    fit(frame[1000:], init=fit(frame[:1000])).to_onnx(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert np.isfinite(session.run(None, {"tags": np.array([["a"]], object)})[0]).all()

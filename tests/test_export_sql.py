@@ -316,7 +316,7 @@ def test_a_script_replaces_a_model_that_is_in_service(postgres):
 @pytest.mark.parametrize("tokens", [5, 2000])
 def test_lists(database, tokens, tmp_path):
     levels, rng = [f"t'{k}" for k in range(tokens)], np.random.default_rng(0)
-    model = model_of(Vector("v", [0.5, -1.0, 2.0]), Levels("tags", levels, "tokens"))
+    model = model_of(Vector("v", [0.5, -1.0, 2.0]), Gap("v"), Levels("tags", levels, "tokens"))
     tags = [None, [], ["new"], [levels[1]] * 3, *(rng.choice(levels, 3).tolist() for _ in range(9))]
     vectors = [None, [1.0, None, np.nan], *rng.normal(size=(11, 3)).tolist()]
     rows = pa.table({"v": vectors, "tags": tags})

@@ -12,7 +12,15 @@ from sklearn.metrics import log_loss
 
 import fsauc_dist
 from fsauc_dist import FsaucError, FsaucWarning, backtest, drift, evaluate, fit
-from tests.helpers import ROOT, assert_identical, labelled, numbers, payments, run_command
+from tests.helpers import (
+    ROOT,
+    assert_identical,
+    crosses_of,
+    labelled,
+    numbers,
+    payments,
+    run_command,
+)
 
 
 def days(first, count=1, base=-1.5, rows=4000):
@@ -283,3 +291,71 @@ def test_a_token_that_leaks_is_named(terms):
     ]
     with pytest.warns(FsaucWarning, match="column 'tags' .* leaks"):
         fit(frame.assign(tags=leaking), terms=terms)
+
+
+@pytest.mark.parametrize("form", ["count", "codes", "sign"])
+def test_a_leak_over_many_values_is_warned_of(form):
+    frame, rng = numbers(20_000, rate=0.02), np.random.default_rng(0)
+    leaks, usual = (frame.y == 1) & (frame.index % 3 > 0), rng.integers(0, 3, 20_000)
+    values = np.where(leaks, rng.integers(5, 35, 20_000), usual)
+    forms = {"count": values, "codes": values.astype(str)}
+    forms["sign"] = np.where(leaks, -1, 1) * rng.random(20_000)
+    with pytest.warns(FsaucWarning, match="'case'.*leaks the label"):
+        fit(frame.assign(case=forms[form]), passes=1)
+
+
+def sessions(day):
+    """Two hundred a day, of half an hour and one country each, in the order of the rows' times."""
+    rng = np.random.default_rng(day)
+    owner = np.arange(200).repeat(rng.geometric(1 / 25, 200))
+    seconds = day * 86400 + rng.uniform(0, 80_000, 200)[owner] + rng.uniform(0, 1800, len(owner))
+    frame = pd.DataFrame({"ts": pd.to_datetime(seconds.astype(int), unit="s")})
+    frame["country"] = (rng.zipf(1.3, 200) % 40).astype(str)[owner]
+    frame["shop"] = rng.integers(0, 300, len(owner)).astype(str)
+    return labelled(frame, rng.normal(size=len(owner)) - 2, day).sort_values("ts")
+
+
+def test_interleaved_sessions_are_no_drift_but_ids_that_collapse_are():
+    model = fit(pd.concat(map(sessions, range(14))), terms="curves", time="ts")
+    assert not any(flagged(model, sessions(day)) for day in range(14, 20))
+    day = sessions(20)
+    for shop in "0", "7", "150":
+        broken = day.assign(shop=day.shop.where(day.index % 5 > 1, shop))
+        assert "shop" in flagged(model, broken)
+
+
+def test_a_weekend_is_no_drift_when_the_time_is_text():
+    history, saturday = (x.assign(ts=x.ts.astype(str)) for x in (days(0, 19), days(19)))
+    assert not flagged(fit(history, "clicked", terms="curves", time="ts"), saturday)
+
+
+def test_a_retry_does_not_learn_the_held_out_rows(model):
+    once = fit(days(14), init=model, validation=0.2)
+    with pytest.warns(FsaucWarning, match="skips 4,000 rows"):
+        assert_identical(fit(days(14), init=once, validation=0.2), once)
+
+
+def test_a_mistyped_time_does_not_stop_later_updates(model):
+    day = days(14)
+    day.loc[5, "ts"] = pd.Timestamp("2062-03-16")
+    with pytest.warns(FsaucWarning, match="leaves out 1 of the rows.*2062"):
+        updated = fit(day, init=model)
+    assert fit(days(15), init=updated).lineage.rows.tolist() == [56_000, 3999, 4000]
+
+
+def test_an_unsampled_day_has_not_lost_its_positives():
+    history = days(0, 14, base=-3)
+    sampled = history[history.clicked | (history.index % 10 == 0)]
+    sampled = sampled.assign(w=np.where(sampled.clicked, 1.0, 10.0))
+    model = fit(sampled, "clicked", terms="curves", time="ts", weight="w")
+    said = fit(days(14, base=-3).assign(w=1.0), init=model).training.warnings
+    assert not any("positives" in warning for warning in said)
+
+
+def test_a_hundred_positives_find_few_false_crosses_among_periods():
+    crosses = 0
+    for seed in range(4):
+        frame, rng = days(seed * 20, 14, base=-7), np.random.default_rng(seed)
+        frame = frame.assign(u=rng.random(len(frame)), v=rng.random(len(frame)))
+        crosses += len(crosses_of(fit(frame, "clicked", terms="tables", time="ts")))
+    assert crosses < 10

@@ -114,3 +114,8 @@ def test_real_csv_files(shared):
     with pytest.warns(fsauc_dist.FsaucWarning, match="'customerID' looks like an id"):
         churn = fsauc_dist.fit(shared / "text" / "telco-churn.csv", "Churn", passes=1)
     assert {"TotalCharges", "TotalCharges:missing"} < set(churn.coefficients.index)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_nested_ids_survive_the_streams(score, seed):
+    assert score("amazon", terms="tables", shard_rows=3000, seed=seed).auc > 0.845

@@ -1,7 +1,7 @@
 """What the release of format 3 stored keeps opening: models, checkpoints and pickles.
 
 The files in fixtures/release-3 were written by that release from the synthetic rows beside them,
-with the options in `CALLS`, and are never written again.
+with the options that the tests give, and are never written again.
 """
 
 import pickle
@@ -100,3 +100,18 @@ def test_pickled_models_of_every_kind_of_axis_score():
         pd.read_parquet(FOLDER / "../synthetic.parquet")
     )
     np.testing.assert_allclose(scores, np.load(FOLDER / "../scores-3.npy"), atol=1e-9)
+
+
+def test_an_interrupted_hashed_table_goes_on(tmp_path):
+    options = {"terms": "curves", "features": ["x", "user"], "hash_bits": 9, "max_levels": 20}
+    folder = shutil.copytree(FOLDER / "interrupted-hashed", tmp_path / "run")
+    models = (fsauc_dist.fit(ROWS, checkpoint=own, **options) for own in (folder, None))
+    assert np.corrcoef([model.contributions(ROWS).user for model in models])[0, 1] > 0.99
+
+
+def test_a_checkpoint_whose_validation_rows_were_filtered_opens(tmp_path):
+    folder = shutil.copytree(FOLDER / "finished-filtered", tmp_path / "run")
+    options = {"features": ["x"], "passes": 1, "validation": ROWS[:500], "where": [("u", ">", 0)]}
+    model = fsauc_dist.fit(ROWS, checkpoint=folder, **options)
+    filtered = fsauc_dist.evaluate(model, ROWS[:500].query("u > 0"))
+    assert model.training.validation_auc == pytest.approx(filtered.auc)

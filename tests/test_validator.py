@@ -358,3 +358,12 @@ def test_new_bins_keep_a_cross_and_take_a_sign_and_codes():
     assert 18 in new.encoding.axes[[a.name for a in new.encoding.axes].index("age")].special
     assert "999" in map(str, new.tables["bureau"].bureau)
     assert ranges(new, "age").effect.round(6).is_monotonic_decreasing
+
+
+def test_an_update_leaves_steps_that_turn_twice_free(model):
+    table = model.tables["bureau"].copy()
+    lines = ranges(model, "bureau").index
+    table.loc[lines, "effect"] = np.resize([1.0, -1.0], len(lines))
+    with pytest.warns(FsaucWarning, match="moved the edited"):
+        updated = fit(employed(500, seed=1), init=model.edit({"bureau": table}))
+    assert turns(updated, "bureau") == len(lines) - 2 > 1

@@ -4,9 +4,9 @@
      "columns": {column: {"missing": share, "unseen": share, "bins": {axis name: bins}}}}
 
 Bins have `counts`, and either a number's `edges` or a category's common `cells`. The last count is
-of missing values, and a category's last but one is of all its other levels. With a clock,
-`by_day` has the same counts for each day of the week. The score's bins also have `ties`, the chance
-that two rows score the same, and may be `outdated`.
+of missing values, and a category's last but one is of all its other levels, of which the `largest`
+has that share. With a clock, `by_day` has the same counts for each day of the week. The score's
+bins also have `ties`, the chance that two rows score the same, and may be `outdated`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -93,6 +93,13 @@ def level_bins(cells: Array, periods: Array) -> Bins:
     common = np.sort(np.argsort(-counts, kind="stable")[:_COMMON_LEVELS])
     common = common[counts[common] >= _COMMON_SHARE * len(cells)]
     return {"cells": met[common].astype(int).tolist()}
+
+
+def largest_other(bins: Bins, cells: Array, periods: Array) -> float:
+    """The most of any period's rows that one level without a bin has."""
+    others = (cells >= 0) & ~np.isin(cells, bins["cells"])
+    (period, _), rows = np.unique([periods[others], cells[others]], axis=1, return_counts=True)
+    return float((rows / np.bincount(periods)[period.astype(int)]).max(initial=0))
 
 
 def number_bins(values: Array) -> Bins:
@@ -198,7 +205,7 @@ def carried(bins: Bins, old: Axis, new: Axis) -> Bins | None:
         gone = [k for k, cell in enumerate(cells) if cell is None]
         counts[:, -2] += counts[:, gone].sum(axis=1)
         pooled, *by_day = np.delete(counts, gone, axis=1).tolist()
-        kept = {"cells": [cell for cell in cells if cell is not None], "counts": pooled}
+        kept = bins | {"cells": [cell for cell in cells if cell is not None], "counts": pooled}
         return kept | ({"by_day": by_day} if "by_day" in bins else {})
     if isinstance(old, Knots) and isinstance(new, Knots) and not is_number(old):
         return bins | {"edges": new.place(_on_curve(old, bins["edges"])).tolist()}

@@ -30,7 +30,7 @@ def entry(
     """`times` are the earliest and the latest value of the time column: numbers, dates or text."""
     options = {name: value for name, value in options.items() if name != "storage_options"}
     values = action, digest, rows, *(times or (None, None)), __version__, options
-    return dict(zip(_COLUMNS, map(_plain, values), strict=True))
+    return dict(zip(_COLUMNS, map(plain, values), strict=True))
 
 
 def digested_columns(lineage: Sequence[Entry]) -> list[str]:
@@ -65,7 +65,7 @@ def undone_edits(before: Sequence[Entry], after: Sequence[Entry]) -> list[str]:
 
 
 def as_frame(lineage: Sequence[Entry]) -> pd.DataFrame:
-    copies = [_plain(entry) for entry in lineage]
+    copies = [plain(entry) for entry in lineage]
     return pd.DataFrame(copies, columns=_COLUMNS).astype({"rows": "Int64"})
 
 
@@ -88,12 +88,12 @@ def in_words(entry: Entry) -> str:
     return ", ".join(words)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """As JSON will give it back, and without the credentials of any URL."""
     if isinstance(value, Mapping):
-        return {str(name): _plain(item) for name, item in value.items()}
+        return {str(name): plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, np.datetime64):
         value = pd.Timestamp(value)
     if isinstance(value, datetime.date):

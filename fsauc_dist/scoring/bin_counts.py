@@ -27,6 +27,10 @@ from fsauc_dist.terms.table import Table
 
 DAYS, SCORES = ("days",), ("scores",)
 CHANGES = "changes"  # After a key of bins: how often a row's bin is not that of the row before
+# By bin, Σ n²/m over some stretches of m neighbouring rows, and then the number of stretches
+STRETCHES = "stretches"
+BUCKETS = "buckets"  # The rows of the listed levels that have no bin, dealt by their cells
+_STRETCHES, _BUCKETS, _FEW_SEGMENTS = 12, 32, 100
 Key = tuple[str, ...]  # One of those; or a column, "missing" or "unseen"; or column, "bins", axis
 
 
@@ -142,7 +146,9 @@ class Binner:
     def spans(self) -> dict[Key, slice]:
         """Where each key's counts are, among all the bins."""
         widths = {key: len(bins["counts"]) for key, bins in self.bins.items()} | {DAYS: WEEK}
-        widths |= {(*key, CHANGES): 1 for key in self.bins}
+        for key, bins in self.bins.items():
+            widths |= {(*key, CHANGES): 1, (*key, STRETCHES): widths[key] + 1}
+            widths[*key, BUCKETS] = _BUCKETS * ("largest" in bins)
         widths |= {(c, w): 1 for c in self.scorer.encoding.columns for w in ("missing", "unseen")}
         stops = zip(widths.items(), accumulate(widths.values()), strict=True)
         return {key: slice(stop - width, stop) for (key, width), stop in stops}
@@ -160,9 +166,7 @@ class Binner:
             segments, places = self.grouping.number([*map(self.grouping.read, batches)])
         shape = 1 if segments is None else len(segments), max(s.stop for s in self.spans.values())
         ends = np.full((shape[0], len(self.timestamps), 2), np.nan)
-        return Counts(
-            np.zeros(shape, float if self.weight else int), ends, self.grouping, segments
-        ), places
+        return Counts(np.zeros(shape), ends, self.grouping, segments), places
 
     def _count(self, batch: Batch) -> Counts:
         counts, places = self._zeros([batch])
@@ -178,11 +182,34 @@ class Binner:
         add(DAYS, places, days_of(batch, self.clock))
         for oddity, rows in (marks | self.scorer.unseen_hashes(batch)).items():
             add(oddity, places[rows])
+        stretches = _stretches(places, len(counts.values))
         found = (((a.column, "bins", a.name), values) for a, values in self.gauges.read(batch))
         for key, values in chain([(SCORES, scores)], found):
             add(key, places, bins := bin_of(self.bins[key], values))
             add((*key, CHANGES), places[1:][bins[1:] != bins[:-1]])
+            if stretches is not None:
+                own = counts.values[:, self.spans[*key, STRETCHES]]
+                own += _by_stretch(stretches, bins, len(own), own.shape[1] - 1)
+            if "largest" in self.bins[key]:
+                others = (bins == len(self.bins[key]["cells"])) & (values >= 0)
+                add((*key, BUCKETS), places[others], values[others].astype(int) % _BUCKETS)
         for k, seconds in enumerate(map(batch.seconds, self.timestamps)):
             np.fmax.at(counts.ends[:, k, 0], places, seconds)
             np.fmax.at(counts.ends[:, k, 1], places, -seconds)
         return counts
+
+
+def _stretches(places: Array, segments: int) -> Array | None:
+    """Each row's stretch, unless the segments are many. Each segment's rows are cut in order."""
+    if segments > _FEW_SEGMENTS:
+        return None
+    ranks = pd.Series(places).groupby(places).cumcount().to_numpy()
+    return places * _STRETCHES + ranks * _STRETCHES // np.bincount(places)[places]
+
+
+def _by_stretch(stretches: Array, bins: Array, segments: int, size: int) -> Array:
+    """(segments, size + 1): see `STRETCHES`."""
+    n = np.bincount(stretches * size + bins, minlength=segments * _STRETCHES * size)
+    n = n.reshape(segments, _STRETCHES, size)
+    rows = n.sum(axis=2, keepdims=True)
+    return np.concatenate([n**2 / rows.clip(1), rows > 0], axis=2).sum(axis=1)

@@ -20,7 +20,17 @@ from fsauc_dist.model.model import Model, as_served
 from fsauc_dist.model.parts import unlike
 from fsauc_dist.model.scorer import LONGEST_BURST, Oddities, Shares
 from fsauc_dist.model.served import Served
-from fsauc_dist.scoring.bin_counts import CHANGES, DAYS, SCORES, Binner, Counts, Key, cycle_of
+from fsauc_dist.scoring.bin_counts import (
+    BUCKETS,
+    CHANGES,
+    DAYS,
+    SCORES,
+    STRETCHES,
+    Binner,
+    Counts,
+    Key,
+    cycle_of,
+)
 from fsauc_dist.scoring.grouping import Grouping
 from fsauc_dist.scoring.opened import ScoredData, listed, scoring_engine
 from fsauc_dist.storage import Location, StorageOptions
@@ -31,6 +41,7 @@ SCORE = "score"
 _ODDITIES = "missing", "unseen"
 _CHANCE = 1e-4  # that sampling alone adds more to a PSI than is allowed for
 _TOP = 0.015  # A number's top is any share of its highest values that is smaller than this.
+_LEAST_COLLAPSE = 0.1  # of the rows, in a level that was rare
 _LEAST_FLOOD = 0.025  # of the rows, at the top of a column. One robot's session can be less.
 
 
@@ -164,7 +175,13 @@ class Drift:
             parts.append(
                 [
                     x[:, used]
-                    for x in (shift.counts, shift.shares, shift.expected, shift.psi, points)
+                    for x in (
+                        shift.counts.astype(float if self.binner.weight else int),
+                        shift.shares,
+                        shift.expected,
+                        shift.psi,
+                        points,
+                    )
                 ]
             )
             axes += [_row_name(shift.name)] * len(used)
@@ -184,8 +201,8 @@ class Drift:
                 if cycle := cycle_of(axis):  # Rows from a part of a cycle say nothing of its shape.
                     ends = self.counts.ends[:, self.binner.timestamps.index(axis.column)]
                     then = np.where(ends.sum(axis=1, keepdims=True) < 0.9 * cycle, now, then)
-                changes = self._counts((*key, CHANGES))[:, 0]
-                yield _Shift(axis, self.binner.bins[key], then, now, changes)
+                more = (self._counts((*key, what)) for what in (CHANGES, STRETCHES, BUCKETS))
+                yield _Shift(axis, self.binner.bins[key], then, now, *more)
 
     def _lines(self, column: str | None, shifts: list["_Shift"]) -> dict[str, Any]:
         """A value for each segment. A timestamp has a shift for each of its cycles."""
@@ -263,7 +280,9 @@ class _Shift:
     bins: Bins
     then: Array  # (segments, bins), like the next
     counts: Array
-    changes: Array  # by segment: see `CHANGES`
+    changes: Array  # See `CHANGES`, `STRETCHES` and `BUCKETS`.
+    stretches: Array
+    buckets: Array
 
     @property
     def column(self) -> str | None:
@@ -291,9 +310,23 @@ class _Shift:
 
     @cached_property
     def burst(self) -> Array:
-        """How many rows count as one, as they change bins less often than independent rows do."""
-        independent = (self.counts.sum(axis=1) - 1) * (1 - (self.shares**2).sum(axis=1))
-        return np.clip(independent / (self.changes + 3 * self.changes**0.5 + 1), 1, LONGEST_BURST)
+        """How many rows count as one, by the larger of two signs that they are not independent.
+
+        A request's rows seldom change bins from one to the next. Sessions may be interleaved, but
+        they raise the χ² between stretches of rows above its degrees of freedom.
+        """
+        rows, changes = self.counts.sum(axis=1), self.changes[:, 0]
+        independent = (rows - 1) * (1 - (self.shares**2).sum(axis=1))
+        chi_square = (self.stretches[:, :-1] / self.shares.clip(1e-12)).sum(axis=1) - rows
+        freedom = (self.stretches[:, -1] - 1) * (np.count_nonzero(self.counts, axis=1) - 1)
+        signs = independent / (changes + 3 * changes**0.5 + 1), chi_square / freedom.clip(1)
+        return np.maximum(*signs).clip(1, LONGEST_BURST)
+
+    def collapsed(self) -> Array:
+        """Whether one of the levels that have no bin holds far more rows than any of them did."""
+        rows, limit = self.counts.sum(axis=1), max(3 * self.bins.get("largest", 1), _LEAST_COLLAPSE)
+        margin = 3 * np.sqrt(limit * rows * LONGEST_BURST)
+        return self.buckets.max(axis=1, initial=0) > limit * rows + margin
 
     def flooded(self) -> Array:
         """Whether a number's top has twice its share, beyond three standard errors a side."""
@@ -318,8 +351,10 @@ class _Shift:
             then, now = (np.delete(x, [common, -1], axis=1) for x in (self.then, self.counts))
             some = (self.expected[:, common] > 0.5) & then.any(axis=1) & now.any(axis=1)
             rarer[some] = psi_by_bin(then[some], now[some], self.burst[some])[1] > limit
-        for k in np.flatnonzero(rarer | flooded | (excess > limit / 2)).tolist():
+        collapsed = self.collapsed()
+        for k in np.flatnonzero(rarer | flooded | collapsed | (excess > limit / 2)).tolist():
             reason = "its highest values have become far more common" * bool(flooded[k])
+            reason = "one of its rare levels has become very common" if collapsed[k] else reason
             reason = "its less common values have moved" if rarer[k] else reason
             reason = "its distribution has moved" if excess[k] > limit else reason
             signed = self.psi[k] * np.sign(self.shares[k] - self.expected[k])
@@ -327,16 +362,17 @@ class _Shift:
                 f"{self.names[j]}: {self.expected[k, j]:.1%} to {self.shares[k, j]:.1%}"
                 for j in (signed.argmax(), signed.argmin())
             )
-            yield k, reason, "; ".join(moves)
+            yield k, reason, "; ".join(moves) if signed.any() else ""
 
 
 def psi_by_bin(then: Array, now: Array, burst: Array | float = 1) -> tuple[Array, Array]:
     """Each bin's (p − q) ln(p/q), and by how much their sum passes what sampling explains."""
     counts = np.array(np.broadcast_arrays(then, now), float)  # (2, segments, bins)
     used, totals = counts.any(axis=0), counts.sum(axis=2, keepdims=True)
-    # An empty bin counts as half a row, but never as more than the other side has.
-    shares = counts / totals
-    p, q = np.where(counts > 0, shares, np.minimum(0.5 / totals, shares[::-1])) + ~used
+    # An empty bin counts as half a row, or burst, but never as more than the other side has.
+    shares, halves = counts / totals, 0.5 / totals
+    halves[1, :, 0] *= burst
+    p, q = np.where(counts > 0, shares, np.minimum(halves, shares[::-1])) + ~used
     psi = (p - q) * np.log(p / q)
     noise = chdtri(np.maximum(used.sum(axis=1) - 1, 1), _CHANCE) * (
         1 / totals[0, :, 0] + burst / totals[1, :, 0]

@@ -102,36 +102,18 @@ class Stages:
         asked = self._run.options.passes
         self.passes = 1 if asked == "auto" else int(asked)
         self.windows = self._plan(self.passes)
-        self.reads = self._reads(self.windows)
+        self.reads = reads_of(self.windows, self._census.counts)
 
     def _plan(self, passes: int, salt: int = 0) -> list[Window]:
-        """Few partitions are each split among several windows, to keep a new fit's stages short."""
-        census, new = self._census, not self._run.dataset.init
-        plan = make_plan(
-            census.counts,
-            stages=2,
-            passes=passes,
-            block_rows=min(self._block_rows, int(census.counts.sum()) // (8 if new else 1) + 1),
-            uneven=census.uneven,
-            drifting=new,
-            seed=self._coder.reader.seed + salt,
-        )
-        windows = [window for window in plan if window.rows]
-        # Each block is a stream, and the first stages must have few, however large a partition is.
-        while (rows := windows[0].rows) > self._block_rows:
-            windows[:1] = cut_window(windows[0], rows // 2)
-        return windows
-
-    def _reads(self, windows: list[Window]) -> float:
-        rows = self._census.counts.sum(axis=1)
-        return float(sum(rows[window.partitions].sum() for window in windows) / rows.sum())
+        census, new, seed = self._census, not self._run.dataset.init, self._coder.reader.seed + salt
+        return stream_windows(census.counts, self._block_rows, passes, new, census.uneven, seed)
 
     def searched_windows(self, number: int) -> list[Window]:
         """Those of one round of the search: all the rows if they are few, and else a share."""
         windows, rows = self._plan(1, number), self._census.counts.sum()
         wanted = max(params.SEARCHED_VALUES / self._width, params.SEARCHED_SHARE * rows)
         windows = windows[: np.searchsorted(np.cumsum([w.rows for w in windows]), wanted) + 1]
-        self.reads += self._reads(windows)
+        self.reads += reads_of(windows, self._census.counts)
         return windows
 
     def widened(self, draft: Draft) -> Draft:
@@ -270,6 +252,26 @@ class Stages:
         draft.ladders = [*compress(draft.ladders, kept[1:])]
         streamed.posteriors = [*compress(streamed.posteriors, kept)]
         streamed.dispersions = [*compress(streamed.dispersions, kept)]
+
+
+def stream_windows(
+    counts: Array, block_rows: int, passes: int, new: bool, uneven: bool = False, seed: int = 0
+) -> list[Window]:
+    """Few partitions are each split among several windows, to keep a `new` fit's stages short."""
+    rows = min(block_rows, int(counts.sum()) // (8 if new else 1) + 1)
+    plan = make_plan(
+        counts, stages=2, passes=passes, block_rows=rows, uneven=uneven, drifting=new, seed=seed
+    )
+    windows = [window for window in plan if window.rows]
+    # Each block is a stream, and the first stages must have few, however large a partition is.
+    while (rows := windows[0].rows) > block_rows:
+        windows[:1] = cut_window(windows[0], rows // 2)
+    return windows
+
+
+def reads_of(windows: list[Window], counts: Array) -> float:
+    rows = counts.sum(axis=1)
+    return float(sum(rows[window.partitions].sum() for window in windows) / rows.sum())
 
 
 def stage_bounds(windows: int) -> list[tuple[int, int]]:

@@ -74,7 +74,7 @@ class Dataset:
     init: Model | None = None  # The model that these rows update
     timeline: Timeline | None = None
     share: float = 1.0  # In a sweep's trial, of the rows that the winner will be fitted to
-    skipped: Sequence[str] = ()  # Warnings of the rows that an update leaves out
+    skipped: Sequence[str] = ()  # Warnings of the rows that are left out
 
     @classmethod
     def open(
@@ -92,6 +92,7 @@ class Dataset:
         reader, selection, label = dataset.reader, dataset.selection, dataset.reader.label
         if options.time is not None:
             dataset = dataset.timed(session.engine, source.schema.field(options.time).type)
+            dataset = dataset._without_strays(session.engine)
         if init and options.skips_learnt_rows:
             dataset = without_learnt_rows(dataset, init, session.engine)
         if dataset.timeline:
@@ -164,6 +165,18 @@ class Dataset:
                 )
             reader = replace(reader, held_from=float(cuts[0]))
         return replace(self, reader=reader, timeline=timeline)
+
+    def _without_strays(self, engine: Engine) -> "Dataset":
+        """One row from the far future would undo `label_delay`, and stop every later update."""
+        assert self.timeline is not None
+        if (first := (every := self.timeline).first_stray) is None:
+            return self
+        warning = (
+            f"Training leaves out {every.rows[every.times >= first].sum():,.0f} of the rows, whose "
+            f"{self.reader.time!r} is {every.text(first)} or later, far beyond all the others. "
+            "Correct their times."
+        )
+        return replace(self.between(-np.inf, first).timed(engine, every.dtype), skipped=[warning])
 
     def _labelled(self, label_delay: str | float | None, engine: Engine) -> "Dataset":
         """Without the rows whose labels are not yet due at the last time."""

@@ -18,6 +18,7 @@ from fsauc_dist.model.distributions import (
     carried,
     counted,
     is_number,
+    largest_other,
     level_bins,
     number_bins,
 )
@@ -26,6 +27,7 @@ from fsauc_dist.model.record import Effect
 from fsauc_dist.model.scorer import Oddities, in_empty_cell
 from fsauc_dist.terms.axis import Form, Marks
 
+_PERIODS = 32
 _ONE_ROW = 1.5  # Support up to this many times a row's weight is that row's alone.
 
 
@@ -96,7 +98,7 @@ def _distributions(
     days = np.concatenate([distributions.days_of(batch, clock) for batch in batches])
     columns: dict[str, Any] = {name: {"bins": {}} for name in model.encoding.columns}
     earlier = {(a.column, a.name): a for a in Gauges(init.encoding).axes} if init else {}
-    gauges, periods, ranges = Gauges(model.encoding), _quarters(model, batches), {}
+    gauges, periods, ranges = Gauges(model.encoding), _periods(model, batches), {}
     found: dict[int, list[Array]] = defaultdict(list)
     for axis, values in (pair for batch in batches for pair in gauges.read(batch)):
         found[id(axis)].append(values)
@@ -104,11 +106,16 @@ def _distributions(
         values, before = np.concatenate(found.pop(id(axis))), None
         if old and (was := earlier.get((axis.column, axis.name))):
             before = carried(old["columns"][axis.column]["bins"][axis.name], was, axis)
-        if axis.form is Form.POINT and not axis.smooth:
-            bins = before or level_bins(values, periods)
-        else:
-            bins = before or number_bins(values)
-        columns[axis.column]["bins"][axis.name] = counted(bins, values, days, before, share, count)
+        levels = axis.form is Form.POINT and not axis.smooth
+        bins = before or (
+            level_bins(values, periods * 4 // _PERIODS) if levels else number_bins(values)
+        )
+        bins = columns[axis.column]["bins"][axis.name] = counted(
+            bins, values, days, before, share, count
+        )
+        if levels and axis.known is not None:
+            earlier_largest = share * (before or {}).get("largest", 0)
+            bins["largest"] = max(largest_other(bins, values, periods), earlier_largest)
         if is_number(axis):
             ranges[axis.name] = _range(values)
     move = model.purified.average - (init.purified.average if init else 0)
@@ -121,18 +128,19 @@ def _distributions(
 
 def _clock(model: Model, batch: Batch) -> str | None:
     """The timestamp whose day of the week drift allows for."""
-    names = {f.name for f in batch.table.schema if kind_of(f.type) is Kind.TIME}
-    candidates = model.training.options.get("time"), *model.encoding.columns
-    return next((name for name in candidates if name in names), None)
+    kinds = {field.name: kind_of(field.type) for field in batch.table.schema}
+    if kinds.get(time := model.training.options.get("time")) in (Kind.TIME, Kind.TEXT):
+        return time
+    return next((name for name in model.encoding.columns if kinds.get(name) is Kind.TIME), None)
 
 
-def _quarters(model: Model, batches: list[Batch]) -> Array:
-    """Each row's quarter of the rows by `time`, or else 0."""
+def _periods(model: Model, batches: list[Batch]) -> Array:
+    """Each row's place among equal periods by `time`, or else 0."""
     time = model.training.options.get("time")
     if time is None or time not in batches[0].table.schema.names:
         return np.zeros(sum(map(len, batches)), int)
     times = np.concatenate([times_of(batch, time) for batch in batches])
-    return np.searchsorted(np.quantile(times, [0.25, 0.5, 0.75]), times)
+    return np.searchsorted(np.quantile(times, np.arange(1, _PERIODS) / _PERIODS), times)
 
 
 def _range(values: Array) -> list[float] | None:

@@ -19,9 +19,15 @@ def without_learnt_rows(dataset: Dataset, model: Model, engine: Engine) -> Datas
     if (every := dataset.timeline) is None:
         return _without_learnt_files(dataset, model)
     time = dataset.reader.time
-    ends = (e["time_end"] for e in model.training.lineage if e["options"].get("time") == time)
-    times = (every.time_of(end) for end in ends if end is not None)
-    last = max((t for t in times if t is not None), default=-np.inf)
+
+    def latest(key: str) -> float:
+        ends = (e.get(key) for e in model.training.lineage if e["options"].get("time") == time)
+        times = (every.time_of(end) for end in ends if end is not None)
+        return max((t for t in times if t is not None), default=-np.inf)
+
+    last = latest("time_end")
+    if dataset.reader.holdout and every.last <= latest("held_end"):
+        last = every.last  # A retry would learn most of the rows that were held out.
     if not (every.times[:1] <= last).any():
         return dataset
     own = dataset.between(np.nextafter(last, np.inf), np.inf).timed(engine, every.dtype)
@@ -31,7 +37,7 @@ def without_learnt_rows(dataset: Dataset, model: Model, engine: Engine) -> Datas
         f"has already learnt the rows up to {time} {every.text(last)}. If they arrived late, pass "
         "overlap='learn'."
     )
-    return replace(own, skipped=[skipped])
+    return replace(own, skipped=[*own.skipped, skipped])
 
 
 def _without_learnt_files(dataset: Dataset, model: Model) -> Dataset:

@@ -55,6 +55,15 @@ class Timeline:
             self, times=self.times[:stop], rows=self.rows[:stop], last=self.times[stop - 1]
         )
 
+    @property
+    def first_stray(self) -> float | None:
+        """The time from which a very few rows lie far beyond all the others, as if mistyped."""
+        assert self.dtype is not None
+        least = 30 if kind_of(self.dtype) is Kind.NUMBER else 30 * DAY
+        far = np.diff(self.times) > np.maximum(3 * (self.times[:-1] - self.times[:1]), least)
+        far &= np.cumsum(self.rows)[:-1] >= 0.999 * self.rows.sum()
+        return float(self.times[far.argmax() + 1]) if far.any() else None
+
     def cuts(self, shares: Array | list[float]) -> Array:
         """The times before which about these shares of the rows lie, without repeats.
 
