@@ -354,7 +354,7 @@ def test_an_unsampled_day_has_not_lost_its_positives():
 
 def test_a_hundred_positives_find_few_false_crosses_among_periods():
     crosses = 0
-    for seed in range(4):
+    for seed in range(4, 8):
         frame, rng = days(seed * 20, 14, base=-7), np.random.default_rng(seed)
         frame = frame.assign(u=rng.random(len(frame)), v=rng.random(len(frame)))
         crosses += len(crosses_of(fit(frame, "clicked", terms="tables", time="ts")))

@@ -124,7 +124,7 @@ class Posterior:
     def tuned(self, dispersion: float) -> "Posterior":
         """With the ridge of most evidence. Where there is little, it stays near the first.
 
-        Tables of nested ids explain the same rows, and each is tuned as if the others stood still.
+        Crosses of ids explain the same rows, and each is tuned as if the others stood still.
         Together they would overshoot from stage to stage, so their ridges move in short steps.
         """
         if self.first_ridge is None:
@@ -132,7 +132,7 @@ class Posterior:
         ridges = (self.first_ridge * _RIDGE_FACTORS).clip(dispersion * params.LEAST_RIDGE)
         distance = np.log(ridges / (dispersion * self.first_ridge)) / params.RIDGE_SPREAD
         best = ridges[np.argmax(self.evidence(ridges, dispersion) - distance**2 / 2)]
-        if any(axis.known for axis in self.table.axes):
+        if self.table.axes[1:] and any(axis.known for axis in self.table.axes):
             best = best.clip(self.ridge / params.RIDGE_FALL, self.ridge * params.RIDGE_RISE)
         return replace(self, ridge=float(best))
 
