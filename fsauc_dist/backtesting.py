@@ -79,6 +79,7 @@ def backtest(
             )
         dataset = _read_once(dataset, session.engine) if checked.uses_tables else dataset
         run, stops = Run(dataset, checked, session.engine, bar), [*starts[1:], np.inf]
+        run.warn(list(dataset.skipped))
         rows = [
             _period(run, session, share, amount, *ends) for ends in zip(starts, stops, strict=True)
         ]

@@ -187,7 +187,7 @@ def _by_segment(found: Any, levels: int, every: str | None) -> dict[str, Any]:
 
 def _nested(found: Any) -> dict[str, Any]:
     if found.index.nlevels == 1:
-        return {row.Index: dict(zip(found, row[1:], strict=True)) for row in found.itertuples()}
+        return found.astype(object).where(found.notna(), None).to_dict("index")
     return {name: _nested(own.droplevel(0)) for name, own in found.groupby(level=0, sort=False)}
 
 

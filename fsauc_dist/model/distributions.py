@@ -223,4 +223,6 @@ def with_other_weights(stored: dict[str, Any], shift: float) -> dict[str, Any]:
     That will not do where many scores tie, since the least change takes them all across an edge.
     """
     score = with_scores_moved(stored, 1.0, shift)["score"]
-    return stored | {"score": score | {"outdated": score.get("ties", 0) > _MANY_TIES}}
+    return stored | {
+        "score": score | {"outdated": score.get("outdated") or score.get("ties", 0) > _MANY_TIES}
+    }

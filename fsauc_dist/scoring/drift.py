@@ -218,6 +218,8 @@ class Drift:
                 if Oddities(rows[k], Counter({key: counts[k]})).excessive(usual):
                     reasons[k].append(f"{shares[what][k]:.0%} {what}, against {then:.0%} expected")
         psi, moved = np.full(len(rows), np.nan), [list[str]() for _ in rows]
+        if not (column or shifts):
+            moved = [["the model has changed too much to compare: pass reference"] for _ in rows]
         for shift in shifts:
             psi = np.fmax(psi, shift.psi.sum(axis=1))
             for k, reason, bins in shift.findings(self.limit):
@@ -309,18 +311,23 @@ class _Shift:
         return psi_by_bin(self.then, self.counts)[0]
 
     @cached_property
-    def burst(self) -> Array:
-        """How many rows count as one, by the larger of two signs that they are not independent.
+    def sessions(self) -> Array:
+        """How many rows count as one, by the χ² between stretches over its degrees of freedom.
 
-        A request's rows seldom change bins from one to the next. Sessions may be interleaved, but
-        they raise the χ² between stretches of rows above its degrees of freedom.
+        Sessions raise it in every bin, so this is its median over the rows. A fault in a part of
+        the day raises it in few. It is 1 if no sessions could explain it, as in sorted rows.
         """
-        rows, changes = self.counts.sum(axis=1), self.changes[:, 0]
-        independent = (rows - 1) * (1 - (self.shares**2).sum(axis=1))
-        chi_square = (self.stretches[:, :-1] / self.shares.clip(1e-12)).sum(axis=1) - rows
-        freedom = (self.stretches[:, -1] - 1) * (np.count_nonzero(self.counts, axis=1) - 1)
-        signs = independent / (changes + 3 * changes**0.5 + 1), chi_square / freedom.clip(1)
-        return np.maximum(*signs).clip(1, LONGEST_BURST)
+        shares, stretches = self.shares.clip(1e-12, 1 - 1e-12), (self.stretches[:, -1:] - 1).clip(1)
+        by_bin = (self.stretches[:, :-1] / shares - self.counts) / (1 - shares) / stretches
+        usual = np.quantile(by_bin, 0.5, axis=1, weights=shares, method="inverted_cdf")
+        return np.where(usual > 2 * LONGEST_BURST, 1, usual.clip(1, LONGEST_BURST))
+
+    @cached_property
+    def burst(self) -> Array:
+        """That or, if more, how much less often they change bins than independent rows do."""
+        changes = self.changes[:, 0]
+        independent = (self.counts.sum(axis=1) - 1) * (1 - (self.shares**2).sum(axis=1))
+        return np.clip(independent / (changes + 3 * changes**0.5 + 1), self.sessions, LONGEST_BURST)
 
     def collapsed(self) -> Array:
         """Whether one of the levels that have no bin holds far more rows than any of them did."""
@@ -343,7 +350,7 @@ class _Shift:
 
     def findings(self, limit: float) -> Iterator[tuple[int, str, str]]:
         """Each segment that has moved by even half the limit, any reason to flag it, and how."""
-        excess = psi_by_bin(self.then, self.counts, self.burst)[1]
+        excess = psi_by_bin(self.then, self.counts, self.burst, self.sessions)[1]
         rarer, flooded = np.zeros((2, len(excess)), bool)
         if "edges" in self.bins and not cycle_of(self.axis):
             # In a number that is mostly zero or missing, a new unit moves too few rows to show.
@@ -365,13 +372,15 @@ class _Shift:
             yield k, reason, "; ".join(moves) if signed.any() else ""
 
 
-def psi_by_bin(then: Array, now: Array, burst: Array | float = 1) -> tuple[Array, Array]:
+def psi_by_bin(
+    then: Array, now: Array, burst: Array | float = 1, session: Array | float = 1
+) -> tuple[Array, Array]:
     """Each bin's (p − q) ln(p/q), and by how much their sum passes what sampling explains."""
     counts = np.array(np.broadcast_arrays(then, now), float)  # (2, segments, bins)
     used, totals = counts.any(axis=0), counts.sum(axis=2, keepdims=True)
-    # An empty bin counts as half a row, or burst, but never as more than the other side has.
+    # An empty bin counts as half a row, or session, but never as more than the other side has.
     shares, halves = counts / totals, 0.5 / totals
-    halves[1, :, 0] *= burst
+    halves[1, :, 0] *= session
     p, q = np.where(counts > 0, shares, np.minimum(halves, shares[::-1])) + ~used
     psi = (p - q) * np.log(p / q)
     noise = chdtri(np.maximum(used.sum(axis=1) - 1, 1), _CHANCE) * (

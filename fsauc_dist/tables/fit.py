@@ -27,7 +27,7 @@ from fsauc_dist.tables.prior import frozen_spans
 from fsauc_dist.tables.reading import Reading
 from fsauc_dist.tables.shard import Shard
 from fsauc_dist.tables.stages import Stages, Streamed
-from fsauc_dist.tables.steps import Stepper
+from fsauc_dist.tables.steps import Entries, Stepper
 from fsauc_dist.tables.store import ShardStore
 from fsauc_dist.tables.straight import Straight
 from fsauc_dist.tables.update import update_tables
@@ -56,6 +56,8 @@ class Position:
     searches: int | None = None  # The rounds finished on the streams, once those have begun
     history: History = field(default_factory=list)
     selection: list[dict[str, Any]] = field(default_factory=list)  # of a card's columns
+    entries: Entries = field(default_factory=dict)
+    restarts: int = 0
 
 
 class Trainer:
@@ -63,15 +65,8 @@ class Trainer:
         self.run, options = run, run.options
         self.prepared = prepared = Prepared.of(Reading.of(run))
         self.shards = prepared.reading.shards(prepared.coder)
-        coder = prepared.coder
-        start = prepared.start
         self.checks = self.shards.map(draws.check_rows)
-        self.dated = prepared.dated
-        self.draft = Draft.of(run.engine, coder, start.ladders, self.shards)
-        if options.l2 != "auto":
-            self.draft.ridge = max(float(options.l2) * self.draft.rare_rows, 1e-3)
-        else:
-            self.draft.straight = Straight.of(start.ladders, coder.binnings, prepared.codes(coder))
+        self.dated, self.draft = prepared.dated, self._first_draft()
         self.small = self.draft.size < params.SMALL_SIZE
         self.evaluations = params.SMALL_EVALUATIONS if self.small else params.EVALUATIONS
         self.enough = params.ENOUGH * self.draft.size
@@ -89,6 +84,16 @@ class Trainer:
         self.at, self._clock = Position(), time.perf_counter()
         self.streamed: Streamed | None = None
 
+    def _first_draft(self) -> Draft:
+        prepared, coder, l2 = self.prepared, self.prepared.coder, self.run.options.l2
+        ladders = [*map(replace, prepared.start.ladders)]
+        draft = Draft.of(self.run.engine, coder, ladders, self.shards)
+        if l2 != "auto":
+            draft.ridge = max(float(l2) * draft.rare_rows, 1e-3)
+        else:
+            draft.straight = Straight.of(ladders, coder.binnings, prepared.codes(coder))
+        return draft
+
     def train(self) -> Trained:
         run = self.run
         if saved := run.journal.load("journal"):
@@ -100,6 +105,17 @@ class Trainer:
             gained = self._round()
             at.rounds += 1
             at.grown = at.rounds == self.rounds or not gained
+            if (
+                self.cutting
+                and at.grown
+                and at.restarts < params.RESTARTS
+                and self._stepper.barred_passers()
+            ):
+                # They have left their mark on the other columns' steps.
+                at.rounds, at.grown, at.history, at.restarts = 0, False, [], at.restarts + 1
+                self.draft = self._first_draft()
+                del self._stepper
+                continue
             self._end_round(self.draft if gained else None, self._checked())
         if not at.settled:
             self._settle()
@@ -126,7 +142,7 @@ class Trainer:
 
     @cached_property
     def _stepper(self) -> Stepper:
-        return Stepper(self.prepared, self.draft, self.shards)
+        return Stepper(self.prepared, self.draft, self.shards, self.at.entries)
 
     def _grower(self, draft: Draft) -> Grower:
         return Grower.of(self.prepared, draft, self.least_gain)

@@ -42,6 +42,7 @@ MORE_DRAWN_ROWS = 100_000  # on top of that rate, so that small data is taken ne
 ROUNDS = 4  # on the shards, or one fewer if the streams search. The first fits each column's table.
 SMALL_SIZE = 30_000  # Below this size, rounds are cheap, so they have more chains and evaluations.
 STERN_SIZE = 10_000  # Below this, a few rare rows can agree across the periods by luck.
+RESTARTS = 3  # of a card, each without the columns that entered and left again
 STREAMED_ROUNDS = 2
 SEARCHED_RATIO = 8.0  # They run if the shards' gradients are so many times noisier than all rows'.
 SEARCHED_VALUES, SEARCHED_SHARE = 2**26, 1 / 16  # Each reads this much of the data, if it is more.

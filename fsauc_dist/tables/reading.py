@@ -73,6 +73,7 @@ class Reading:
             np.cumsum([0, *census.counts.sum(axis=1)]),
             timeline.part(_OCCASIONS) if timeline else counts.sum() / _OCCASIONS,
             timeline.last if timeline else float(counts.sum()),
+            counts.sum() > limit or run.options.terms == "steps",
         )
         pieces, survey = _read(run, partitions, sampling)
         if dataset.validation:

@@ -32,6 +32,7 @@ class Sampling:
     firsts: Array  # By partition, the training rows before it
     occasion: float  # A short stretch of time or, with no time, of rows
     last: float  # time, or row
+    counts_copies: bool  # Streams meet a row's copies apart, and a card has no folds to show them.
 
     def chunks(self, number: int, partition: Partition) -> Iterator[Chunk]:
         """With the training rows numbered straight through, so that partitions change no draw."""
@@ -130,7 +131,7 @@ def _surveyed(sampling: Sampling, chunk: Chunk) -> tuple[Chunk, Survey]:
     if reader.weight and not reader.group and np.array_equal(weight, np.round(weight)):
         lots = reader.draw(row_hashes(batch, sampling.columns), "check")
         survey = replace(survey, patterns=empty.patterns.add(chunk, lots, training).finish())
-    if not reader.group and (sampling.kept < 1).any():  # Then streams will meet the copies apart.
+    if not reader.group and sampling.counts_copies:
         hashes = row_hashes(batch, sampling.columns)
         taken = training & (reader.draw(hashes, "check") < _COPY_ROWS / sampling.firsts[-1].clip(1))
         survey = replace(

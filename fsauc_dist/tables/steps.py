@@ -24,8 +24,14 @@ _TURNS = 12  # Tables are added, or exchanged, about a twelfth of their number a
 _COPY = 0.7  # The correlation above which a column is a near copy of another's table
 
 
+Entries = dict[str, bool]  # The columns that have ever entered, and whether each still may
+
+
 class Stepper:
-    def __init__(self, prepared: Prepared, draft: Draft, shards: ShardStore) -> None:
+    def __init__(
+        self, prepared: Prepared, draft: Draft, shards: ShardStore, entries: Entries
+    ) -> None:
+        self._entries = entries
         reading, binnings = prepared.reading, draft.coder.binnings
         self._draft, self._options = draft, reading.run.options
         self._probes = [Ladder.of(Table((probe_axis(b.axis),)), []) for b in binnings]
@@ -94,6 +100,12 @@ class Stepper:
             draft.ladders = [one for one in draft.ladders if one not in going]
             self._add_best(rows, len(going), enough)
 
+    def barred_passers(self) -> bool:
+        """Bar the columns that entered and left again, and say if there were any."""
+        passers = [name for name, may in self._entries.items() if may and name not in self._own]
+        self._entries.update(dict.fromkeys(passers, False))
+        return bool(passers)
+
     def _candidates(self, rows: ShardStore) -> list[Cut]:
         """The columns that have no table: those that `bins` names, and then the best first."""
         given, own = self._options.bins or {}, self._own
@@ -114,6 +126,7 @@ class Stepper:
 
     def _enter(self, cut: Cut) -> None:
         name, options = cut.axis.name, self._options
+        self._entries.setdefault(name, True)
         rules = {"sign": options.signs.get(name, 0), "named": name in (options.bins or ())}
         self._draft.ladders.append(Ladder.of(Table((cut.axis,)), RIDGE, shapes=cut.shapes, **rules))
 
@@ -122,6 +135,8 @@ class Stepper:
         name = cut.axis.name
         if name in (self._options.bins or ()):
             return ""
+        if not self._entries.get(name, True):
+            return "it entered, but gave way to another column"
         if cut.gain <= _LUCK:
             crossed = any(name in cross for cross in self._options.crosses or ())
             return "it adds no more than luck would" + " to its named cross" * crossed

@@ -74,6 +74,7 @@ class Dataset:
     init: Model | None = None  # The model that these rows update
     timeline: Timeline | None = None
     share: float = 1.0  # In a sweep's trial, of the rows that the winner will be fitted to
+    last_met: float = -np.inf  # The last time, even of a row whose label is not yet due
     skipped: Sequence[str] = ()  # Warnings of the rows that are left out
 
     @classmethod
@@ -96,6 +97,7 @@ class Dataset:
         if init and options.skips_learnt_rows:
             dataset = without_learnt_rows(dataset, init, session.engine)
         if dataset.timeline:
+            dataset = replace(dataset, last_met=dataset.timeline.last)
             dataset = dataset._labelled(options.label_delay, session.engine)
         if validation is None or holdout:
             return dataset

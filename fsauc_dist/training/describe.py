@@ -28,6 +28,7 @@ from fsauc_dist.model.scorer import Oddities, in_empty_cell
 from fsauc_dist.terms.axis import Form, Marks
 
 _PERIODS = 32
+_ENOUGH_SCORES = 2000  # to stand for all the rows, where the old scores cannot
 _ONE_ROW = 1.5  # Support up to this many times a row's weight is that row's alone.
 
 
@@ -120,8 +121,10 @@ def _distributions(
             ranges[axis.name] = _range(values)
     move = model.purified.average - (init.purified.average if init else 0)
     before = distributions.with_other_weights(old, move)["score"] if old else None
-    before = None if before and before["outdated"] else before
+    outdated = bool(before and before["outdated"])
+    before = None if outdated else before
     score = counted(before or number_bins(scores), scores, days, before, share, count)
+    score["outdated"] = outdated and len(scores) < _ENOUGH_SCORES
     score["ties"] = float(np.sum((np.unique(scores, return_counts=True)[1] / len(scores)) ** 2))
     return {"rows": count, "clock": clock, "score": score, "columns": columns}, ranges
 

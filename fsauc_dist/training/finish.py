@@ -89,7 +89,7 @@ def _lineage(run: Run, trained: Trained, rows: int) -> list[lineage.Entry]:
     )
     entry["digested"] = fingerprinted(dataset.reader.digested or dataset.selection.columns)
     if dataset.timeline and dataset.reader.holdout:
-        entry["held_end"] = lineage.plain(dataset.timeline.ends[1])
+        entry["held_end"] = lineage.plain(dataset.timeline.value(dataset.last_met))
     if not dataset.timeline and 0 < len(files := dataset.files) <= _MOST_FILES:
         entry["files"] = files
     return [*before, entry]

@@ -59,9 +59,12 @@ class Timeline:
     def first_stray(self) -> float | None:
         """The time from which a very few rows lie far beyond all the others, as if mistyped."""
         assert self.dtype is not None
-        least = 30 if kind_of(self.dtype) is Kind.NUMBER else 30 * DAY
-        far = np.diff(self.times) > np.maximum(3 * (self.times[:-1] - self.times[:1]), least)
-        far &= np.cumsum(self.rows)[:-1] >= 0.999 * self.rows.sum()
+        least = 7 if kind_of(self.dtype) is Kind.NUMBER else 7 * DAY
+        before = np.cumsum(self.rows)[:-1] / self.rows.sum()
+        start = self.times[np.searchsorted(before, 0.01) :][:1]  # A stray may be early too.
+        far = (np.diff(self.times) > np.maximum(3 * (self.times[:-1] - start), least)) & (
+            before >= 0.99
+        )
         return float(self.times[far.argmax() + 1]) if far.any() else None
 
     def cuts(self, shares: Array | list[float]) -> Array:
