@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import fsauc_dist
 from fsauc_dist import FsaucError, fit
 from fsauc_dist.cli.export import export
 from fsauc_dist.terms.calendar import Weekday
@@ -212,3 +213,11 @@ def test_an_updated_list_model_loads_in_onnx(tmp_path):
     fit(frame[1000:], init=fit(frame[:1000])).to_onnx(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert np.isfinite(session.run(None, {"tags": np.array([["a"]], object)})[0]).all()
+
+
+def test_reasons_pass_over_a_vector_with_gaps(tmp_path):
+    frame = mixed(1500)[["y"]]
+    frame["v"] = [[y + k % 5, 1.0 * (k % 3)] if k % 7 else None for k, y in enumerate(frame.y)]
+    fsauc_dist.predict(fit(frame), frame, tmp_path / "out", reasons=1)
+    found = pd.read_parquet(tmp_path / "out")
+    assert {*found.reason_1.dropna()} == {"v"} and found.reason_1_value.isna().all()

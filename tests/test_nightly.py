@@ -359,3 +359,39 @@ def test_a_hundred_positives_find_few_false_crosses_among_periods():
         frame = frame.assign(u=rng.random(len(frame)), v=rng.random(len(frame)))
         crosses += len(crosses_of(fit(frame, "clicked", terms="tables", time="ts")))
     assert crosses < 10
+
+
+def test_an_update_does_not_ruin_a_heavy_tail():
+    rng = np.random.default_rng(0)
+    logs = rng.normal(size=(30_000, 3))
+    frame = labelled(pd.DataFrame(np.exp(2.5 * logs), columns=[*"abc"]), logs @ [1, 0.5, 0] - 2)
+    frame["user"] = rng.integers(0, 500, 30_000).astype(str)
+    old, test = fit(frame[:10_000]), frame[20_000:]
+    with pytest.warns(FsaucWarning, match="only the intercept has moved"):
+        new = fit(frame[10_000:20_000], init=old)
+    assert evaluate(new, test).auc == pytest.approx(evaluate(old, test).auc, abs=0.001)
+
+
+def test_a_retry_with_late_labels_learns_nothing(model):
+    options = {"validation": 0.2, "label_delay": "2h"}
+    once = fit(days(14), init=model, **options)
+    with pytest.warns(FsaucWarning, match="skips 4,000 rows"):
+        assert_identical(fit(days(14), init=once, **options), once)
+
+
+def test_a_feed_that_breaks_late_in_a_small_day_is_drift(model):
+    day = days(14, rows=500)
+    assert "x" in flagged(model, day.assign(x=day.x.where(day.index < 350, 0.0)))
+
+
+def test_the_json_of_an_idle_update_and_of_a_cards_drift(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    numbers(3000).to_parquet("rows.parquet")
+    fit("rows.parquet", terms="steps").scorecard().save("card.json")
+
+    def run(words):
+        printed = run_command(monkeypatch, capsys, *words.split(), "--json")[1]
+        return json.loads(printed, parse_constant=pytest.fail)
+
+    assert "already learnt" in run("fit rows.parquet --init card.json")["warnings"][0]
+    assert "score" in run("drift card.json rows.parquet --bins")

@@ -119,3 +119,13 @@ def test_real_csv_files(shared):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_nested_ids_survive_the_streams(score, seed):
     assert score("amazon", terms="tables", shard_rows=3000, seed=seed).auc > 0.845
+
+
+def test_a_column_that_came_and_went_leaves_no_mark_on_a_card(shared):
+    frame = pd.read_parquet(shared / "hotel/train.parquet").sample(15_000, random_state=0)
+    first = fsauc_dist.fit(frame, terms="steps", max_tables=8)
+    second = fsauc_dist.fit(frame[[*first.encoding.columns, "y"]], terms="steps", max_tables=8)
+    assert first.selection.reason.str.contains("gave way").any()
+    assert first.decision_function(frame) == pytest.approx(
+        second.decision_function(frame), abs=1e-3
+    )

@@ -197,3 +197,13 @@ def test_a_hashed_table_learns_every_cell_that_rows_reach(shard_rows):
     assert model.encoding.terms == 2**16
     scores = model.decision_function(pd.DataFrame({"id": names}))
     np.testing.assert_allclose(scores, effects, atol=0.8)
+
+
+def test_copies_of_one_id_do_not_overshoot_together():
+    rng = np.random.default_rng(1)
+    user = rng.zipf(1.15, 90_000) % 5000
+    frame = pd.DataFrame({f"u{k}": rng.permutation(5000)[user].astype(str) for k in range(8)})
+    frame = labelled(frame, rng.normal(size=5000)[user] - 2)
+    train, test = frame[:60_000], frame[60_000:]
+    streamed, whole = (fit(train, terms="curves", shard_rows=n) for n in (20_000, "auto"))
+    assert auc(streamed, test) > auc(whole, test) - 0.012

@@ -382,3 +382,10 @@ def test_the_command_takes_a_space_beside_the_options_of_a_card(one_cpu, tmp_pat
 def test_what_tune_cannot_take_is_refused_by_name(given):
     with pytest.raises(fsauc_dist.FsaucError, match=next(iter(given))):
         fsauc_dist.sweep(numbers(), **given)
+
+
+@pytest.mark.parametrize("given", [{"mode": "max"}, {"metric": "auc"}], ids=str)
+def test_a_scheduler_may_name_half_of_the_goal(one_cpu, given):
+    options = {"space": {"l2": tune.choice([0.1])}, "passes": 1, **LOCAL}
+    result = fsauc_dist.sweep(mixed(1500), scheduler=ASHAScheduler(**given), **options)
+    assert result.best_options == {"l2": 0.1}

@@ -367,3 +367,15 @@ def test_an_update_leaves_steps_that_turn_twice_free(model):
     with pytest.warns(FsaucWarning, match="moved the edited"):
         updated = fit(employed(500, seed=1), init=model.edit({"bureau": table}))
     assert turns(updated, "bureau") == len(lines) - 2 > 1
+
+
+def noisy(rows, base):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(rows, 9)).round(3)).add_prefix("x")
+    return labelled(frame.assign(user=rng.integers(0, 150, rows).astype(str)), frame.x0 + base)
+
+
+def test_exact_copies_and_few_positives_let_little_noise_in():
+    once = noisy(3000, -1)
+    assert len(fit(pd.concat([once] * 5), terms="steps").tables) <= 2
+    assert "user" not in fit(noisy(30_000, -6.5), terms="steps").tables

@@ -61,19 +61,20 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _save(
-    model: Any, path: str, given: dict[str, Any], start: float, as_json: bool = False
+    model: Any, path: str, given: dict[str, Any], start: float, said: list[str] | None = None
 ) -> None:
-    """The update of a card is saved as a card."""
+    """The update of a card is saved as a card. Given the warnings `said`, it prints JSON."""
     from fsauc_dist.model.summary import model_record
     from fsauc_dist.storage import redact
 
     old = given["init"] and flags.served(given["init"], given)
     saved = old.of(model) if hasattr(old, "keywords") else model
     saved.save(path, storage_options=flags.settings(given["storage_options"]))
-    if as_json:
-        return print(
-            json.dumps({"path": redact(path)} | model_record(model.encoding, model.training))
-        )
+    if (
+        said is not None
+    ):  # An update that learns nothing gives the old model, with its old warnings.
+        record = model_record(model.encoding, model.training) | {"warnings": said}
+        return print(json.dumps({"path": redact(path)} | record))
     held_out = model.training.held_out
     summary = model.summary().replace(held_out, as_flags(held_out, _FLAGS))
     print(f"{summary}\n\nSaved {redact(path)} after {time.perf_counter() - start:.1f} s.")
@@ -100,13 +101,20 @@ def fit(
     path = flags.output_path(given["output"], "model.json", given["data"])
     start = time.perf_counter()
     with flags.access(given) as access, warnings.catch_warnings():
+        said, show = list[str](), warnings.showwarning
+
+        def noted(*given: Any, **rest: Any) -> None:
+            said.append(str(given[0]))
+            show(*given, **rest)
+
+        warnings.showwarning = noted
         if strict:
             warnings.simplefilter("error", FsaucWarning)
         try:
             model = fsauc_dist.fit(given["data"], **_keywords(given), refit=refit, **access)
         except FsaucWarning as warning:
             raise FsaucError(f"{warning} Nothing was written, because of --strict.") from None
-    _save(model, path, given, start, as_json)
+    _save(model, path, given, start, said if as_json else None)
 
 
 @flags.with_flags(

@@ -105,12 +105,13 @@ def part_of_terms(encoding: Encoding, problem: Problem, parts: dict[str, int]) -
     return numbers.repeat([table.size for table in own])[problem.terms]
 
 
-def judged_factors(unseen: Unseen, seed: int) -> Array:
+def judged_factors(unseen: Unseen, numbers: Array, seed: int) -> Array:
     """One part at a time, take the change of factor that gains most AUC, while any clearly gains.
 
     The AUC is that of fixed random pairs: each row of the rarer class, and some of the other's. Its
     standard error is that of the mean over those rows. A part that does not clearly beat chance by
-    itself has the burden of proof: it is dropped if that gains at all.
+    itself has the burden of proof, unless it is one of the `numbers`, whose one slope cannot learn
+    rows by heart. It is dropped if that gains at all.
     """
     rare = unseen.positive == (unseen.positive.mean() < 0.5)
     own, others = np.flatnonzero(rare)[:JUDGING_ROWS], np.flatnonzero(~rare)
@@ -135,7 +136,7 @@ def judged_factors(unseen: Unseen, seed: int) -> Array:
         gains, errors = mean_and_error(placements - placements[0])
         alone, error = mean_and_error(np.sign(margins[k]).mean(axis=0) / 2)
         if not (gains > _LEAST_Z * errors).any():
-            gains *= (_FACTORS == 0) & (alone < _LEAST_Z * error)
+            gains *= (_FACTORS == 0) & (alone < _LEAST_Z * error) & (k not in numbers)
         return gains.max(), _FACTORS[gains.argmax()]
 
     for _ in range(3):

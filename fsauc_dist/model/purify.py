@@ -53,8 +53,8 @@ class Part:
     @property
     def value_columns(self) -> list[str]:
         """Those that give a reason's value. Lists have none."""
-        table = self.spans[-1][0]
-        lists = table.form is Form.BAG or table.shared or isinstance(table.axes[0], Vector)
+        table, vector = self.spans[-1][0], isinstance(self.axes[0], Vector)
+        lists = table.form is Form.BAG or table.shared or vector
         return [] if lists else list(dict.fromkeys(axis.column for axis in table.axes))
 
     @property

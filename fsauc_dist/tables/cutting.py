@@ -25,6 +25,7 @@ from fsauc_dist.terms.levels import Levels
 RIDGE = 3.0
 _A_STEP = 2.0  # nats that one more step must gain
 _A_TURN = 3.0  # and a turn that the user did not ask for
+_DIFFERING = 3.0  # nats of evidence that a category's levels must show before they are ordered
 _DISPERSED = 1.5  # A smaller dispersion is the folds' own luck.
 
 
@@ -80,6 +81,8 @@ class StepColumn:
         if not self.ordered:  # The freedom to choose an order has its price.
             own = own[np.argsort(g[own] / (h[own] + 5), kind="stable")]
             charge = np.sum(h / (h + 5)) / 4
+            if _evidence(g, h) < _DIFFERING:  # With few rare rows, luck far exceeds that price.
+                charge = 1e9
         cells, along = np.full(len(g), -1), np.array([g[own], h[own], self.rows[own]])
         bins = options.bins or {}
         if (given := bins.get(f"{cross}{IN_CROSS}{name}", bins.get(name))) is not None:
@@ -173,6 +176,12 @@ class StepColumn:
         axis, (*groups, other) = binning.axis, cells.tolist()
         found = Groups(axis.column, axis.levels, axis.kind, groups, other)
         return found.with_levels([None]) if other >= 0 else found  # Missing is no other level.
+
+
+def _evidence(g: Array, h: Array) -> float:
+    """That levels differ at all, in nats: the most over λ of ½ Σ [G²/(H + λ) − ln(1 + H/λ)]."""
+    ridges = 2.0 ** np.arange(12)[:, None]
+    return float(np.max(np.sum(g**2 / (h + ridges) - np.log1p(h / ridges), axis=1)) / 2)
 
 
 def _roundness(edge: float) -> float:

@@ -17,7 +17,8 @@ FIRST_RIDGE = 3.0  # A weight of about ±0.6, until the rows say otherwise
 LEAST_RIDGE, MOST_RIDGE = 0.1, 1e7
 MOST_FIRST_RIDGE = 1000.0  # in the streams. The shards are too small to justify more.
 RIDGE_SPREAD = 3.0  # The factor, as a power of e, by which the shards' ridge may well be wrong
-RIDGE_FALL, RIDGE_RISE = 3.0, 2.0  # The most, as factors, for a cross of levels in one stage
+RIDGE_FALL, RIDGE_RISE = 3.0, 2.0  # The most, as factors, for a table of levels in one stage
+SAFE_RIDGE = 10.0  # A column's own table may fall this far at once.
 RIDGE_CELLS = 20_000  # from which the streams choose a table's ridge
 LINE_RIDGE = 10.0  # at first, of a curve's straight line
 POOLED = 0.1  # parameters by which each other curve speaks for the ridge that they would share
@@ -83,6 +84,7 @@ LEAST_GAIN, LEAST_DATED_GAIN = 8e-5, 2e-5  # of a cross. Periods are sterner fol
 UPDATE_RIDGE = 10.0  # of the change to the intercept, and at most of that to a curve
 SIZE_A_RIDGE = 2000  # Few rows cannot justify a large ridge, which would lose new rows for good.
 DEAD_ROWS = 1.5  # A level or a slice is forgotten once its rows, as they decay, are fewer.
+HARMLESS_DROP = 0.002  # of a linear model's AUC on the new rows
 RATE_NOISE = 2.0  # The variance of the new rows' base rate, over that of independent rows
 
 # Bars, in nats

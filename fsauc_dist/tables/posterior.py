@@ -78,6 +78,10 @@ class Posterior:
     def learns(self) -> bool:
         return self.ridge < FIXED
 
+    @property
+    def has_levels(self) -> bool:
+        return any(axis.known for axis in self.table.axes)
+
     def updated(self, change: Slices) -> "Posterior":
         return replace(self, slices=self.slices.plus(change, self.ridge))
 
@@ -109,7 +113,7 @@ class Posterior:
         """
         cells, every = self._sample, self.slices.cells.size // params.RIDGE_CELLS + 1
         # A common level starts at the shards' fit, so it says nothing of how far levels differ.
-        if any(axis.known for axis in self.table.axes) and (cells["prior"] == 0).sum() > 20:
+        if self.has_levels and (cells["prior"] == 0).sum() > 20:
             cells = cells[cells["prior"] == 0]
         prior = ridges[:, None].astype("f4") + cells["prior"]
         fit = cells["gradient"] ** 2 / np.float32(dispersion) / (prior + cells["hessian"])
@@ -124,7 +128,7 @@ class Posterior:
     def tuned(self, dispersion: float) -> "Posterior":
         """With the ridge of most evidence. Where there is little, it stays near the first.
 
-        Crosses of ids explain the same rows, and each is tuned as if the others stood still.
+        Tables of levels may explain the same rows, and each is tuned as if the others stood still.
         Together they would overshoot from stage to stage, so their ridges move in short steps.
         """
         if self.first_ridge is None:
@@ -132,8 +136,11 @@ class Posterior:
         ridges = (self.first_ridge * _RIDGE_FACTORS).clip(dispersion * params.LEAST_RIDGE)
         distance = np.log(ridges / (dispersion * self.first_ridge)) / params.RIDGE_SPREAD
         best = ridges[np.argmax(self.evidence(ridges, dispersion) - distance**2 / 2)]
-        if self.table.axes[1:] and any(axis.known for axis in self.table.axes):
-            best = best.clip(self.ridge / params.RIDGE_FALL, self.ridge * params.RIDGE_RISE)
+        if self.has_levels:  # A column's own may be far too high, if the shards had few of each.
+            fallen = min(
+                self.ridge / params.RIDGE_FALL, np.inf if self.table.axes[1:] else params.SAFE_RIDGE
+            )
+            best = best.clip(fallen, self.ridge * params.RIDGE_RISE)
         return replace(self, ridge=float(best))
 
     def promise(self) -> Array:

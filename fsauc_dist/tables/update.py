@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from fsauc_dist.core.calibration import shift_to
 from fsauc_dist.core.jit import Array
+from fsauc_dist.core.roc import roc_in_memory
 from fsauc_dist.data.row_sample import column, in_pieces
 from fsauc_dist.model.model import Model
 from fsauc_dist.tables import draws, finish, params, prune
@@ -43,7 +44,8 @@ def update_tables(run: Run) -> Trained:
     reading.release()
     rare_rows = float((reading.survey.weights[0] * coder.class_scales).min())
     size = 2 * rare_rows * float(reading.counts.max() / reading.counts.sum())
-    expected, move = _against_the_rate(reading, _unseen_scores(reading, init, False), reading.rate)
+    old = _unseen_scores(reading, init, learnt=False)
+    expected, move = _against_the_rate(reading, old, reading.rate)
     intercept = start.intercept + move * bool(options.decay)
     draft = Draft(run.engine, coder, start.ladders, intercept, rare_rows, size)
     draft.ridge = None if options.l2 == "auto" else max(float(options.l2) * rare_rows, 1e-3)
@@ -61,8 +63,24 @@ def update_tables(run: Run) -> Trained:
             _stream(run, stages, draft, streamed := _start(run, stages, draft), searched=True)
 
     run.progress.phase("finishing")
+    model = _finished(prepared, stages, draft, streamed)
+    scores = _unseen_scores(reading, model, learnt=True)
+    if coder.plain.measurements and options.decay and (why := _ranks_worse(reading, old, scores)):
+        run.warn([why])
+        model = _finished(prepared, stages, draft, _without_moves(streamed))
+        scores = _unseen_scores(reading, model, learnt=False)
+    rate = _followed_rate(reading, init, expected, move)
+    shift = _against_the_rate(reading, scores, rate)[1]
+    model = replace(model, intercept=model.intercept + shift)
+    positives = reading.counts[1] * expected / reading.rate
+    return reading.trained(model)._replace(expected_positives=positives)
+
+
+def _finished(prepared: Prepared, stages: Stages, draft: Draft, streamed: Streamed) -> Model:
+    reading, run, options = prepared.reading, prepared.reading.run, prepared.reading.run.options
+    assert run.dataset.init is not None
     draft = stages.fitted(draft, streamed)
-    total = streamed.total + options.decay * init.purified.total
+    total = streamed.total + options.decay * run.dataset.init.purified.total
     fitted = finish.Fitted(draft, total, 1.0, streamed.all_scores, stages, streamed.forgotten)
     prune.forget(draft, params.DEAD_ROWS * (options.decay < 1), most_levels(options))
     prune.simplify(draft, keep_knots=bool(options.knots))
@@ -71,12 +89,30 @@ def update_tables(run: Run) -> Trained:
     finish.centre(draft, total)
     row = {"tables": len(draft.ladders), "cells": sum(one.table.size for one in draft.ladders)}
     history = [reading.history_row(row) | {"seconds": sum(run.progress.seconds.values())}]
-    model = finished_model(run, prepared, fitted, history)
-    rate = _followed_rate(reading, init, expected, move)
-    shift = _against_the_rate(reading, _unseen_scores(reading, model, learnt=True), rate)[1]
-    model = replace(model, intercept=model.intercept + shift)
-    positives = reading.counts[1] * expected / reading.rate
-    return reading.trained(model)._replace(expected_positives=positives)
+    return finished_model(run, prepared, fitted, history)
+
+
+def _ranks_worse(reading: Reading, old: Array, new: Array) -> str:
+    """A warning, if the new scores of the sample have the lower AUC by two paired standard errors.
+
+    FSAUC's loss ranks a straight line's heavy tail far better than the logistic loss does.
+    """
+    positive, weight = (column(reading.sample, name) for name in ("positive", "weight"))
+    before, after = (roc_in_memory(scores, positive, weight) for scores in (old, new))
+    drop, shares = before.auc - after.auc, weight / np.bincount(positive, weight)[positive * 1]
+    by_row = before.placements(old, positive) - after.placements(new, positive) - drop
+    if drop <= max(2 * np.linalg.norm(by_row * shares), params.HARMLESS_DROP):
+        return ""
+    return (
+        f"The update would lower the AUC on its own rows from {before.auc:.3f} to {after.auc:.3f}, "
+        "so only the intercept has moved. Fit afresh, or use terms='curves', which suits updates."
+    )
+
+
+def _without_moves(streamed: Streamed) -> Streamed:
+    for posterior in streamed.posteriors[1:]:
+        posterior.slices.cells["gradient"] = 0
+    return streamed
 
 
 def _stream(run: Run, stages: Stages, draft: Draft, streamed: Streamed, searched: bool) -> None:

@@ -66,7 +66,10 @@ class Search:
         scheduler = self.scheduler or ASHAScheduler("progress", max_t=last, reduction_factor=4)
         goal = {"metric": self.metric, "mode": METRICS[self.metric]}
         # Tune refuses a goal if the scheduler has one already.
-        goal = {} if getattr(scheduler, "metric", None) else goal
+        own = {"metric": scheduler.metric, "mode": getattr(scheduler, "_mode", None)}
+        if any(own.values()):
+            scheduler.set_search_properties(**{k: None if own[k] else goal[k] for k in goal})
+            goal = {}
         with _tune_settings(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="ray|optuna")
             trainable = job.trainable(sweep_trial)
