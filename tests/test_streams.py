@@ -7,7 +7,7 @@ from scipy import sparse as sp
 from scipy.integrate import quad
 from scipy.special import expit
 from scipy.stats import norm
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 from fsauc_dist import fit
 from fsauc_dist.core.rows import Rows, no_terms
@@ -207,3 +207,15 @@ def test_copies_of_one_id_do_not_overshoot_together():
     train, test = frame[:60_000], frame[60_000:]
     streamed, whole = (fit(train, terms="curves", shard_rows=n) for n in (20_000, "auto"))
     assert auc(streamed, test) > auc(whole, test) - 0.012
+
+
+def test_many_near_copies_of_a_number_do_not_overshoot_together():
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=(50_000, 1))
+    frame = pd.DataFrame(x + 0.02 * rng.normal(size=(50_000, 60))).add_prefix("c")
+    frame = labelled(frame, 0.7 * x[:, 0] + np.abs(x[:, 0]) - 3)
+    train, test = frame[:40_000], frame[40_000:]
+    every, one = (fit(rows, terms="curves") for rows in (train, train[["c0", "y"]]))
+    assert log_loss(test.y, every.predict_proba(test)) < 1.02 * log_loss(
+        test.y, one.predict_proba(test)
+    )

@@ -25,6 +25,7 @@ from fsauc_dist.terms.encoding import Encoding
 from fsauc_dist.terms.table import Table
 
 _TUNED_PLAIN = 2**18
+_OVERSHOT = 1.3  # times the loss
 
 
 @dataclass(eq=False)
@@ -42,6 +43,8 @@ class Draft:
     scale: float = 0.5  # of L-BFGS's first step
     hessian: float = 0.0  # of all the rows last fitted
     straight: Straight = field(default_factory=lambda: Straight.of([], [], np.empty((0, 1), int)))
+    _loss: float = field(default=math.inf, init=False)  # at the start of the last fit
+    _untuned: Array | None = field(default=None, init=False)  # The parameters before `tune`
     _axes: dict[int, tuple[Axis, CodedAxis]] = field(default_factory=dict, init=False)
     _shared: tuple[list[Table], sums.CodedTables, Handle] | None = field(default=None, init=False)
 
@@ -169,6 +172,11 @@ class Draft:
             return float(loss), penalty, *rest
 
         loss, gradient, hessian = evaluate(start, with_hessian=True)
+        # New ridges move each curve as if it stood alone, so many near copies overshoot together.
+        if self._untuned is not None and loss > _OVERSHOT * self._loss:
+            start[:n] = self._untuned
+            loss, gradient, hessian = evaluate(start, with_hessian=True)
+        self._loss, self._untuned = loss, None
         means = hessian / (hessian[0] + precision[0] + np.float32(1e-3))
         means[: 1 + self.coder.plain.measurements] = 0
         blocks = BlockPreconditioner(ladders, basis, hessian + precision)
@@ -201,6 +209,7 @@ class Draft:
     def tune(self, store: ShardStore, only: list[Ladder] | None = None) -> None:
         if self.ridge is None and (found := self.fold_sums(store))[0]:
             ladders, by_fold = found
+            self._untuned = joined(self.ladders, "parameters", self.intercept)
             tuned = [one in (only or ladders) for one in ladders]
             cells = np.repeat(tuned, [one.table.size for one in ladders])
             tune_ridges([*compress(ladders, tuned)], by_fold[cells], self.dispersion)
