@@ -317,8 +317,8 @@ class _Shift:
         Sessions raise it in every bin, so this is its median over the rows. A fault in a part of
         the day raises it in few. It is 1 if no sessions could explain it, as in sorted rows.
         """
-        shares, stretches = self.shares.clip(1e-12, 1 - 1e-12), (self.stretches[:, -1:] - 1).clip(1)
-        by_bin = (self.stretches[:, :-1] / shares - self.counts) / (1 - shares) / stretches
+        shares, stretches = self.shares.clip(1e-12), (self.stretches[:, -1:] - 1).clip(1)
+        by_bin = (self.stretches[:, :-1] / shares - self.counts) / (1 - shares + 1e-6) / stretches
         usual = np.quantile(by_bin, 0.5, axis=1, weights=shares, method="inverted_cdf")
         return np.where(usual > 2 * LONGEST_BURST, 1, usual.clip(1, LONGEST_BURST))
 
