@@ -207,6 +207,9 @@ class Engine(ABC):
             if is_leaf:
                 advance(done)
                 done += 1
+        # `subtree` refers to itself, so it would keep the leaves until the next garbage collection,
+        # and Dask would compute those of a lost worker again.
+        leaves = iter(())
         return total
 
     def _paced(self, handles: Iterable[Handle]) -> Iterator[Handle]:
