@@ -70,9 +70,8 @@ def _save(
     old = given["init"] and flags.served(given["init"], given)
     saved = old.of(model) if hasattr(old, "keywords") else model
     saved.save(path, storage_options=flags.settings(given["storage_options"]))
-    if (
-        said is not None
-    ):  # An update that learns nothing gives the old model, with its old warnings.
+    if said is not None:
+        # An update that learns nothing gives the old model, with its old warnings.
         record = model_record(model.encoding, model.training) | {"warnings": said}
         return print(json.dumps({"path": redact(path)} | record))
     held_out = model.training.held_out
@@ -103,9 +102,9 @@ def fit(
     with flags.access(given) as access, warnings.catch_warnings():
         said, show = list[str](), warnings.showwarning
 
-        def noted(*given: Any, **rest: Any) -> None:
-            said.append(str(given[0]))
-            show(*given, **rest)
+        def noted(*warning: Any, **rest: Any) -> None:
+            said.append(str(warning[0]))
+            show(*warning, **rest)
 
         warnings.showwarning = noted
         if strict:

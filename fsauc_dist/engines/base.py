@@ -178,7 +178,7 @@ class Engine(ABC):
         most `fan_in`, so a lost worker costs about one of those. The tree's shape depends only on
         the count, so the total is the same, bit for bit, on any engine.
         """
-        leaves, merge, total, done = iter(leaves), merge or _merge, None, 0
+        coming, merge, total, done = iter(leaves), merge or _merge, None, 0
         roles: deque[tuple[bool, bool]] = deque()  # of each handle in flight: a leaf, and a root
 
         def branches(size: int) -> int:
@@ -186,7 +186,7 @@ class Engine(ABC):
 
         def subtree(size: int, is_root: bool) -> Generator[Handle, None, Handle]:
             if size == 1:
-                node = next(leaves)
+                node = next(coming)
             else:
                 children = []
                 for child in runs(size, size if size <= fan_in else branches(size)):
@@ -209,7 +209,7 @@ class Engine(ABC):
                 done += 1
         # `subtree` refers to itself, so it would keep the leaves until the next garbage collection,
         # and Dask would compute those of a lost worker again.
-        leaves = iter(())
+        coming = iter(())
         return total
 
     def _paced(self, handles: Iterable[Handle]) -> Iterator[Handle]:

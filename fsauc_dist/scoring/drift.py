@@ -172,18 +172,9 @@ class Drift:
         for shift in self._shifts():
             points = (shift.shares - shift.expected) * shift.bins.get("points", np.nan)
             used = np.flatnonzero((shift.then + shift.counts).any(axis=0))
-            parts.append(
-                [
-                    x[:, used]
-                    for x in (
-                        shift.counts.astype(float if self.binner.weight else int),
-                        shift.shares,
-                        shift.expected,
-                        shift.psi,
-                        points,
-                    )
-                ]
-            )
+            rows = shift.counts if self.binner.weight else shift.counts.astype(int)
+            by_bin = rows, shift.shares, shift.expected, shift.psi, points
+            parts.append([x[:, used] for x in by_bin])
             axes += [_row_name(shift.name)] * len(used)
             names += [shift.names[k] for k in used]
         titles = ("rows", "share", "expected", "psi", "points")[: 4 + bool(self.binner.steps)]

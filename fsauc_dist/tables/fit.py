@@ -105,16 +105,7 @@ class Trainer:
             gained = self._round()
             at.rounds += 1
             at.grown = at.rounds == self.rounds or not gained
-            if (
-                self.cutting
-                and at.grown
-                and at.restarts < params.RESTARTS
-                and self._stepper.barred_passers()
-            ):
-                # They have left their mark on the other columns' steps.
-                at.rounds, at.grown, at.history, at.restarts = 0, False, [], at.restarts + 1
-                self.draft = self._first_draft()
-                del self._stepper
+            if self.cutting and at.grown and self._restarted():
                 continue
             self._end_round(self.draft if gained else None, self._checked())
         if not at.settled:
@@ -125,6 +116,17 @@ class Trainer:
         return self.prepared.reading.trained(
             finished_model(run, self.prepared, fitted, at.history, at.selection)
         )
+
+    def _restarted(self) -> bool:
+        """Start a card again if columns came and went, since they have marked the others' steps."""
+        at = self.at
+        if at.restarts == params.RESTARTS or not self._stepper.barred_passers():
+            return False
+        at.rounds, at.grown, at.history, at.restarts = 0, False, [], at.restarts + 1
+        self.draft = self._first_draft()
+        del self._stepper
+        self.run.progress.phase("growing tables", self.rounds, "rounds")
+        return True
 
     def _draw(self, last: bool = False, periods: bool = False) -> ShardStore:
         """A sample of the shards for one round. The `last` has the check rows too.

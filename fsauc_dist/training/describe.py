@@ -107,16 +107,15 @@ def _distributions(
         values, before = np.concatenate(found.pop(id(axis))), None
         if old and (was := earlier.get((axis.column, axis.name))):
             before = carried(old["columns"][axis.column]["bins"][axis.name], was, axis)
-        levels = axis.form is Form.POINT and not axis.smooth
-        bins = before or (
-            level_bins(values, periods * 4 // _PERIODS) if levels else number_bins(values)
-        )
-        bins = columns[axis.column]["bins"][axis.name] = counted(
-            bins, values, days, before, share, count
-        )
+        if levels := axis.form is Form.POINT and not axis.smooth:
+            bins = before or level_bins(values, periods * 4 // _PERIODS)
+        else:
+            bins = before or number_bins(values)
+        bins = counted(bins, values, days, before, share, count)
         if levels and axis.known is not None:
             earlier_largest = share * (before or {}).get("largest", 0)
             bins["largest"] = max(largest_other(bins, values, periods), earlier_largest)
+        columns[axis.column]["bins"][axis.name] = bins
         if is_number(axis):
             ranges[axis.name] = _range(values)
     move = model.purified.average - (init.purified.average if init else 0)
