@@ -328,14 +328,17 @@ def test_killing_one_worker_and_then_all_changes_nothing(engine, tmp_path):
     expected = fit(lazy, passes=1, engine="local")
     reads.unlink()
 
+    moments = [(10, 1), (22, None)]  # After so many reads, so many workers
+
     def kill(event, count):
-        if event == "training" and count in (8, 18):
-            for pid in worker_processes(engine)[: 1 if count == 8 else None]:
+        """Events are no clock: while a worker is missing, there is only one for each stage."""
+        if event == "training" and moments and len(reads.read_text()) >= moments[0][0]:
+            for pid in worker_processes(engine)[: moments.pop(0)[1]]:
                 os.kill(pid, signal.SIGKILL)
                 killed.append(pid)
 
     assert_identical(interrupted.fit_watched(lazy, kill, engine, passes=1), expected)
-    assert len(killed) >= 3
+    assert not moments and len(killed) >= 2  # Ray may not yet have replaced the first.
     assert 30 <= len(reads.read_text()) <= 50  # Only the stages in flight are read again.
 
 
