@@ -158,12 +158,9 @@ def _judged(fit: Fitting, ranking: Refined) -> tuple[Refined, Scored | None]:
         )
         unseen = unseen and unseen.for_model(w, fit.clipped[0], fit.part_of_terms())
     factors = np.ones(unseen.parts.shape[1] if unseen else 0)
-    numbers = fit.part_of_terms()[: problem.numbers]
-    if (
-        shrinks
-        and unseen
-        and ((factors := judged_factors(unseen, numbers, options.seed)) != 1).any()
-    ):
+    if shrinks and unseen:
+        factors = judged_factors(unseen, fit.part_of_terms()[: problem.numbers], options.seed)
+    if (factors != 1).any():
         w, note = w * factors[fit.part_of_terms()], "; some tables were then rescaled"
         ranking = replace(ranking, w=w, note=ranking.note + note)
     if overfits and fit.pilot.validation:
